@@ -21,6 +21,8 @@ mod observation;
 mod project;
 mod rate_limit;
 mod server;
+#[cfg(test)]
+mod tests;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;

@@ -104,9 +104,9 @@ fn prices(server_type: &ServerType) -> Value {
 /// What the simulator does not sell is free.
 pub fn pricing(project: &Project) -> Value {
     let primary_ip = |kind: &str, hourly, monthly| {
-        let prices = LOCATIONS.iter().map(
-            |location| json!({"location": location.name, "price_hourly": price(hourly), "price_monthly": price(monthly)}),
-        );
+        let (hourly, monthly) = (price(hourly), price(monthly));
+        let prices =
+            LOCATIONS.iter().map(|at| json!({"location": at.name, "price_hourly": hourly, "price_monthly": monthly}));
         json!({"type": kind, "prices": prices.collect::<Value>()})
     };
     let server_types = (project.server_types.iter())
