@@ -1,0 +1,219 @@
+//! Starts, readies and finishes the pods that are bound to a Node, whoever created that Node.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::Method;
+use futures::stream::FuturesUnordered;
+use futures::{Stream, StreamExt};
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::runtime::watcher::{self, Event};
+use kube::{Api, Resource, ResourceExt};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::node::{Readiness, now};
+use super::{CONCURRENT_WRITES, Controls};
+use crate::cluster::{Cluster, STRATEGIC_PATCH, has_code};
+use crate::kinds::Kind;
+
+const RETRY_DELAY: Duration = Duration::from_millis(200);
+
+pub async fn run(cluster: Cluster, controls: Arc<Mutex<Controls>>) {
+    let mut node_events = pin!(watch::<Node>(&cluster, ""));
+    let mut pod_events = pin!(watch::<Pod>(&cluster, "spec.nodeName!="));
+    let mut view = View::default();
+    let mut writes = FuturesUnordered::new();
+    loop {
+        while writes.len() < CONCURRENT_WRITES
+            && let Some(uid) = view.unchecked.pop_first()
+        {
+            let deletes_orphans = controls.lock().settings.deletes_orphaned_pods;
+            if let Some(pod) = view.pods.get(&uid)
+                && let Some(step) = pod.next_step(view.nodes.get(&pod.node).copied(), deletes_orphans)
+            {
+                writes.push(pod.clone().take(step, &cluster));
+            }
+        }
+        tokio::select! {
+            Some(event) = node_events.next() => view.on_node(event),
+            Some(event) = pod_events.next() => view.on_pod(event),
+            Some(retry) = writes.next() => view.unchecked.extend(retry),
+        }
+    }
+}
+
+fn watch<K>(cluster: &Cluster, fields: &str) -> impl Stream<Item = Event<K>> + use<K>
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug + Send + 'static,
+{
+    let events = watcher::watcher(Api::all(cluster.client()), watcher::Config::default().fields(fields));
+    events.filter_map(|event| async {
+        if event.is_err() {
+            sleep(RETRY_DELAY).await;
+        }
+        event.ok()
+    })
+}
+
+#[derive(Default)]
+struct View {
+    nodes: HashMap<String, Readiness>,
+    /// By UID.
+    pods: HashMap<String, BoundPod>,
+    pods_by_node: HashMap<String, HashSet<String>>,
+    /// The pods that may need a write.
+    unchecked: BTreeSet<String>,
+}
+
+impl View {
+    fn on_node(&mut self, event: Event<Node>) {
+        let changed = match event {
+            Event::Apply(node) | Event::InitApply(node) => {
+                let readiness = readiness_of(&node);
+                (self.nodes.insert(node.name_any(), readiness) != Some(readiness)).then(|| node.name_any())
+            }
+            Event::Delete(node) => self.nodes.remove_entry(&node.name_any()).map(|(name, _)| name),
+            Event::Init => return self.nodes.clear(),
+            Event::InitDone => return self.unchecked.extend(self.pods.keys().cloned()),
+        };
+        self.unchecked.extend(changed.and_then(|name| self.pods_by_node.get(&name)).into_iter().flatten().cloned());
+    }
+
+    fn on_pod(&mut self, event: Event<Pod>) {
+        match event {
+            Event::Apply(pod) | Event::InitApply(pod) => {
+                let pod = BoundPod::new(pod);
+                self.pods_by_node.entry(pod.node.clone()).or_default().insert(pod.uid.clone());
+                self.unchecked.insert(pod.uid.clone());
+                self.pods.insert(pod.uid.clone(), pod);
+            }
+            Event::Delete(pod) => {
+                if let Some(pod) = self.pods.remove(&pod.uid().unwrap_or_default()) {
+                    self.pods_by_node.entry(pod.node).or_default().remove(&pod.uid);
+                }
+            }
+            Event::Init => {
+                self.pods.clear();
+                self.pods_by_node.clear();
+            }
+            Event::InitDone => {}
+        }
+    }
+}
+
+fn readiness_of(node: &Node) -> Readiness {
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    match conditions.find(|condition| condition.type_ == "Ready").map(|condition| condition.status.as_str()) {
+        Some("True") => Readiness::Ready,
+        Some("False") => Readiness::NotReady,
+        _ => Readiness::Unknown,
+    }
+}
+
+#[derive(Clone)]
+struct BoundPod {
+    /// `namespace/name`.
+    name: String,
+    uid: String,
+    version: String,
+    node: String,
+    containers: Vec<(String, String)>,
+    phase: String,
+    ready: bool,
+    /// Set once the pod is deleted. At zero, only finalizers still hold it.
+    grace_seconds: Option<i64>,
+    wanted_phase: String,
+    may_be_ready: bool,
+    holds_termination: bool,
+}
+
+enum Step {
+    Report { ready: bool },
+    Remove,
+    RemoveIfNodeIsGone,
+}
+
+impl BoundPod {
+    fn new(pod: Pod) -> Self {
+        let (metadata, spec, status) = (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
+        let mut annotations = metadata.annotations.unwrap_or_default();
+        Self {
+            name: format!("{}/{}", metadata.namespace.unwrap_or_default(), metadata.name.unwrap_or_default()),
+            uid: metadata.uid.unwrap_or_default(),
+            version: metadata.resource_version.unwrap_or_default(),
+            node: spec.node_name.unwrap_or_default(),
+            containers: spec.containers.into_iter().map(|c| (c.name, c.image.unwrap_or_default())).collect(),
+            phase: status.phase.unwrap_or_default(),
+            ready: status.conditions.iter().flatten().any(|c| c.type_ == "Ready" && c.status == "True"),
+            grace_seconds: metadata.deletion_grace_period_seconds,
+            wanted_phase: annotations.remove("sandbox/phase").unwrap_or_else(|| "Running".to_owned()),
+            may_be_ready: annotations.get("sandbox/ready").is_none_or(|ready| ready != "false"),
+            holds_termination: annotations.contains_key("sandbox/hold-termination"),
+        }
+    }
+
+    fn next_step(&self, node: Option<Readiness>, deletes_orphans: bool) -> Option<Step> {
+        match (node, self.grace_seconds) {
+            (_, Some(0)) | (Some(Readiness::Unknown), _) => None,
+            (None, _) => deletes_orphans.then_some(Step::RemoveIfNodeIsGone),
+            (Some(_), Some(_)) => (!self.holds_termination).then_some(Step::Remove),
+            (Some(_), None) if matches!(self.phase.as_str(), "Succeeded" | "Failed") => None,
+            (Some(node), None) => {
+                let ready = node == Readiness::Ready && self.may_be_ready && self.wanted_phase == "Running";
+                (self.phase != self.wanted_phase || self.ready != ready).then_some(Step::Report { ready })
+            }
+        }
+    }
+
+    /// Returns the pod's UID if the step has to be tried again.
+    async fn take(self, step: Step, cluster: &Cluster) -> Option<String> {
+        match self.write(step, cluster).await {
+            // After a conflict or a deletion, the watch brings the news.
+            Err(error) if !has_code(&error, 409) && !has_code(&error, 404) => {
+                sleep(RETRY_DELAY).await;
+                Some(self.uid)
+            }
+            _ => None,
+        }
+    }
+
+    async fn write(&self, step: Step, cluster: &Cluster) -> kube::Result<()> {
+        match step {
+            Step::Report { ready } => {
+                let path = format!("{}/status", Kind::named("Pod").object(&self.name));
+                cluster.send(Method::PATCH, &path, STRATEGIC_PATCH, &self.status_patch(ready)).await.map(drop)
+            }
+            // The Node's event may just be behind the pod's.
+            Step::RemoveIfNodeIsGone if cluster.try_get("Node", &self.node).await?.is_some() => Ok(()),
+            Step::Remove | Step::RemoveIfNodeIsGone => {
+                let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": self.uid}});
+                cluster.try_delete("Pod", &self.name, options).await
+            }
+        }
+    }
+
+    fn status_patch(&self, ready: bool) -> Value {
+        let now = now();
+        let conditions = [("Initialized", true), ("ContainersReady", ready), ("Ready", ready)].map(|(kind, holds)| {
+            json!({"type": kind, "status": if holds { "True" } else { "False" }, "lastTransitionTime": now})
+        });
+        let state = match self.wanted_phase.as_str() {
+            "Succeeded" => json!({"terminated": {"exitCode": 0, "reason": "Completed", "finishedAt": now}}),
+            "Failed" => json!({"terminated": {"exitCode": 1, "reason": "Error", "finishedAt": now}}),
+            _ => json!({"running": {"startedAt": now}}),
+        };
+        let containers: Vec<_> = (self.containers.iter())
+            .map(|(name, image)| json!({"name": name, "image": image, "ready": ready, "state": state}))
+            .collect();
+        let mut status = json!({"phase": self.wanted_phase, "conditions": conditions, "containerStatuses": containers});
+        if self.phase == "Pending" {
+            status["startTime"] = now.into();
+        }
+        json!({"metadata": {"resourceVersion": self.version}, "status": status})
+    }
+}

@@ -1,0 +1,77 @@
+//! The smallest valid manifests. Adjust them with [`Object::with`].
+//!
+//! Every workload labels its pods `app=<name>`.
+
+use serde_json::{Value, json};
+
+use crate::hetzner::NETWORK_ID;
+use crate::object::Object;
+
+pub fn class(name: &str) -> Value {
+    let spec = json!({
+        "locations": ["fsn1"],
+        "imageSelector": {"family": "ubuntu", "version": "24.04"},
+        "networkID": NETWORK_ID,
+        "userData": "#cloud-config\n",
+    });
+    manifest("karpenter.hetzner.cloud/v1", "HCloudNodeClass", name, spec)
+}
+
+pub fn pool(name: &str, class: &str) -> Value {
+    let class = json!({"group": "karpenter.hetzner.cloud", "kind": "HCloudNodeClass", "name": class});
+    let spec = json!({"template": {"spec": {"nodeClassRef": class, "requirements": []}}});
+    manifest("karpenter.sh/v1", "NodePool", name, spec)
+}
+
+pub fn pod(name: &str, cpu: &str, memory: &str) -> Value {
+    template(name, cpu, memory).with(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}}))
+}
+
+pub fn deployment(name: &str, replicas: u32, cpu: &str, memory: &str) -> Value {
+    workload("Deployment", name, cpu, memory).with(json!({"spec": {"replicas": replicas}}))
+}
+
+pub fn stateful_set(name: &str, replicas: u32, cpu: &str, memory: &str) -> Value {
+    workload("StatefulSet", name, cpu, memory).with(json!({"spec": {"replicas": replicas}}))
+}
+
+pub fn daemon_set(name: &str, cpu: &str, memory: &str) -> Value {
+    workload("DaemonSet", name, cpu, memory)
+}
+
+pub fn job(name: &str, cpu: &str, memory: &str) -> Value {
+    let template = template(name, cpu, memory).with(json!({"spec": {"restartPolicy": "Never"}}));
+    manifest("batch/v1", "Job", name, json!({"template": template}))
+}
+
+/// A PodDisruptionBudget for the workload of the same name.
+pub fn disruption_budget(name: &str, min_available: u32) -> Value {
+    let spec = json!({"minAvailable": min_available, "selector": {"matchLabels": {"app": name}}});
+    manifest("policy/v1", "PodDisruptionBudget", name, spec)
+}
+
+/// A patch for the pod spec of a workload, or the claim spec of a pool: `.with(template_spec(json!({…})))`.
+pub fn template_spec(spec: Value) -> Value {
+    json!({"spec": {"template": {"spec": spec}}})
+}
+
+/// A patch for the annotations on the pods of a workload, or the claims of a pool.
+pub fn template_annotations(annotations: Value) -> Value {
+    json!({"spec": {"template": {"metadata": {"annotations": annotations}}}})
+}
+
+fn workload(kind: &str, name: &str, cpu: &str, memory: &str) -> Value {
+    let spec = json!({"selector": {"matchLabels": {"app": name}}, "template": template(name, cpu, memory)});
+    manifest("apps/v1", kind, name, spec)
+}
+
+fn template(name: &str, cpu: &str, memory: &str) -> Value {
+    json!({
+        "metadata": {"labels": {"app": name}},
+        "spec": {"containers": [{"name": "main", "image": "pause", "resources": {"requests": {"cpu": cpu, "memory": memory}}}]},
+    })
+}
+
+fn manifest(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
