@@ -19,6 +19,7 @@ const BRISK_TIMING: &[(&str, &str)] = &[
     ("NOMINATION_WINDOW", "2s"),
     ("CONSOLIDATION_VALIDATION_PERIOD", "1s"),
     ("MIN_DRAIN_DURATION", "500ms"),
+    ("DISRUPTION_INTERVAL", "500ms"),
 ];
 
 /// How long the controller gets to replace an adopted node before the demo believes that it will not.

@@ -54,6 +54,7 @@ pub fn route(project: &mut Project, call: &Call) -> Result<Reply> {
         ("GET", ["actions"]) => reads::actions(project, call).map(Reply::Ok),
         ("GET", [collection]) => reads::list(project, call, collection).map(Reply::Ok),
         ("GET", ["servers", "actions", action]) => reads::get(project, "actions", id(action)?).map(Reply::Ok),
+        ("GET", ["servers", server, "actions"]) => reads::server_actions(project, call, id(server)?).map(Reply::Ok),
         ("GET", [collection, item]) => reads::get(project, collection, id(item)?).map(Reply::Ok),
         ("POST", ["servers"]) => order::create(project, call.body()?),
         ("PUT", ["servers", server]) => servers::update(project, id(server)?, call.body()?),

@@ -110,3 +110,14 @@ pub fn actions(project: &Project, call: &Call) -> Result<Value> {
     let actions = ids.iter().filter_map(|id| project.timeline.actions.get(id));
     Ok(json!({"actions": wire::actions(project, actions)}))
 }
+
+pub fn server_actions(project: &Project, call: &Call, server: i64) -> Result<Value> {
+    project.servers.get(&server).ok_or_else(|| ApiError::not_found("server"))?;
+    paginate(
+        call,
+        "actions",
+        project.timeline.actions.values().filter(|action| action.server == server),
+        |action| Keys::unlabelled(action.id, action.command),
+        |action| wire::action(project, action),
+    )
+}

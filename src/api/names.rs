@@ -1,0 +1,89 @@
+//! Every label, annotation, taint and finalizer name. They are stored in clusters, so none may change.
+
+pub const CLASS_GROUP: &str = "karpenter.hetzner.cloud";
+pub const CLASS_KIND: &str = "HCloudNodeClass";
+pub const TERMINATION_FINALIZER: &str = "karpenter.sh/termination";
+pub const CLASS_FINALIZER: &str = "karpenter.hetzner.cloud/termination";
+pub const CSI_DRIVER: &str = "csi.hetzner.cloud";
+pub const ON_DEMAND: &str = "on-demand";
+
+pub fn provider_id(server: i64) -> String {
+    format!("hcloud://{server}")
+}
+
+pub fn server_id(provider_id: &str) -> Option<i64> {
+    provider_id.strip_prefix("hcloud://")?.parse().ok()
+}
+
+pub mod label {
+    pub const POOL: &str = "karpenter.sh/nodepool";
+    pub const CLASS: &str = "karpenter.hetzner.cloud/hcloudnodeclass";
+    pub const CAPACITY_TYPE: &str = "karpenter.sh/capacity-type";
+    pub const REGISTERED: &str = "karpenter.sh/registered";
+    pub const INITIALIZED: &str = "karpenter.sh/initialized";
+    pub const DO_NOT_SYNC_TAINTS: &str = "karpenter.sh/do-not-sync-taints";
+    pub const FAMILY: &str = "karpenter.hetzner.cloud/server-family";
+    pub const CPU_TYPE: &str = "karpenter.hetzner.cloud/cpu-type";
+    pub const HOSTNAME: &str = "kubernetes.io/hostname";
+    pub const ARCH: &str = "kubernetes.io/arch";
+    pub const OS: &str = "kubernetes.io/os";
+    pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+    pub const ZONE: &str = "topology.kubernetes.io/zone";
+    pub const REGION: &str = "topology.kubernetes.io/region";
+    pub const CSI_LOCATION: &str = "csi.hetzner.cloud/location";
+    pub const PROVIDED_BY: &str = "instance.hetzner.cloud/provided-by";
+    pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+
+    pub const SERVER_MANAGED_BY: &str = "karpenter.sh/managed-by";
+    pub const SERVER_CLUSTER: &str = "karpenter.sh/cluster";
+    pub const SERVER_CLAIM: &str = "karpenter.sh/nodeclaim";
+
+    /// The labels whose values follow from the server type and location.
+    pub const OF_OFFERING: [&str; 10] =
+        [INSTANCE_TYPE, FAMILY, CPU_TYPE, ARCH, OS, REGION, ZONE, CSI_LOCATION, CAPACITY_TYPE, PROVIDED_BY];
+
+    /// The stable spelling of a deprecated label key.
+    pub fn canonical(key: &str) -> &str {
+        match key {
+            "beta.kubernetes.io/arch" => ARCH,
+            "beta.kubernetes.io/os" => OS,
+            "beta.kubernetes.io/instance-type" => INSTANCE_TYPE,
+            "failure-domain.beta.kubernetes.io/zone" => ZONE,
+            "failure-domain.beta.kubernetes.io/region" => REGION,
+            other => other,
+        }
+    }
+}
+
+pub mod annotation {
+    pub const CLASS_HASH: &str = "karpenter.hetzner.cloud/hcloudnodeclass-hash";
+    pub const CLASS_HASH_VERSION: &str = "karpenter.hetzner.cloud/hcloudnodeclass-hash-version";
+    pub const CLASS_FIELD_HASHES: &str = "karpenter.hetzner.cloud/hcloudnodeclass-field-hashes";
+    pub const POOL_HASH: &str = "karpenter.sh/nodepool-hash";
+    pub const POOL_HASH_VERSION: &str = "karpenter.sh/nodepool-hash-version";
+    pub const POOL_FIELD_HASHES: &str = "karpenter.hetzner.cloud/nodepool-field-hashes";
+    /// When the claim was stamped without proof of what its server was built from.
+    pub const ADOPTED: &str = "karpenter.hetzner.cloud/adopted";
+    /// An operator's request to replace the node.
+    pub const REPLACE: &str = "karpenter.hetzner.cloud/replace";
+    pub const HOURLY_PRICE: &str = "karpenter.hetzner.cloud/hourly-price";
+    /// Digest of everything in the class that decides the node's allocatable resources.
+    pub const SIZING: &str = "karpenter.hetzner.cloud/sizing";
+    pub const PLANNED_FOR: &str = "karpenter.hetzner.cloud/planned-for";
+    pub const DISRUPTION: &str = "karpenter.hetzner.cloud/disruption";
+    pub const LAUNCH_FAILURES: &str = "karpenter.hetzner.cloud/launch-failures";
+    pub const MIN_VALUES_RELAXED: &str = "karpenter.sh/nodeclaim-min-values-relaxed";
+    pub const TERMINATION_DEADLINE: &str = "karpenter.sh/nodeclaim-termination-timestamp";
+    pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+    pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+}
+
+pub mod taint {
+    pub const DISRUPTED: &str = "karpenter.sh/disrupted";
+    pub const UNREGISTERED: &str = "karpenter.sh/unregistered";
+    pub const CLOUD_UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+    pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
+    pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
+    pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
+    pub const AUTOSCALER_DELETING: &str = "ToBeDeletedByClusterAutoscaler";
+}

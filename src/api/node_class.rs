@@ -1,0 +1,282 @@
+//! `HCloudNodeClass`: how servers are built, and zimmerer's own settings.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Conditions, Labels, Meta,
+    condition::{self, Cause, State},
+    is_default,
+    node_claim::Quantities,
+};
+
+/// How servers are built. Each field says whether editing it replaces nodes.
+#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "karpenter.hetzner.cloud", version = "v1", kind = "HCloudNodeClass", plural = "hcloudnodeclasses")]
+#[kube(category = "karpenter", shortname = "hcnc", status = "ClassStatus")]
+#[expect(clippy::duplicated_attributes, reason = "printer columns share their types")]
+#[kube(doc = "An HCloudNodeClass says how the Hetzner servers of a NodePool are built.")]
+#[kube(
+    printcolumn(name = "Ready", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].status"#),
+    printcolumn(name = "Image", type_ = "string", json_path = ".spec.imageSelector.family"),
+    printcolumn(name = "Locations", type_ = "string", json_path = ".spec.locations"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(
+        name = "Message",
+        type_ = "string",
+        priority = "1",
+        json_path = r#".status.conditions[?(@.type=="Ready")].message"#
+    )
+)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {
+        "rule": "has(self.networkID) || self.enablePublicIPv4 || self.enablePublicIPv6",
+        "message": "a server needs an address: set networkID, enablePublicIPv4 or enablePublicIPv6",
+    },
+    {"rule": "has(self.networkID) || !has(self.subnet)", "message": "subnet needs networkID"},
+]))]
+pub struct ClassSpec {
+    /// The locations that servers may be in, such as fsn1. Removing one replaces the nodes there.
+    #[schemars(length(min = 1, max = 32))]
+    pub locations: Vec<String>,
+    /// The image to boot. Editing it replaces every node.
+    pub image_selector: ImageSelector,
+    /// The private network to attach servers to. Nodes that are not in it are replaced.
+    #[serde(rename = "networkID", skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub network_id: Option<i64>,
+    /// The range of the network's subnet to take addresses from, such as 10.0.1.0/24. Nodes outside it are replaced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = r"^([0-9]{1,3}\.){3}[0-9]{1,3}/[0-9]{1,2}$"))]
+    pub subnet: Option<String>,
+    /// Firewalls for every server. Nodes that lack one are replaced; extra firewalls are tolerated.
+    #[serde(rename = "firewallIDs", default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 5))]
+    pub firewall_ids: Vec<i64>,
+    /// SSH keys for root. Editing the set replaces every node.
+    #[serde(rename = "sshKeyIDs", default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 50))]
+    pub ssh_key_ids: Vec<i64>,
+    /// spread puts a pool's servers on different hosts, ten to a placement group. Editing it replaces every node.
+    #[serde(default)]
+    pub placement_group_strategy: PlacementStrategy,
+    /// Hetzner labels for every server. Nodes that lack one are replaced; extra labels are tolerated.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: Labels,
+    /// User data that joins the server to the cluster, passed on untouched. Editing it replaces every node.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub user_data: String,
+    /// Takes the user data from a Secret, in place of userData. Editing the reference replaces every node;
+    /// editing the Secret replaces none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user_data_secret_ref: Option<SecretRef>,
+    /// Gives servers a public IPv4 address, which is billed. Editing it replaces every node.
+    #[serde(rename = "enablePublicIPv4", default = "enabled")]
+    pub enable_public_ipv4: bool,
+    /// Gives servers a public IPv6 network. Editing it replaces every node.
+    #[serde(rename = "enablePublicIPv6", default = "enabled")]
+    pub enable_public_ipv6: bool,
+    /// Free text. Change it to replace every node on purpose.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 253))]
+    pub revision: String,
+    /// What the kubelet holds back from pods, for predicting what fits on a server. Editing it replaces nothing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kubelet: Kubelet,
+    /// How nodes that no longer match are replaced. Editing it replaces nothing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rollout: Rollout,
+}
+
+fn enabled() -> bool {
+    true
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "self.family != 'snapshot' || has(self.selector) || has(self.ids)",
+    "message": "family snapshot needs selector or ids",
+}]))]
+pub struct ImageSelector {
+    /// ubuntu and debian are Hetzner's images; talos and snapshot are your own snapshots.
+    pub family: ImageFamily,
+    /// The release, such as "24.04" or "13". For snapshots, text that the description contains. Unset means the newest.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub version: String,
+    /// Labels that the snapshot must carry. The newest match per architecture is used.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub selector: Labels,
+    /// Exact image IDs, at most one per architecture. They take precedence over version and selector.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8))]
+    pub ids: Vec<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ImageFamily {
+    Ubuntu,
+    Debian,
+    Talos,
+    Snapshot,
+}
+
+impl ImageFamily {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ubuntu => "ubuntu",
+            Self::Debian => "debian",
+            Self::Talos => "talos",
+            Self::Snapshot => "snapshot",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum PlacementStrategy {
+    #[default]
+    Spread,
+    None,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SecretRef {
+    /// The Secret's namespace.
+    #[schemars(length(min = 1))]
+    pub namespace: String,
+    /// The Secret's name.
+    #[schemars(length(min = 1))]
+    pub name: String,
+    /// The key in the Secret's data.
+    #[schemars(length(min = 1))]
+    pub key: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Kubelet {
+    /// Reserved for the operating system: cpu, memory, ephemeral-storage and pid.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub system_reserved: Quantities,
+    /// Reserved for the kubelet and the container runtime, with the same keys.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub kube_reserved: Quantities,
+    /// Hard eviction thresholds, as quantities or percentages. memory.available defaults to 100Mi and
+    /// nodefs.available to 10%.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub eviction_hard: Labels,
+    /// The most pods on a node. Unset means 110.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub max_pods: Option<i32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Rollout {
+    /// Holds the rollout: drift is still reported, and no further node is replaced for it.
+    pub paused: bool,
+    /// With no room for a replacement, Wait keeps the old node. DeleteFirst removes one node at a time, where that
+    /// gives the room back; its pods are down until the new node is ready.
+    pub when_no_capacity: WhenNoCapacity,
+    /// Adds missing labels and firewalls to running servers instead of replacing them.
+    pub in_place: bool,
+    /// Replaces nodes when imageSelector resolves to a newer image than theirs.
+    pub follow_image: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum WhenNoCapacity {
+    #[default]
+    Wait,
+    DeleteFirst,
+}
+
+/// What the class resolves to, and whether servers can be built from it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClassStatus {
+    /// The image per architecture. An architecture without one is not offered.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub resolved_images: Vec<ResolvedImage>,
+    /// What registered Nodes of this class reported. It corrects the predictions for new ones.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub learned: Learned,
+    /// Ready sums up the others, and its message names the field at fault.
+    #[serde(default, skip_serializing_if = "Conditions::is_empty")]
+    pub conditions: Conditions,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ResolvedImage {
+    /// x86 or arm.
+    pub architecture: String,
+    /// The Hetzner ID of the image.
+    #[serde(rename = "imageID")]
+    pub image_id: i64,
+    /// Server types with a smaller disk are not offered.
+    #[serde(rename = "diskGB", default)]
+    pub disk_gb: i64,
+    /// When Hetzner created the image.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub created: Option<Time>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Learned {
+    /// Identifies the spec that the sizes were seen under. They are forgotten when it changes.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub sizing: String,
+    /// Node sizes by server type.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub server_types: BTreeMap<String, LearnedSize>,
+    /// Whether Nodes get zone labels like fsn1-dc14 or like fsn1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zone_style: Option<ZoneStyle>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LearnedSize {
+    /// The capacity that the Node reported.
+    pub capacity: Quantities,
+    /// The allocatable resources that the Node reported.
+    pub allocatable: Quantities,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ZoneStyle {
+    Datacenter,
+    Location,
+}
+
+impl HCloudNodeClass {
+    pub fn conditions(&self) -> &Conditions {
+        self.status.as_ref().map_or(Conditions::NONE, |status| &status.conditions)
+    }
+
+    /// `Ready`, unless that verdict is about an earlier generation of the spec.
+    pub fn readiness(&self) -> State {
+        let checked = self.conditions().get(condition::READY).and_then(|ready| ready.observed_generation);
+        if self.deleted().is_some() {
+            State::False(Cause::new("NodeClassTerminating", "it is being deleted"))
+        } else if checked == Some(self.generation()) {
+            self.conditions().state(condition::READY)
+        } else {
+            State::Unknown(Cause::new("NodeClassReadinessUnknown", "its latest spec has not been checked yet"))
+        }
+    }
+
+    /// Only answers for a ready class, so that an image never belongs to an earlier selector.
+    pub fn image_for(&self, architecture: &str) -> Option<&ResolvedImage> {
+        let status = self.status.as_ref().filter(|_| self.readiness() == State::True)?;
+        status.resolved_images.iter().find(|image| image.architecture == architecture)
+    }
+}

@@ -1,0 +1,56 @@
+//! Money, in millionths of the account's currency, so that sums are exact.
+
+use std::{fmt, iter::Sum, ops};
+
+use serde::{Serialize, Serializer};
+
+/// A net price per hour.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Price(pub i64);
+
+impl Price {
+    pub fn parse(decimal: &str) -> Option<Self> {
+        let decimal = decimal.trim();
+        decimal.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.').then_some(())?;
+        super::quantity::parse(decimal, 6).map(Self)
+    }
+
+    pub fn as_f64(self) -> f64 {
+        self.0 as f64 / 1e6
+    }
+}
+
+impl fmt::Display for Price {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let digits = formatter.precision().unwrap_or(4);
+        write!(formatter, "{:.digits$}", self.as_f64())
+    }
+}
+
+impl Serialize for Price {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_f64(self.as_f64())
+    }
+}
+
+impl ops::Add for Price {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self(self.0 + other.0)
+    }
+}
+
+impl ops::Sub for Price {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self(self.0 - other.0)
+    }
+}
+
+impl Sum for Price {
+    fn sum<I: Iterator<Item = Self>>(prices: I) -> Self {
+        Self(prices.map(|price| price.0).sum())
+    }
+}

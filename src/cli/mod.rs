@@ -1,0 +1,58 @@
+//! The command line, with a file per subcommand.
+
+mod crds;
+mod run;
+
+use std::{io::ErrorKind, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+
+use crate::operator::Settings;
+
+/// A Karpenter-style node provisioner for Kubernetes on Hetzner Cloud
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the controller
+    Run(Box<Settings>),
+    /// Print the CustomResourceDefinitions
+    Crds(crds::Arguments),
+}
+
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    // Two threads suffice for waiting on APIs; planning has a thread of its own.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let result = runtime.map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(command.run());
+        runtime.shutdown_background();
+        result
+    });
+    match result {
+        Ok(code) => code,
+        // Whoever reads our output, such as `head`, has seen enough.
+        Err(error) if error.downcast_ref::<std::io::Error>().is_some_and(|it| it.kind() == ErrorKind::BrokenPipe) => {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("zimmerer: {}", format!("{error:#}").lines().map(str::trim).collect::<Vec<_>>().join(" "));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+impl Command {
+    async fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Run(settings) => run::run(*settings).await?,
+            Self::Crds(arguments) => crds::run(&arguments)?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,298 @@
+//! Each watched kind, and what is kept of it.
+
+use std::fmt::Debug;
+
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::{
+        apps::v1::DaemonSet,
+        core::v1 as core,
+        policy::v1::PodDisruptionBudget,
+        storage::v1::{StorageClass, VolumeAttachment},
+    },
+    apimachinery::pkg::util::intstr::IntOrString,
+};
+use kube::{Resource, core::DeserializeGuard};
+use serde::de::DeserializeOwned;
+
+use super::{
+    Change,
+    pod::{self, Profiles},
+    store::unguard,
+};
+use crate::{
+    api::{
+        HCloudNodeClass, Labels, Meta, NodeClaim, NodePool, Operator, Requirement, Taint,
+        names::{self, CSI_DRIVER, label},
+        taint::Effect,
+    },
+    plan::{
+        self, Snapshot,
+        pod::{DisruptionBudget, PodSelector},
+        snapshot::Objects,
+        volume::{self, Attachment, Volume, VolumeClaim},
+    },
+};
+
+pub trait Cached: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static {
+    const KIND: &'static str;
+    /// A field selector for the objects that matter.
+    const FIELDS: Option<&'static str> = None;
+    type Wire: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static;
+    type Entry: Send + Sync;
+
+    fn from_wire(wire: Self::Wire) -> Result<Self, String>;
+    fn table(snapshot: &mut Snapshot) -> &mut Objects<Self::Entry>;
+    fn is_same(old: &Self::Entry, new: &Self::Entry) -> bool;
+    /// `None` for an object that is of no concern.
+    fn trim(self, profiles: &mut Profiles) -> Option<Self::Entry>;
+
+    fn change(_: &mut Snapshot, _key: &str, _old: Option<&Self::Entry>, _new: Option<&Self::Entry>) -> Option<Change> {
+        Some(Change::Other)
+    }
+}
+
+macro_rules! built_in {
+    ($kind:literal => $table:ident: $entry:ty) => {
+        const KIND: &'static str = $kind;
+        type Wire = Self;
+        type Entry = $entry;
+
+        fn from_wire(wire: Self) -> Result<Self, String> {
+            Ok(wire)
+        }
+
+        fn table(snapshot: &mut Snapshot) -> &mut Objects<Self::Entry> {
+            &mut snapshot.$table
+        }
+
+        fn is_same(old: &Self::Entry, new: &Self::Entry) -> bool {
+            old == new
+        }
+    };
+}
+
+macro_rules! custom {
+    ($kind:literal => $table:ident, if $is_ours:expr) => {
+        const KIND: &'static str = $kind;
+        type Wire = DeserializeGuard<Self>;
+        type Entry = Self;
+
+        fn from_wire(wire: Self::Wire) -> Result<Self, String> {
+            unguard(wire)
+        }
+
+        fn table(snapshot: &mut Snapshot) -> &mut Objects<Self> {
+            &mut snapshot.$table
+        }
+
+        fn is_same(old: &Self, new: &Self) -> bool {
+            old.metadata.resource_version == new.metadata.resource_version
+        }
+
+        fn trim(mut self, _: &mut Profiles) -> Option<Self> {
+            self.metadata.managed_fields = None;
+            Some(self).filter($is_ours)
+        }
+    };
+}
+
+impl Cached for HCloudNodeClass {
+    custom!("HCloudNodeClass" => classes, if |_| true);
+
+    fn change(_: &mut Snapshot, key: &str, _: Option<&Self>, _: Option<&Self>) -> Option<Change> {
+        Some(Change::Class(key.to_owned()))
+    }
+}
+
+impl Cached for NodePool {
+    custom!("NodePool" => pools, if |pool| pool.spec.template.spec.node_class_ref.is_ours());
+
+    fn change(_: &mut Snapshot, key: &str, old: Option<&Self>, new: Option<&Self>) -> Option<Change> {
+        Some(Change::Pool { name: key.to_owned(), is_edited: old.map(|pool| &pool.spec) != new.map(|pool| &pool.spec) })
+    }
+}
+
+impl Cached for NodeClaim {
+    custom!("NodeClaim" => claims, if |claim| claim.spec.node.node_class_ref.is_ours());
+
+    fn change(_: &mut Snapshot, key: &str, old: Option<&Self>, new: Option<&Self>) -> Option<Change> {
+        let claim = new.or(old)?;
+        Some(Change::Claim {
+            name: key.to_owned(),
+            pool: claim.pool_name().map(Into::into),
+            class: claim.class_name().into(),
+        })
+    }
+}
+
+impl Cached for core::Node {
+    built_in!("Node" => nodes: plan::Node);
+
+    fn trim(self, _: &mut Profiles) -> Option<plan::Node> {
+        let (created, deleted) = (self.created(), self.deleted());
+        let (metadata, spec, status) = (self.metadata, self.spec.unwrap_or_default(), self.status.unwrap_or_default());
+        let ready = status.conditions.iter().flatten().find(|condition| condition.type_ == "Ready");
+        let taint = |taint: core::Taint| {
+            let (value, time_added) =
+                (taint.value.unwrap_or_default(), taint.time_added.map(|time| format!("{:.0}", time.0)));
+            Some(Taint { effect: Effect::parse(&taint.effect)?, key: taint.key, value, time_added })
+        };
+        let is_relevant =
+            |(key, _): &(String, String)| key.starts_with("karpenter.") || key.starts_with("cluster-autoscaler.");
+        let addresses = status.addresses.unwrap_or_default();
+        let address = |kind: &str| addresses.iter().find(|address| address.type_ == kind).map(|it| it.address.clone());
+        let (allocatable, extended) = pod::split(pod::amounts(status.allocatable.as_ref()));
+        Some(plan::Node {
+            name: metadata.name?,
+            uid: metadata.uid.unwrap_or_default(),
+            resource_version: metadata.resource_version.unwrap_or_default(),
+            created,
+            deleted,
+            finalizers: metadata.finalizers.unwrap_or_default(),
+            owners: metadata.owner_references.unwrap_or_default(),
+            server_id: spec.provider_id.as_deref().and_then(names::server_id),
+            labels: metadata.labels.unwrap_or_default(),
+            annotations: metadata.annotations.into_iter().flatten().filter(is_relevant).collect(),
+            taints: spec.taints.into_iter().flatten().filter_map(taint).collect(),
+            cordoned: spec.unschedulable.unwrap_or_default(),
+            ready: ready.is_some_and(|ready| ready.status == "True"),
+            ready_changed: ready.and_then(|ready| ready.last_transition_time.as_ref()).map_or(created, |time| time.0),
+            address: address("ExternalIP").or_else(|| address("InternalIP")),
+            capacity: pod::split(pod::amounts(status.capacity.as_ref())).0,
+            allocatable,
+            extended,
+        })
+    }
+
+    fn change(
+        snapshot: &mut Snapshot,
+        key: &str,
+        old: Option<&plan::Node>,
+        new: Option<&plan::Node>,
+    ) -> Option<Change> {
+        if new.is_none() {
+            snapshot.pod_activity.remove(key);
+        }
+        Some(Change::Node { server: new.and_then(|node| node.server_id).or(old.and_then(|node| node.server_id)) })
+    }
+}
+
+impl Cached for core::Pod {
+    built_in!("Pod" => pods: plan::Pod);
+    const FIELDS: Option<&'static str> = Some("status.phase!=Succeeded,status.phase!=Failed");
+
+    fn trim(self, profiles: &mut Profiles) -> Option<plan::Pod> {
+        Some(pod::trim(self, profiles))
+    }
+
+    fn change(snapshot: &mut Snapshot, _: &str, old: Option<&plan::Pod>, new: Option<&plan::Pod>) -> Option<Change> {
+        if new.is_some_and(plan::Pod::is_waiting) {
+            return (!old.is_some_and(plan::Pod::is_waiting)).then_some(Change::PodWaiting);
+        }
+        let pod = new.filter(|pod| pod.node.is_some()).or(old)?;
+        let node = pod.node.clone()?;
+        let presence = |pod: Option<&plan::Pod>| pod.filter(|pod| pod.node.is_some()).map(|pod| pod.deleted.is_some());
+        if presence(old) != presence(new) && !pod.belongs_to_node() && snapshot.nodes.contains_key(&node) {
+            snapshot.pod_activity.insert(node.clone(), Timestamp::now());
+        }
+        Some(Change::OnNode(node))
+    }
+}
+
+impl Cached for DaemonSet {
+    built_in!("DaemonSet" => daemons: plan::Pod);
+
+    fn trim(self, profiles: &mut Profiles) -> Option<plan::Pod> {
+        self.deleted().is_none().then_some(())?;
+        Some(pod::of_template(self.spec?.template, &self.metadata.namespace?, &self.metadata.name?, profiles))
+    }
+}
+
+impl Cached for PodDisruptionBudget {
+    built_in!("PodDisruptionBudget" => disruption_budgets: DisruptionBudget);
+
+    fn trim(self, _: &mut Profiles) -> Option<DisruptionBudget> {
+        let (namespace, spec) = (self.metadata.namespace?, self.spec?);
+        let is = |amount: Option<IntOrString>, spellings: &[&str]| match amount {
+            Some(IntOrString::Int(number)) => spellings.contains(&&*number.to_string()),
+            Some(IntOrString::String(text)) => spellings.contains(&&*text),
+            None => false,
+        };
+        Some(DisruptionBudget {
+            name: format!("{namespace}/{}", self.metadata.name?),
+            pods: PodSelector {
+                namespaces: vec![namespace],
+                namespace_labels: None,
+                labels: spec.selector.map(pod::selector),
+            },
+            allowed: self.status.map(|status| status.disruptions_allowed).unwrap_or_default(),
+            always_allows_unready: spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow"),
+            never_allows: is(spec.max_unavailable, &["0", "0%"]) || is(spec.min_available, &["100%"]),
+        })
+    }
+}
+
+impl Cached for core::Namespace {
+    built_in!("Namespace" => namespaces: Labels);
+
+    fn trim(self, _: &mut Profiles) -> Option<Labels> {
+        self.metadata.labels
+    }
+}
+
+impl Cached for core::PersistentVolumeClaim {
+    built_in!("PersistentVolumeClaim" => volume_claims: VolumeClaim);
+
+    fn trim(self, _: &mut Profiles) -> Option<VolumeClaim> {
+        let unusable = self.deleted().is_some() || self.status.is_some_and(|it| it.phase.as_deref() == Some("Lost"));
+        let spec = self.spec?;
+        Some(VolumeClaim {
+            volume: spec.volume_name.filter(|name| !name.is_empty()),
+            storage_class: spec.storage_class_name,
+            unusable,
+        })
+    }
+}
+
+impl Cached for core::PersistentVolume {
+    built_in!("PersistentVolume" => volumes: Volume);
+
+    fn trim(self, _: &mut Profiles) -> Option<Volume> {
+        let spec = self.spec?;
+        let nodes = spec.node_affinity.and_then(|affinity| affinity.required).map(pod::node_terms);
+        Some(Volume { nodes, is_hetzner: spec.csi.is_some_and(|csi| csi.driver == CSI_DRIVER) })
+    }
+}
+
+impl Cached for StorageClass {
+    built_in!("StorageClass" => storage_classes: volume::StorageClass);
+
+    fn trim(self, _: &mut Profiles) -> Option<volume::StorageClass> {
+        let term = |term: core::TopologySelectorTerm| {
+            let expressions = term.match_label_expressions.into_iter().flatten();
+            expressions.map(|it| Requirement::new(label::canonical(&it.key), Operator::In, it.values)).collect()
+        };
+        let nodes = self
+            .allowed_topologies
+            .filter(|terms| !terms.is_empty())
+            .map(|terms| terms.into_iter().map(term).collect());
+        let waits = self.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer");
+        Some(volume::StorageClass {
+            volume: Volume { nodes, is_hetzner: self.provisioner == CSI_DRIVER },
+            provisions_on_demand: waits && self.provisioner != "kubernetes.io/no-provisioner",
+        })
+    }
+}
+
+impl Cached for VolumeAttachment {
+    built_in!("VolumeAttachment" => attachments: Attachment);
+
+    fn trim(self, _: &mut Profiles) -> Option<Attachment> {
+        Some(Attachment { node: self.spec.node_name, volume: self.spec.source.persistent_volume_name })
+    }
+
+    fn change(_: &mut Snapshot, _: &str, old: Option<&Attachment>, new: Option<&Attachment>) -> Option<Change> {
+        Some(Change::OnNode(old.or(new)?.node.clone()))
+    }
+}

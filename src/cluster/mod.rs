@@ -1,0 +1,11 @@
+//! Kubernetes: watches and our own unseen writes, turned into a `Snapshot`, and the calls that change it.
+
+mod client;
+mod kinds;
+pub mod pod;
+mod store;
+mod watch;
+
+pub use client::{Cluster, Error, Eviction};
+pub use kinds::Cached;
+pub use store::{Change, Store};

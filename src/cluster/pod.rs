@@ -1,0 +1,334 @@
+//! Cuts a Kubernetes pod down to a `plan::Pod`.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use k8s_openapi::{
+    api::core::v1 as core,
+    apimachinery::pkg::{
+        api::resource::Quantity,
+        apis::meta::v1::{LabelSelector, ObjectMeta},
+    },
+};
+
+use crate::{
+    api::{
+        Labels, Meta, Operator, Requirement, hash,
+        names::{annotation, label},
+        span,
+        taint::Effect,
+    },
+    plan::{
+        Amounts, Pod,
+        amounts::{self, NAMES, PODS},
+        pod::{
+            Constraints, HostPort, NODE_NAME_FIELD, NodeTerms, Owner, PodSelector, PodTerm, Profile, Protection,
+            Spread, Toleration,
+        },
+    },
+};
+
+type Named = BTreeMap<String, i64>;
+
+/// Lets equal profiles share their memory.
+#[derive(Default)]
+pub struct Profiles {
+    known: HashSet<Arc<Profile>>,
+    sweep_at: usize,
+}
+
+impl Profiles {
+    fn share(&mut self, profile: Profile) -> Arc<Profile> {
+        if let Some(known) = self.known.get(&profile) {
+            return known.clone();
+        }
+        if self.known.len() >= self.sweep_at {
+            self.known.retain(|profile| Arc::strong_count(profile) > 1);
+            self.sweep_at = self.known.len() * 2 + 64;
+        }
+        let profile = Arc::new(profile);
+        self.known.insert(profile.clone());
+        profile
+    }
+}
+
+pub fn trim(pod: core::Pod, profiles: &mut Profiles) -> Pod {
+    let (owner, protection, created, deleted) = (owner(&pod), protection(&pod), pod.created(), pod.deleted());
+    let deletion_cost = pod.annotation("controller.kubernetes.io/pod-deletion-cost").and_then(|cost| cost.parse().ok());
+    let (metadata, mut spec, status) = (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
+    let (name, namespace) = (metadata.name.unwrap_or_default(), metadata.namespace.unwrap_or_default());
+    let labels = metadata.labels.unwrap_or_default();
+    let condition = |kind: &str| status.conditions.iter().flatten().find(|condition| condition.type_ == kind);
+    let (requests, extended) = split(requests(&spec, &status));
+    let claim_of = |volume: core::Volume| {
+        let ephemeral = volume.ephemeral.map(|_| format!("{name}-{}", volume.name));
+        volume.persistent_volume_claim.map(|claim| claim.claim_name).or(ephemeral)
+    };
+    let volume_claims = spec.volumes.take().into_iter().flatten().filter_map(claim_of).collect();
+    let mut constraints = constraints(&mut spec, &namespace, &labels);
+    if matches!(owner, Owner::DaemonSet(_)) {
+        // It names the pod's own node, and would give every replica a profile of its own.
+        constraints.nodes = None;
+    }
+    let digest = hash::sha256(&serde_json::json!([namespace, labels, constraints]).to_string());
+    let profile = Profile {
+        digest: u32::from_str_radix(&digest[..8], 16).unwrap_or_default(),
+        priority: spec.priority.unwrap_or_default(),
+        critical: matches!(
+            spec.priority_class_name.as_deref(),
+            Some("system-cluster-critical" | "system-node-critical")
+        ),
+        grace_period: Duration::from_secs(spec.termination_grace_period_seconds.unwrap_or(30).max(0) as u64),
+        unsupported: spec
+            .resource_claims
+            .is_some_and(|claims| !claims.is_empty())
+            .then_some("dynamic resource allocation (DRA)"),
+        namespace,
+        labels,
+        owner,
+        protection,
+        extended,
+        constraints,
+    };
+    Pod {
+        name,
+        uid: metadata.uid.unwrap_or_default(),
+        created,
+        started: status.start_time.as_ref().map(|time| time.0),
+        deleted,
+        node: spec.node_name.filter(|node| !node.is_empty()),
+        nominated: status.nominated_node_name.clone().filter(|node| !node.is_empty()),
+        unschedulable: condition("PodScheduled").is_some_and(|it| it.reason.as_deref() == Some("Unschedulable")),
+        ready: condition("Ready").is_some_and(|ready| ready.status == "True"),
+        requests: requests.with(PODS, 1),
+        volume_claims,
+        deletion_cost: deletion_cost.unwrap_or_default(),
+        profile: profiles.share(profile),
+    }
+}
+
+/// The pod that a controller would make from its template.
+pub fn of_template(template: core::PodTemplateSpec, namespace: &str, name: &str, profiles: &mut Profiles) -> Pod {
+    let (namespace, name) = (Some(namespace.to_owned()), Some(name.to_owned()));
+    let metadata = ObjectMeta { namespace, name, ..template.metadata.unwrap_or_default() };
+    trim(core::Pod { metadata, spec: template.spec, status: None }, profiles)
+}
+
+fn owner(pod: &core::Pod) -> Owner {
+    let owners = pod.metadata.owner_references.iter().flatten();
+    match owners.max_by_key(|owner| owner.controller).map(|owner| (owner.kind.as_str(), &owner.name)) {
+        None => Owner::Nobody,
+        Some(("DaemonSet", name)) => Owner::DaemonSet(name.clone()),
+        Some(("StatefulSet", _)) => Owner::StatefulSet,
+        Some(("Node", _)) => Owner::Node,
+        Some(_) => Owner::Other,
+    }
+}
+
+fn protection(pod: &core::Pod) -> Protection {
+    match pod.annotation(annotation::DO_NOT_DISRUPT) {
+        Some("true") => Protection::Always,
+        other => other.and_then(|period| span::parse(period).ok()).map_or(Protection::None, Protection::AfterStart),
+    }
+}
+
+pub fn amounts(quantities: Option<&BTreeMap<String, Quantity>>) -> Named {
+    quantities.into_iter().flatten().map(|(name, quantity)| (name.clone(), amounts::parse(name, &quantity.0))).collect()
+}
+
+/// The standard resources, and the extended ones.
+pub fn split(mut named: Named) -> (Amounts, Named) {
+    let standard = Amounts::of_named(named.iter().map(|(name, amount)| (name.as_str(), *amount)));
+    named.retain(|name, amount| *amount > 0 && !NAMES.contains(&name.as_str()));
+    (standard, named)
+}
+
+fn combine(mut into: Named, other: &Named, operation: fn(i64, i64) -> i64) -> Named {
+    for (name, amount) in other {
+        into.entry(name.clone()).and_modify(|sum| *sum = operation(*sum, *amount)).or_insert(*amount);
+    }
+    into
+}
+
+/// A limit stands in for a missing request, as the API server has it in pods but not in templates.
+fn requested(resources: Option<&core::ResourceRequirements>) -> Named {
+    let mut named = amounts(resources.and_then(|it| it.limits.as_ref()));
+    named.extend(amounts(resources.and_then(|it| it.requests.as_ref())));
+    named
+}
+
+/// What kube-scheduler reserves for the pod.
+fn requests(spec: &core::PodSpec, status: &core::PodStatus) -> Named {
+    let of_container = |container: &core::Container| {
+        let mut statuses = status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
+        let running =
+            statuses.find(|status| status.name == container.name).and_then(|status| status.resources.as_ref());
+        // While a pod is being resized, the larger of the old and the new size counts.
+        combine(
+            requested(container.resources.as_ref()),
+            &amounts(running.and_then(|it| it.requests.as_ref())),
+            i64::max,
+        )
+    };
+    let (mut running, mut peak) = (Named::new(), Named::new());
+    for container in spec.init_containers.iter().flatten() {
+        let meanwhile = combine(of_container(container), &running, i64::saturating_add);
+        peak = combine(peak, &meanwhile, i64::max);
+        if container.restart_policy.as_deref() == Some("Always") {
+            running = meanwhile;
+        }
+    }
+    let running = spec.containers.iter().fold(running, |sum, it| combine(sum, &of_container(it), i64::saturating_add));
+    let mut total = combine(running, &peak, i64::max);
+    if let Some(of_pod) = &spec.resources {
+        amounts(of_pod.limits.as_ref()).into_iter().for_each(|(name, limit)| _ = total.entry(name).or_insert(limit));
+        total.extend(amounts(of_pod.requests.as_ref()));
+    }
+    combine(total, &amounts(spec.overhead.as_ref()), i64::saturating_add)
+}
+
+/// An operator that this release does not know matches nothing.
+fn requirement(key: &str, operator: String, values: Option<Vec<String>>) -> Requirement {
+    match serde_json::from_value(operator.into()) {
+        Ok(operator) => Requirement::new(key, operator, values.unwrap_or_default()),
+        Err(_) => Requirement::new(key, Operator::In, Vec::<String>::new()),
+    }
+}
+
+pub fn selector(selector: LabelSelector) -> Vec<Requirement> {
+    let expressions =
+        selector.match_expressions.into_iter().flatten().map(|it| requirement(&it.key, it.operator, it.values));
+    selector
+        .match_labels
+        .iter()
+        .flatten()
+        .map(|(key, value)| Requirement::equals(key, value))
+        .chain(expressions)
+        .collect()
+}
+
+fn node_term(term: core::NodeSelectorTerm) -> Vec<Requirement> {
+    let labels = term
+        .match_expressions
+        .into_iter()
+        .flatten()
+        .map(|it| requirement(label::canonical(&it.key), it.operator, it.values));
+    labels
+        .chain(term.match_fields.into_iter().flatten().map(|it| requirement(NODE_NAME_FIELD, it.operator, it.values)))
+        .collect()
+}
+
+pub fn node_terms(selector: core::NodeSelector) -> NodeTerms {
+    selector.node_selector_terms.into_iter().map(node_term).filter(|term| !term.is_empty()).collect()
+}
+
+/// Takes the scheduling fields out of `spec`.
+fn constraints(spec: &mut core::PodSpec, namespace: &str, labels: &Labels) -> Constraints {
+    let affinity = spec.affinity.take().unwrap_or_default();
+    let (of_nodes, near, apart) = (
+        affinity.node_affinity.unwrap_or_default(),
+        affinity.pod_affinity.unwrap_or_default(),
+        affinity.pod_anti_affinity.unwrap_or_default(),
+    );
+    let selected =
+        spec.node_selector.iter().flatten().map(|(key, value)| Requirement::equals(label::canonical(key), value));
+    let selected: Vec<Requirement> = selected.collect();
+    let nodes = match of_nodes.required_during_scheduling_ignored_during_execution.map(node_terms) {
+        Some(terms) => Some(terms.into_iter().map(|term| [selected.clone(), term].concat()).collect()),
+        None => (!selected.is_empty()).then(|| vec![selected]),
+    };
+    let preferred = of_nodes.preferred_during_scheduling_ignored_during_execution.into_iter().flatten();
+    let own = Own { namespace, labels };
+    let sidecars = spec.init_containers.iter().flatten().filter(|it| it.restart_policy.as_deref() == Some("Always"));
+    let ports = spec.containers.iter().chain(sidecars).flat_map(|container| container.ports.iter().flatten());
+    let host_port = |port: &core::ContainerPort| {
+        let number = port.host_port.or((spec.host_network == Some(true)).then_some(port.container_port));
+        Some(HostPort {
+            port: number.filter(|number| *number > 0)?,
+            protocol: port.protocol.clone().unwrap_or("TCP".to_owned()),
+            address: port.host_ip.clone().filter(|address| !["", "0.0.0.0"].contains(&address.as_str())),
+        })
+    };
+    Constraints {
+        nodes,
+        host_ports: ports.filter_map(host_port).collect(),
+        preferred_nodes: preferred.map(|term| (term.weight, node_term(term.preference))).collect(),
+        tolerations: spec.tolerations.take().into_iter().flatten().map(toleration).collect(),
+        affinity: own.terms(
+            near.required_during_scheduling_ignored_during_execution,
+            near.preferred_during_scheduling_ignored_during_execution,
+        ),
+        anti_affinity: own.terms(
+            apart.required_during_scheduling_ignored_during_execution,
+            apart.preferred_during_scheduling_ignored_during_execution,
+        ),
+        spread: spec.topology_spread_constraints.take().into_iter().flatten().map(|it| own.spread(it)).collect(),
+    }
+}
+
+fn toleration(toleration: core::Toleration) -> Toleration {
+    Toleration {
+        key: toleration.key.unwrap_or_default(),
+        value: (toleration.operator.as_deref() != Some("Exists")).then(|| toleration.value.unwrap_or_default()),
+        effect: toleration.effect.as_deref().and_then(Effect::parse),
+    }
+}
+
+/// What a pod's selectors take from the pod itself.
+struct Own<'a> {
+    namespace: &'a str,
+    labels: &'a Labels,
+}
+
+impl Own<'_> {
+    fn selector(
+        &self,
+        of: Option<LabelSelector>,
+        same: Option<Vec<String>>,
+        other: Option<Vec<String>>,
+    ) -> PodSelector {
+        let keyed = |keys: Option<Vec<String>>, operator| {
+            keys.into_iter()
+                .flatten()
+                .filter_map(move |key| Some(Requirement::new(&key, operator, [self.labels.get(&key)?])))
+        };
+        let by_keys = keyed(same, Operator::In).chain(keyed(other, Operator::NotIn));
+        let labels = of.map(|of| selector(of).into_iter().chain(by_keys).collect());
+        PodSelector { namespaces: vec![self.namespace.to_owned()], namespace_labels: None, labels }
+    }
+
+    fn terms(
+        &self,
+        required: Option<Vec<core::PodAffinityTerm>>,
+        preferred: Option<Vec<core::WeightedPodAffinityTerm>>,
+    ) -> Vec<PodTerm> {
+        let preferred = preferred.into_iter().flatten().map(|term| (term.pod_affinity_term, Some(term.weight)));
+        let term = |(term, weight): (core::PodAffinityTerm, _)| {
+            let mut pods = self.selector(term.label_selector, term.match_label_keys, term.mismatch_label_keys);
+            let namespaces = term.namespaces.unwrap_or_default();
+            if !namespaces.is_empty() || term.namespace_selector.is_some() {
+                (pods.namespaces, pods.namespace_labels) = (namespaces, term.namespace_selector.map(selector));
+            }
+            PodTerm { topology_key: label::canonical(&term.topology_key).to_owned(), pods, weight }
+        };
+        required.into_iter().flatten().map(|term| (term, None)).chain(preferred).map(term).collect()
+    }
+
+    fn spread(&self, spread: core::TopologySpreadConstraint) -> Spread {
+        let mut pods = self.selector(spread.label_selector, spread.match_label_keys, None);
+        // For spread, kube-scheduler counts no pod under an empty selector.
+        pods.labels = pods.labels.filter(|requirements| !requirements.is_empty());
+        Spread {
+            topology_key: label::canonical(&spread.topology_key).to_owned(),
+            pods,
+            max_skew: spread.max_skew.max(1),
+            min_domains: spread.min_domains.unwrap_or(1),
+            required: spread.when_unsatisfiable != "ScheduleAnyway",
+            honors_node_affinity: spread.node_affinity_policy.as_deref() != Some("Ignore"),
+            honors_taints: spread.node_taints_policy.as_deref() == Some("Honor"),
+        }
+    }
+}

@@ -1,0 +1,297 @@
+//! Orders a claim's server, exactly once, and sees it started.
+
+use anyhow::Context as _;
+use serde_json::json;
+
+use super::Run;
+use crate::{
+    api::{
+        Labels, Meta, NodeClaim,
+        condition::{self, Cause, State},
+        labels,
+        names::{self, annotation, label},
+        node_class::PlacementStrategy,
+        span,
+    },
+    bootstrap,
+    controller::worker::Next,
+    hetzner::{self, Remedy, ServerOrder},
+    operator::metrics::METRICS,
+    plan::{
+        cloud::{Power, Server, Shortage},
+        launch::{self, Launch, NoLaunch},
+    },
+};
+
+#[derive(Default)]
+pub struct Progress {
+    /// Certain, because none was ordered or because Hetzner said so after the last order.
+    pub has_no_server: bool,
+    /// What the server is waiting for. `None` if we have not heard, as after a restart.
+    actions: Option<Vec<i64>>,
+    /// The actions alone do not show that the server runs.
+    needs_a_look: bool,
+    /// The server failed for lack of capacity and must go before the next is ordered.
+    is_discarding: bool,
+    has_relisted_groups: bool,
+}
+
+const AT_ONCE: anyhow::Result<Next> = Ok(Next::After(std::time::Duration::ZERO));
+
+fn is_written(claim: &NodeClaim, launch: &Launch) -> bool {
+    // The zone is corrected when the Node joins.
+    launch.labels.iter().all(|(key, value)| key == label::ZONE || claim.label(key) == Some(value))
+        && launch.annotations.iter().all(|(key, value)| claim.annotation(key) == Some(value))
+}
+
+impl Run<'_> {
+    pub(super) async fn launch(&self, progress: &mut Progress) -> anyhow::Result<Next> {
+        if let Some(id) = self.claim.server_id() {
+            return self.await_start(id, progress).await;
+        }
+        if !progress.has_no_server {
+            match self.find_by_name().await? {
+                Some(server) if !self.owns(&server) => {
+                    return self
+                        .abandon(Cause::new("NameTaken", "a server that is not this claim's has its name"))
+                        .await;
+                }
+                Some(server) => return self.record(&server).await.map(|()| Next::Idle),
+                None if self.claim.is_adopted() => {
+                    return self.abandon(Cause::new("ServerGone", "its server is gone")).await;
+                }
+                None => progress.has_no_server = true,
+            }
+        }
+        match launch::choose(self.snapshot, self.claim) {
+            Ok(launch) if is_written(self.claim, &launch) => self.order(&launch, progress).await,
+            Ok(_) => self.write_choice().await,
+            Err(NoLaunch::Abandon(cause)) => self.abandon(cause).await,
+            Err(NoLaunch::Wait(cause)) => {
+                self.save_condition(condition::LAUNCHED, State::Unknown(cause)).await.map(|_| Next::Idle)
+            }
+        }
+    }
+
+    pub(super) async fn find_by_name(&self) -> anyhow::Result<Option<Server>> {
+        let name = self.claim.name();
+        if let Some(known) = self.snapshot.servers.values().find(|server| server.name == name && self.owns(server)) {
+            return Ok(Some(Server::clone(known)));
+        }
+        let found = self.context.hetzner.server_named(name).await.context("looking up the server by name")?;
+        found
+            .iter()
+            .filter(|server| self.owns(server))
+            .for_each(|server| self.context.cluster.store.put_server(server.clone()));
+        Ok(found)
+    }
+
+    /// Chooses again under the planners' lock, so that launches which fall back at once cannot overshoot a limit.
+    async fn write_choice(&self) -> anyhow::Result<Next> {
+        let _deciding = self.context.deciding.lock().await;
+        if let Ok(launch) = launch::choose(&self.context.snapshot(), self.claim) {
+            let metadata = json!({"labels": launch.labels, "annotations": launch.annotations});
+            self.context.cluster.patch_metadata(self.claim, metadata).await?;
+        }
+        AT_ONCE
+    }
+
+    async fn order(&self, launch: &Launch, progress: &mut Progress) -> anyhow::Result<Next> {
+        let Run { context, claim, .. } = *self;
+        let (class, pool) = (&launch.class.spec, claim.pool_name());
+        let user_data = match bootstrap::user_data(&context.cluster, class).await? {
+            Ok(user_data) => user_data,
+            Err(cause) => return self.retry_later(cause.reason, anyhow::anyhow!(cause.message)).await,
+        };
+        let mut seat = None;
+        if class.placement_group_strategy == PlacementStrategy::Spread {
+            let group = pool.unwrap_or(claim.class_name());
+            seat = context.placement.take_seat(&context.hetzner, context.cluster_name(), group).await?;
+            if seat.is_none() {
+                context.events.warn(
+                    claim,
+                    "NoPlacementGroup",
+                    "the project may have no more placement groups; launching without",
+                );
+            }
+        }
+        let mut all_labels = class.labels.clone();
+        all_labels.extend(Server::cluster_labels(context.cluster_name()));
+        all_labels.extend(labels([(label::SERVER_CLAIM, claim.name()), (label::POOL, pool.unwrap_or_default())]));
+        let order = ServerOrder {
+            name: claim.name(),
+            server_type: &launch.server_type.name,
+            location: &launch.location,
+            image: launch.image,
+            labels: all_labels,
+            class,
+            user_data: &user_data,
+            placement_group: seat.as_ref().map(|seat| seat.group),
+        };
+        progress.has_no_server = false;
+        let error = match context.hetzner.create_server(&order).await {
+            Ok((server, actions)) => {
+                tracing::info!(
+                    claim = claim.name(),
+                    server = server.id,
+                    order.server_type,
+                    order.location,
+                    "ordered a server"
+                );
+                (progress.actions, progress.needs_a_look) = (Some(actions), class.subnet.is_some());
+                context.cluster.store.put_server(server.clone());
+                if let Some(seat) = seat {
+                    context.placement.joined(seat, server.id).await;
+                }
+                return self.record(&server).await.map(|()| Next::Idle);
+            }
+            Err(error) => error,
+        };
+        progress.has_no_server = error.remedy() != Remedy::LookUp;
+        if self.avoid(&error, order.server_type, order.location, order.placement_group).await? {
+            return AT_ONCE;
+        }
+        if !matches!(error, hetzner::Error::Refused { status: Some(400 | 404 | 422), .. }) || !progress.has_no_server {
+            return self.retry_later("LaunchFailed".to_owned(), error.into()).await;
+        }
+        // Someone may have deleted the group since it was listed.
+        if seat.is_some() && !std::mem::replace(&mut progress.has_relisted_groups, true) {
+            context.placement.forget().await;
+            return AT_ONCE;
+        }
+        self.fail(Cause::new("LaunchFailed", error.to_string())).await
+    }
+
+    async fn retry_later(&self, reason: String, error: anyhow::Error) -> anyhow::Result<Next> {
+        // A message that changes each time would wake us each time, and defeat the backoff.
+        if self.claim.conditions().get(condition::LAUNCHED).is_none_or(|launched| launched.reason != reason) {
+            self.save_condition(condition::LAUNCHED, State::Unknown(Cause::new(reason, error.to_string()))).await?;
+        }
+        Err(error.context("ordering the server"))
+    }
+
+    /// Remembers a lack of capacity, so that the next choice avoids it. Returns whether that was the trouble.
+    async fn avoid(
+        &self,
+        error: &hetzner::Error,
+        server_type: &str,
+        location: &str,
+        group: Option<i64>,
+    ) -> anyhow::Result<bool> {
+        let Run { context, claim, snapshot } = *self;
+        let shortage = match (error.remedy(), group) {
+            (Remedy::OtherGroup, Some(group)) => {
+                context.placement.refused(group).await;
+                return Ok(true);
+            }
+            (Remedy::OtherGroupOrOffering, Some(group))
+                if context.placement.is_full(&context.hetzner, group).await? =>
+            {
+                return Ok(true);
+            }
+            (Remedy::OtherOffering | Remedy::OtherGroupOrOffering, _) => {
+                Shortage::Offering { server_type: server_type.to_owned(), location: location.to_owned() }
+            }
+            (Remedy::OtherLocation, _) => Shortage::Location(location.to_owned()),
+            (Remedy::RaiseQuota(name), _) => {
+                let refused = snapshot.catalogue.server_type(server_type);
+                let (cores, dedicated) = refused.map(|it| (it.cores, it.is_dedicated())).unwrap_or_default();
+                Shortage::Quota { name: name.to_owned(), cores, dedicated }
+            }
+            _ => return Ok(false),
+        };
+        if let Shortage::Quota { name, .. } = &shortage {
+            METRICS.quota_refusals.with_label_values(&[name]).inc();
+            context.events.warn(
+                claim,
+                "QuotaExceeded",
+                format!("the Hetzner quota {name} is reached; ask Hetzner to raise it"),
+            );
+        } else {
+            METRICS.stock_outs.with_label_values(&[server_type, location]).inc();
+            context.events.note(claim, "SoldOut", format!("{server_type} is sold out in {location}"));
+        }
+        let until = span::after(jiff::Timestamp::now(), context.settings.shortage_duration);
+        context.cluster.store.update(|snapshot| _ = snapshot.shortages.insert(shortage, until));
+        Ok(true)
+    }
+
+    /// Ties the server to the claim.
+    pub(super) async fn record(&self, server: &Server) -> anyhow::Result<()> {
+        let corrections: Labels = launch::corrections(self.snapshot, self.claim, server);
+        if !corrections.is_empty() {
+            let metadata = json!({"labels": corrections, "annotations": {annotation::HOURLY_PRICE: null}});
+            return Ok(self.context.cluster.patch_metadata(self.claim, metadata).await?);
+        }
+        let mut status = self.status();
+        status.provider_id = Some(names::provider_id(server.id));
+        status.image_id = server.image.map(|(id, _)| id.to_string());
+        if let Some(size) = launch::predicted_size(self.snapshot, self.claim, server) {
+            (status.capacity, status.allocatable) = (size.capacity.to_quantities(), size.allocatable.to_quantities());
+        }
+        self.set(
+            &mut status,
+            condition::LAUNCHED,
+            State::Unknown(Cause::new("Creating", "Hetzner is creating the server")),
+        );
+        self.save(status).await.map(drop)
+    }
+
+    async fn await_start(&self, id: i64, progress: &mut Progress) -> anyhow::Result<Next> {
+        let context = self.context;
+        let poll = Ok(Next::After(context.settings.action_poll_interval * 10));
+        let outcome = progress.actions.as_ref().map(|actions| context.actions.outcome(actions, self.claim.name()));
+        match outcome {
+            Some(None) => return poll,
+            Some(Some(Ok(()))) if !progress.needs_a_look && !progress.is_discarding => return self.launched().await,
+            _ => {}
+        }
+        let Some(server) = context.read_server(id).await? else {
+            if let Some(Some(Err(error))) = outcome.filter(|_| !progress.is_discarding) {
+                let ordered = |key| self.claim.label(key).unwrap_or_default();
+                if !self.avoid(&error, ordered(label::INSTANCE_TYPE), ordered(label::REGION), None).await? {
+                    return self.fail(Cause::new("LaunchFailed", error.to_string())).await;
+                }
+            }
+            *progress = Progress::default();
+            return self
+                .save(crate::api::node_claim::ClaimStatus { provider_id: None, ..self.status() })
+                .await
+                .map(|_| Next::Idle);
+        };
+        if !self.owns(&server) {
+            return self.abandon(Cause::new("ForeignServer", format!("server {id} is not this claim's"))).await;
+        }
+        let class = self.snapshot.class(self.claim.class_name()).map(|class| &class.spec);
+        let subnet =
+            class.and_then(|class| class.network_id.zip(class.subnet.as_ref())).filter(|_| server.networks.is_empty());
+        let actions = match (outcome.flatten(), server.power) {
+            (_, Power::Deleting) => return Ok(Next::After(context.settings.action_poll_interval)),
+            (None, _) => context.hetzner.launch_actions(id).await?,
+            (Some(Err(error)), _) if !progress.is_discarding => {
+                if server.protected
+                    || !self.avoid(&error, &server.server_type, &server.location, server.placement_group).await?
+                {
+                    return self.fail(Cause::new("LaunchFailed", error.to_string())).await;
+                }
+                progress.is_discarding = true;
+                return AT_ONCE;
+            }
+            _ if progress.is_discarding => context.hetzner.delete_server(&server).await?,
+            (_, Power::Running) => return self.launched().await,
+            (_, Power::Changing) => return poll,
+            (_, Power::Off) => match subnet {
+                Some((network, range)) => context.hetzner.attach_to_network(id, network, range).await?,
+                None => context.hetzner.power_on(id).await?,
+            },
+        };
+        (progress.actions, progress.needs_a_look) = (Some(actions), true);
+        Ok(Next::After(context.settings.action_poll_interval / 10))
+    }
+
+    async fn launched(&self) -> anyhow::Result<Next> {
+        self.save_condition(condition::LAUNCHED, State::True).await?;
+        self.context.events.note(self.claim, "Launched", "The server is running");
+        Ok(Next::Idle)
+    }
+}

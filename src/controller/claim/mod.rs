@@ -1,0 +1,146 @@
+//! A claim's life: launch, join, serve, terminate.
+//!
+//! Each run takes one step. Its write comes back as a change, which starts the next run.
+
+mod launch;
+mod mend;
+mod sync;
+mod terminate;
+
+use serde_json::json;
+pub use terminate::release_node;
+
+use super::{
+    Context,
+    worker::{Next, Reconciler},
+};
+use crate::{
+    api::{
+        Meta, NodeClaim,
+        condition::{self, Cause, State},
+        names::{TERMINATION_FINALIZER, annotation},
+        node_claim::ClaimStatus,
+        records::LaunchFailures,
+    },
+    plan::{Snapshot, drift, join},
+};
+
+#[derive(Default)]
+pub struct Claim {
+    uid: Option<String>,
+    launch: launch::Progress,
+    mending: Vec<i64>,
+    termination: terminate::Progress,
+}
+
+/// One run's view of one claim.
+struct Run<'a> {
+    context: &'a Context,
+    snapshot: &'a Snapshot,
+    claim: &'a NodeClaim,
+}
+
+impl Reconciler for Claim {
+    const NAME: &'static str = "nodeclaim";
+
+    async fn reconcile(&mut self, context: &Context, name: &str) -> anyhow::Result<Next> {
+        let snapshot = context.snapshot();
+        let Some(claim) = snapshot.claims.get(name).map(|claim| &**claim) else { return Ok(Next::Gone) };
+        if self.uid != claim.metadata.uid {
+            *self = Self { uid: claim.metadata.uid.clone(), ..Self::default() };
+            self.launch.has_no_server = context.never_ordered.lock().remove(name);
+        }
+        let run = Run { context, snapshot: &snapshot, claim };
+        if claim.deleted().is_some() {
+            return run.terminate(&mut self.termination, self.launch.has_no_server).await;
+        }
+        if !claim.has_finalizer(TERMINATION_FINALIZER) {
+            context.cluster.set_finalizer(claim, TERMINATION_FINALIZER, true).await?;
+            return Ok(Next::Idle);
+        }
+        let step =
+            if claim.is_launched() { run.sync(&mut self.mending).await } else { run.launch(&mut self.launch).await };
+        // After the step, so that a claim which got on while we were down is not timed out for it.
+        let snapshot = context.snapshot();
+        let Some(claim) = snapshot.claims.get(name).filter(|claim| claim.deleted().is_none()) else { return step };
+        let Some(deadline) = join::deadline(&snapshot, claim) else { return step };
+        let is_up_to_date = claim.metadata.resource_version == run.claim.metadata.resource_version;
+        // A server that may be running well is not given up on because we cannot ask about it.
+        if deadline.left.is_zero() && is_up_to_date && (step.is_ok() || claim.server_id().is_none()) {
+            let run = Run { context, snapshot: &snapshot, claim };
+            let is_its_fault = claim.server_id().is_some() && !claim.is_initialized();
+            return if is_its_fault { run.fail(deadline.cause).await } else { run.abandon(deadline.cause).await };
+        }
+        Ok(Next::After(if let Next::After(wait) = step? { wait.min(deadline.left) } else { deadline.left }))
+    }
+}
+
+/// `InsufficientCapacityError` becomes `insufficient_capacity`, as in Karpenter's metrics.
+fn metric_label(reason: &str) -> String {
+    let words = reason.trim_end_matches("Error").chars().enumerate();
+    words.flat_map(|(at, c)| (at > 0 && c.is_uppercase()).then_some('_').into_iter().chain(c.to_lowercase())).collect()
+}
+
+impl Run<'_> {
+    fn status(&self) -> ClaimStatus {
+        self.claim.status.clone().unwrap_or_default()
+    }
+
+    fn set(&self, status: &mut ClaimStatus, kind: &str, state: State) {
+        status.conditions.set(kind, state, self.claim.generation(), self.snapshot.now);
+    }
+
+    /// Returns whether anything had to be written.
+    async fn save(&self, mut status: ClaimStatus) -> anyhow::Result<bool> {
+        let parts = [condition::LAUNCHED, condition::REGISTERED, condition::INITIALIZED];
+        status.conditions.summarize(&parts, self.claim.generation(), self.snapshot.now);
+        let differs = self.claim.status.as_ref() != Some(&status);
+        if differs {
+            self.context.cluster.set_status(self.claim, &status).await?;
+        }
+        Ok(differs)
+    }
+
+    async fn save_condition(&self, kind: &str, state: State) -> anyhow::Result<bool> {
+        let mut status = self.status();
+        self.set(&mut status, kind, state);
+        self.save(status).await
+    }
+
+    fn owns(&self, server: &crate::plan::cloud::Server) -> bool {
+        server.claim(self.context.cluster_name()) == Some(self.claim.name())
+    }
+
+    /// Deletes a claim that cannot become a node.
+    async fn abandon(&self, cause: Cause) -> anyhow::Result<Next> {
+        self.context.events.warn(self.claim, &cause.reason, &cause.message);
+        self.context.delete_claim(self.claim, &metric_label(&cause.reason), &cause.message).await?;
+        Ok(Next::Idle)
+    }
+
+    /// Abandons a claim whose failure speaks against its class or pool, and counts it.
+    async fn fail(&self, cause: Cause) -> anyhow::Result<Next> {
+        self.record_launch(Some(&cause.message)).await?;
+        self.abandon(cause).await
+    }
+
+    /// Counts a failure on the pool, or clears the count. A claim of an earlier spec says nothing of the present one.
+    async fn record_launch(&self, failure: Option<&str>) -> anyhow::Result<()> {
+        let (snapshot, claim) = (self.snapshot, self.claim);
+        let Some((pool, class)) = snapshot.pool_of(claim).zip(snapshot.class(claim.class_name())) else {
+            return Ok(());
+        };
+        if claim.is_adopted() || drift::of(snapshot, claim).needs_replacement() {
+            return Ok(());
+        }
+        let failures = failure.map(|cause| LaunchFailures::of(pool, class).and(claim, cause, snapshot.now));
+        let record = failures.map(|failures| serde_json::to_string(&failures)).transpose()?;
+        if pool.annotation(annotation::LAUNCH_FAILURES) != record.as_deref() {
+            self.context
+                .cluster
+                .patch_metadata(pool, json!({"annotations": {annotation::LAUNCH_FAILURES: record}}))
+                .await?;
+        }
+        Ok(())
+    }
+}

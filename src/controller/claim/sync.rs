@@ -1,0 +1,135 @@
+//! Keeps a launched claim, its stamps and its Node in step.
+
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde_json::json;
+
+use super::Run;
+use crate::{
+    api::{
+        Meta,
+        condition::{self, Cause},
+        names::{annotation, label},
+        node_claim::ClaimStatus,
+        span,
+    },
+    controller::worker::Next,
+    operator::metrics::METRICS,
+    plan::{Node, drift, join},
+};
+
+/// `lastPodEventTime` is written at most this often.
+const POD_EVENT_GRAIN: Duration = Duration::from_secs(10);
+
+impl Run<'_> {
+    pub(super) async fn sync(&self, mending: &mut Vec<i64>) -> anyhow::Result<Next> {
+        let Run { context, snapshot, claim } = *self;
+        let (server, node) = (snapshot.server_of(claim), snapshot.node_of(claim).map(|node| &**node));
+        if node.is_some_and(|node| node.deleted.is_some()) {
+            return context.delete_claim(claim, "node_deleted", "its Node was deleted").await.map(|()| Next::Idle);
+        }
+        if let Some(foreign) = server.filter(|server| !self.owns(server)) {
+            let note = format!("server {} lacks this cluster's labels for this claim, so it is left alone", foreign.id);
+            context.events.warn(claim, "ForeignServer", note);
+            return Ok(Next::Idle);
+        }
+        if self.restamp().await? {
+            return Ok(Next::Idle);
+        }
+        if let Some(node) = node {
+            let edit = join::edit(claim, node);
+            if !edit.is_empty() {
+                if server.is_none() {
+                    // Whose server it is must be known before its Node is touched.
+                    let found = context.read_server(node.server_id.unwrap_or_default()).await?;
+                    return Ok(if found.is_some() { Next::After(Duration::ZERO) } else { Next::Idle });
+                }
+                return Ok(context.cluster.edit_node(node, edit).await.map(|()| Next::Idle)?);
+            }
+            if let Some(zone) = node.labels.get(label::ZONE).filter(|zone| claim.label(label::ZONE) != Some(zone)) {
+                return Ok(context
+                    .cluster
+                    .patch_metadata(claim, json!({"labels": {label::ZONE: zone}}))
+                    .await
+                    .map(|()| Next::Idle)?);
+            }
+        }
+        let drift = drift::of(snapshot, claim);
+        let status = self.observe(node, drift.condition(claim));
+        let became = |kind| {
+            status
+                .conditions
+                .if_true(kind)
+                .filter(|now| claim.conditions().if_true(kind).is_none_or(|was| was.message != now.message))
+        };
+        if became(condition::INITIALIZED).is_some() {
+            self.record_launch(None).await?;
+        }
+        let has_changed = self.save(status.clone()).await?;
+        let pool = claim.pool_name().unwrap_or_default();
+        if became(condition::REGISTERED).is_some() {
+            METRICS.nodes_created.with_label_values(&[pool, claim.label(label::ZONE).unwrap_or_default()]).inc();
+        }
+        if became(condition::INITIALIZED).is_some() {
+            tracing::info!(claim = claim.name(), node = status.node_name, "a node is initialized");
+            context.events.note(claim, "Initialized", "The node is ready for pods");
+        }
+        if let Some(drifted) = became(condition::DRIFTED) {
+            tracing::info!(
+                claim = claim.name(),
+                reason = drifted.reason,
+                cause = drifted.message,
+                "a claim has drifted"
+            );
+            METRICS.drifts.with_label_values(&[&*drifted.reason, pool]).inc();
+            context.events.note(claim, "Drifted", format!("{}: {}", drifted.reason, drifted.message));
+        }
+        if drift.needs_mending() && !has_changed { self.mend(mending).await } else { Ok(Next::Idle) }
+    }
+
+    /// Returns whether anything had to be written.
+    async fn restamp(&self) -> anyhow::Result<bool> {
+        let Run { context, snapshot, claim } = *self;
+        let annotations = drift::restamp(snapshot, claim);
+        let is_adoption = annotations.contains_key(annotation::ADOPTED);
+        // What an adopted server runs is the baseline, whatever its last provider noted.
+        let image = snapshot.server_of(claim).and_then(|server| server.image).map(|(id, _)| id);
+        if is_adoption && claim.image_id() != image && image.is_some() {
+            return self.save(ClaimStatus { image_id: image.map(|id| id.to_string()), ..self.status() }).await;
+        }
+        let is_written = context.cluster.annotate(claim, &annotations).await?;
+        if is_written && is_adoption {
+            tracing::info!(claim = claim.name(), "adopted a claim");
+            METRICS.adoptions.with_label_values(&[claim.pool_name().unwrap_or_default()]).inc();
+            context.events.note(
+                claim,
+                "Adopted",
+                "Stamped with the present specs; what the server was built from is unverified",
+            );
+        }
+        Ok(is_written)
+    }
+
+    fn observe(&self, node: Option<&Node>, drifted: Option<Cause>) -> ClaimStatus {
+        let (claim, snapshot, mut status) = (self.claim, self.snapshot, self.status());
+        self.set(&mut status, condition::REGISTERED, join::registration(node));
+        self.set(&mut status, condition::INITIALIZED, join::initialization(claim, node));
+        let reason =
+            node.and_then(Node::our_move).map(|record| Cause::new(format!("{:?}", record.reason.budget()), ""));
+        status.conditions.set_or_remove(condition::DISRUPTION_REASON, reason, claim.generation(), snapshot.now);
+        status.conditions.set_or_remove(condition::DRIFTED, drifted, claim.generation(), snapshot.now);
+        let Some(node) = node else { return status };
+        status.node_name = Some(node.name.clone());
+        if node.ready {
+            (status.capacity, status.allocatable) = (node.capacity.to_quantities(), node.allocatable.to_quantities());
+        }
+        let recorded = status.last_pod_event_time.as_ref().map(|time| time.0).unwrap_or_default();
+        if let Some(seen) =
+            snapshot.pod_activity.get(&node.name).filter(|seen| span::between(recorded, **seen) >= POD_EVENT_GRAIN)
+        {
+            status.last_pod_event_time = Some(Time(*seen));
+        }
+        status
+    }
+}

@@ -1,0 +1,227 @@
+//! Takes a deleted claim's node out of service: drain, wait for volumes, delete the server, let go.
+
+use std::{sync::atomic::Ordering, time::Duration};
+
+use futures::future::try_join_all;
+use k8s_openapi::api::core::v1 as core;
+use tokio::time::Instant;
+
+use super::Run;
+use crate::{
+    api::{
+        Meta,
+        condition::{self, Cause, State},
+        labels,
+        names::{TERMINATION_FINALIZER, annotation},
+    },
+    cluster::Eviction,
+    controller::{Context, worker::Next},
+    operator::metrics::METRICS,
+    plan::{
+        Node,
+        cloud::{Power, Shortage},
+        drain::{self, Drain},
+        node::NodeEdit,
+    },
+};
+
+/// How often deadlines are looked at and refused evictions are tried again.
+const POLL: Duration = Duration::from_secs(1);
+/// How often a server is asked after while its Node is not Ready, or while it is protected.
+const RECHECK: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct Progress {
+    /// When Hetzner was last asked about the server, and whether the Node was Ready then.
+    checked: Option<(Instant, bool)>,
+    fenced: Option<Instant>,
+    evicted: Option<Instant>,
+    deletion: Vec<i64>,
+    retry_at: Option<Instant>,
+}
+
+pub async fn release_node(context: &Context, node: &Node) -> anyhow::Result<()> {
+    let finalizers: Vec<String> =
+        node.finalizers.iter().filter(|held| *held != TERMINATION_FINALIZER).cloned().collect();
+    let edit = NodeEdit { finalizers: (finalizers != node.finalizers).then_some(finalizers), ..NodeEdit::default() };
+    Ok(context.cluster.edit_node(node, edit).await?)
+}
+
+impl Run<'_> {
+    pub(super) async fn terminate(&self, progress: &mut Progress, has_no_server: bool) -> anyhow::Result<Next> {
+        let Run { context, snapshot, claim } = *self;
+        if !claim.has_finalizer(TERMINATION_FINALIZER) {
+            return Ok(Next::Idle);
+        }
+        let Some(id) = claim.server_id() else {
+            let found = if has_no_server { None } else { self.find_by_name().await? };
+            return match found.filter(|server| self.owns(server)) {
+                Some(server) => self.record(&server).await.map(|()| Next::Idle),
+                None => self.let_go(None).await,
+            };
+        };
+        let node = snapshot.node_of(claim).map(|node| &**node);
+        let is_ready = node.is_some_and(|node| node.ready);
+        let is_known = |(at, was_ready): (Instant, bool)| was_ready == is_ready && (is_ready || at.elapsed() < RECHECK);
+        if !progress.checked.is_some_and(is_known) {
+            context.read_server(id).await?;
+            progress.checked = Some((Instant::now(), is_ready));
+            return Ok(Next::After(Duration::ZERO));
+        }
+        let server = snapshot.server_of(claim);
+        if server.is_some_and(|server| !self.owns(server)) {
+            context.events.warn(
+                claim,
+                "ForeignServer",
+                format!("server {id} is not this claim's, so it is left running"),
+            );
+            return self.let_go(None).await;
+        }
+        // With the server gone, no kubelet will ever finish an evicted pod.
+        let can_drain = (server.is_some() || is_ready) && !claim.conditions().is_true(condition::INSTANCE_TERMINATING);
+        if let Some(node) = node.filter(|_| can_drain)
+            && !self.vacate(node, progress).await?
+        {
+            return Ok(Next::After(POLL.min(snapshot.policy.min_drain.max(POLL / 10))));
+        }
+        self.delete_server(id, node, progress).await
+    }
+
+    /// Takes one step, and returns whether the node is free of pods and volumes.
+    async fn vacate(&self, node: &Node, progress: &mut Progress) -> anyhow::Result<bool> {
+        let Run { context, snapshot, claim } = *self;
+        let deadline = drain::deadline(claim);
+        let annotations =
+            deadline.map(|deadline| labels([(annotation::TERMINATION_DEADLINE, &format!("{deadline:.0}"))]));
+        if context.cluster.annotate(claim, &annotations.unwrap_or_default()).await? {
+            return Ok(false);
+        }
+        context.cluster.edit_node(node, drain::fence(node)).await?;
+        // Pods may still be bound for a moment after the taint is set.
+        let has_settled = progress.fenced.get_or_insert_with(Instant::now).elapsed() >= snapshot.policy.min_drain;
+        let is_overdue = deadline.is_some_and(|deadline| snapshot.now >= deadline);
+        let drain = drain::next(snapshot, node, deadline);
+        self.remove_pods(&drain, progress).await?;
+        if !is_overdue && (drain.remaining > 0 || !has_settled) {
+            self.save_condition(condition::DRAINED, State::Unknown(Cause::new("Draining", "pods are being evicted")))
+                .await?;
+            return Ok(false);
+        }
+        let Some(drained) = claim.conditions().true_since(condition::DRAINED) else {
+            // The cache may not have seen a pod that was bound just before the taint.
+            let has_pods = !is_overdue
+                && context.cluster.read_pods_on(&node.name).await?.iter().any(|pod| drain::is_drainable(snapshot, pod));
+            return if has_pods {
+                Ok(false)
+            } else {
+                self.save_condition(condition::DRAINED, State::True).await.map(|_| false)
+            };
+        };
+        let volumes = drain::attached_volumes(snapshot, node).join(", ");
+        let still_attached = |reason| Cause::new(reason, format!("still attached: {volumes}"));
+        let state = match () {
+            () if volumes.is_empty() => State::True,
+            () if is_overdue => State::False(still_attached("TerminationGracePeriodElapsed")),
+            () if snapshot.has_passed(drained, snapshot.policy.volume_detach_timeout) => {
+                State::False(still_attached("VolumeDetachTimeout"))
+            }
+            () => {
+                context.events.note(claim, "AwaitingVolumeDetachment", format!("Waiting for {volumes} to detach"));
+                State::Unknown(still_attached("AwaitingVolumeDetachment"))
+            }
+        };
+        let is_waiting = matches!(state, State::Unknown(_));
+        Ok(!self.save_condition(condition::VOLUMES_DETACHED, state).await? && !is_waiting)
+    }
+
+    async fn remove_pods(&self, drain: &Drain, progress: &mut Progress) -> anyhow::Result<()> {
+        let Run { context, claim, .. } = *self;
+        for pod in &drain.protected {
+            let note = format!("pod {} has the annotation {}", pod.key(), annotation::DO_NOT_DISRUPT);
+            context.events.warn(claim, "FailedDraining", note);
+        }
+        if (drain.evict.is_empty() && drain.delete.is_empty()) || progress.evicted.is_some_and(|at| at.elapsed() < POLL)
+        {
+            return Ok(());
+        }
+        progress.evicted = Some(Instant::now());
+        for (pod, grace) in &drain.delete {
+            context.cluster.delete_pod(pod, *grace).await?;
+            context.events.note(
+                &pod.reference(),
+                "Disrupted",
+                "Deleted, as the node's terminationGracePeriod is running out",
+            );
+        }
+        let evictions = try_join_all(drain.evict.iter().map(|pod| context.cluster.evict(pod))).await?;
+        for (pod, eviction) in drain.evict.iter().zip(evictions) {
+            METRICS
+                .evictions
+                .with_label_values(&[if matches!(eviction, Eviction::Accepted) { "200" } else { "429" }])
+                .inc();
+            match eviction {
+                Eviction::Accepted => {
+                    context.events.note(&pod.reference(), "Evicted", format!("Evicted from {}", claim.name()))
+                }
+                Eviction::Refused(cause) => {
+                    context.events.warn(claim, "FailedDraining", format!("pod {}: {cause}", pod.key()))
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn delete_server(&self, id: i64, node: Option<&Node>, progress: &mut Progress) -> anyhow::Result<Next> {
+        let Run { context, claim, .. } = *self;
+        let interval = context.settings.action_poll_interval;
+        if let Some(at) = progress.retry_at.filter(|at| *at > Instant::now()) {
+            return Ok(Next::After(at - Instant::now()));
+        }
+        let Some(outcome) = context.actions.outcome(&progress.deletion, claim.name()) else {
+            return Ok(Next::After(RECHECK));
+        };
+        progress.deletion.clear();
+        outcome?;
+        let Some(server) = context.read_server(id).await? else {
+            context.may_have_empty_groups.store(true, Ordering::Relaxed);
+            // It may have made room under a quota.
+            context.cluster.store.update(|snapshot| {
+                let others =
+                    snapshot.shortages.clone().into_iter().filter(|(it, _)| !matches!(it, Shortage::Quota { .. }));
+                snapshot.shortages = others.collect();
+            });
+            return self.let_go(node).await;
+        };
+        if !self.owns(&server) {
+            return Ok(Next::After(Duration::ZERO));
+        }
+        if server.protected {
+            let note = format!("server {id} is protected against deletion; lift the protection to let it go");
+            context.events.warn(claim, "ServerProtected", note);
+            progress.retry_at = Some(Instant::now() + RECHECK.min(context.settings.inventory_interval));
+        } else if server.power == Power::Deleting {
+            progress.retry_at = Some(Instant::now() + interval);
+        } else {
+            progress.deletion = context.hetzner.delete_server(&server).await?;
+            tracing::info!(claim = claim.name(), server = id, "deleted a server");
+            self.save_condition(condition::INSTANCE_TERMINATING, State::True).await?;
+        }
+        Ok(Next::After(Duration::ZERO))
+    }
+
+    async fn let_go(&self, node: Option<&Node>) -> anyhow::Result<Next> {
+        let Run { context, claim, .. } = *self;
+        if let Some(node) = node {
+            context.cluster.delete::<core::Node>(&node.name, &node.uid).await?;
+            if let Some(held) =
+                context.cluster.read::<core::Node>(&node.name).await?.filter(|held| held.uid == node.uid)
+            {
+                release_node(context, &held).await?;
+            }
+        }
+        context.cluster.set_finalizer(claim, TERMINATION_FINALIZER, false).await?;
+        METRICS.claims_terminated.with_label_values(&[claim.pool_name().unwrap_or_default()]).inc();
+        context.cluster.read::<crate::api::NodeClaim>(claim.name()).await?;
+        Ok(Next::Idle)
+    }
+}

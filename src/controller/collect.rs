@@ -1,0 +1,111 @@
+//! Refreshes what we know of Hetzner, and cleans up where servers and claims have lost each other.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::Ordering},
+};
+
+use jiff::Timestamp;
+use tokio::time::sleep;
+
+use super::{Context, claim, worker};
+use crate::{
+    api::{Meta, NodeClaim},
+    operator::metrics::METRICS,
+    plan::{
+        Snapshot,
+        cloud::Server,
+        collect::{self, Stray},
+    },
+};
+
+const NAME: &str = "garbagecollection";
+
+pub async fn refresh_catalogue(context: Arc<Context>) {
+    loop {
+        sleep(context.settings.catalogue_interval).await;
+        match context.hetzner.catalogue().await {
+            Ok(catalogue) => context.cluster.store.update(|snapshot| snapshot.catalogue = Arc::new(catalogue)),
+            Err(error) => tracing::warn!(%error, "cannot refresh the catalogue, and keeps the last one"),
+        }
+    }
+}
+
+pub async fn run(context: Arc<Context>) {
+    let mut noticed = BTreeMap::new();
+    let check =
+        |name: &str, result: anyhow::Result<()>| result.map_err(|error| worker::report(NAME, name, &error)).is_ok();
+    // The inventory was filled just before the controllers started.
+    let mut is_fresh = true;
+    loop {
+        if is_fresh {
+            let snapshot = context.snapshot();
+            let strays: Vec<_> = collect::strays(&snapshot).collect();
+            noticed = strays
+                .iter()
+                .map(|(server, _)| (server.id, *noticed.get(&server.id).unwrap_or(&snapshot.now)))
+                .collect();
+            for (server, name) in strays {
+                check(name, collect_server(&context, &snapshot, server, name, &noticed).await);
+            }
+            for claim in
+                snapshot.claims.values().filter(|claim| claim.is_launched() && snapshot.server_of(claim).is_none())
+            {
+                check(claim.name(), collect_claim(&context, &snapshot, claim).await);
+            }
+            for node in collect::abandoned_nodes(&snapshot) {
+                check(&node.name, claim::release_node(&context, node).await);
+            }
+            if context.may_have_empty_groups.swap(false, Ordering::Relaxed) {
+                let removed = context.placement.remove_empty(&context.hetzner, context.cluster_name()).await;
+                context
+                    .may_have_empty_groups
+                    .fetch_or(!check("placement groups", removed.map_err(Into::into)), Ordering::Relaxed);
+            }
+        }
+        sleep(context.settings.inventory_interval).await;
+        is_fresh = check("inventory", context.refresh_inventory().await);
+    }
+}
+
+async fn collect_server(
+    context: &Context,
+    snapshot: &Snapshot,
+    server: &Server,
+    name: &str,
+    noticed: &BTreeMap<i64, Timestamp>,
+) -> anyhow::Result<()> {
+    match collect::fate(snapshot, server, name, noticed) {
+        Stray::Keep(cause) => tracing::warn!(server = server.id, name, cause, "keeps a server that has no claim"),
+        Stray::Reclaim(claim) => {
+            context.cluster.create(&*claim).await?;
+            tracing::info!(server = server.id, name, "made a new claim for a working node that had lost its own");
+        }
+        Stray::Delete => {
+            // Neither the cache nor the listing is trusted with a deletion.
+            context.cluster.read::<NodeClaim>(name).await?;
+            context.read_server(server.id).await?;
+            let snapshot = context.snapshot();
+            let confirmed = collect::strays(&snapshot).find(|(stray, _)| stray.id == server.id);
+            if let Some((server, _)) =
+                confirmed.filter(|(it, name)| matches!(collect::fate(&snapshot, it, name, noticed), Stray::Delete))
+            {
+                context.hetzner.delete_server(server).await?;
+                context.may_have_empty_groups.store(true, Ordering::Relaxed);
+                METRICS.orphans.inc();
+                tracing::info!(server = server.id, name, "deleted an orphaned server");
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Pages shift while they are listed, so only asking by ID shows that a server is gone. Even then a Ready Node
+/// outweighs the answer, which a token of another project would give too.
+async fn collect_claim(context: &Context, snapshot: &Snapshot, claim: &NodeClaim) -> anyhow::Result<()> {
+    let Some(id) = claim.server_id() else { return Ok(()) };
+    if context.read_server(id).await?.is_none() && !snapshot.node_of(claim).is_some_and(|node| node.ready) {
+        context.delete_claim(claim, "garbage_collected", "its server is gone").await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,147 @@
+//! What the controllers share, and the few steps that more than one of them takes.
+
+use std::{collections::HashSet, sync::atomic::AtomicBool};
+
+use anyhow::Context as _;
+use jiff::Timestamp;
+use kube::ResourceExt;
+use parking_lot::Mutex;
+use rand::seq::IndexedRandom;
+use tokio::sync::Notify;
+
+use super::worker::{RETRY, Workers};
+use crate::{
+    api::{Meta, NodeClaim, names::label},
+    cluster::{self, Cluster},
+    hetzner::{Actions, Hetzner, Placement},
+    operator::{Events, Settings, metrics::METRICS},
+    plan::{Snapshot, cloud::Server, order::Order},
+};
+
+pub struct Context {
+    pub(super) settings: Settings,
+    pub(super) cluster: Cluster,
+    pub(super) hetzner: Hetzner,
+    pub(super) events: Events,
+    pub(super) actions: Actions,
+    pub(super) placement: Placement,
+    /// Held from taking a snapshot until the claims that were decided on it are stored.
+    pub(super) deciding: tokio::sync::Mutex<()>,
+    /// Claims that this process created and has not ordered a server for, so that none needs looking up.
+    pub(super) never_ordered: Mutex<HashSet<String>>,
+    pub(super) may_have_empty_groups: AtomicBool,
+    pub(super) classes: Workers,
+    pub(super) pools: Workers,
+    pub(super) claims: Workers,
+    pub(super) pod_arrived: Notify,
+    pub(super) provision_due: Notify,
+    pub(super) disrupt_due: Notify,
+}
+
+/// No vowels, so that no name spells a word.
+fn random_suffix() -> String {
+    (0..5)
+        .filter_map(|_| b"bcdfghjklmnpqrstvwxz2456789".choose(&mut rand::rng()))
+        .map(|byte| char::from(*byte))
+        .collect()
+}
+
+impl Context {
+    pub fn new(settings: Settings, cluster: Cluster, hetzner: Hetzner, events: Events) -> Self {
+        Self {
+            settings,
+            cluster,
+            hetzner,
+            events,
+            actions: Actions::default(),
+            placement: Placement::default(),
+            deciding: tokio::sync::Mutex::default(),
+            never_ordered: Mutex::default(),
+            may_have_empty_groups: AtomicBool::new(true),
+            classes: Workers::default(),
+            pools: Workers::default(),
+            claims: Workers::default(),
+            pod_arrived: Notify::new(),
+            provision_due: Notify::new(),
+            disrupt_due: Notify::new(),
+        }
+    }
+
+    pub(super) fn snapshot(&self) -> Snapshot {
+        self.cluster.store.snapshot()
+    }
+
+    pub(super) fn cluster_name(&self) -> &str {
+        &self.settings.access.cluster_name
+    }
+
+    /// Plans on a thread of its own, as a large plan would otherwise hold up lease renewals.
+    pub(super) async fn decide<T: Send + 'static>(&self, controller: &str, plan: fn(&Snapshot) -> T) -> T {
+        let (snapshot, _timer) = (self.snapshot(), METRICS.planning.with_label_values(&[controller]).start_timer());
+        let planned = tokio::task::spawn_blocking(move || plan(&snapshot)).await;
+        match planned {
+            Ok(decision) => decision,
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            Err(_shutting_down) => std::future::pending().await,
+        }
+    }
+
+    pub(super) fn name_claim(order: Order) -> NodeClaim {
+        order.into_claim(&random_suffix())
+    }
+
+    /// Returns only once it is certain whether the claim exists: planning without it would order its node twice.
+    pub(super) async fn create_claim(&self, claim: &NodeClaim, reason: &str) -> anyhow::Result<()> {
+        let name = claim.name();
+        self.never_ordered.lock().insert(name.to_owned());
+        loop {
+            let cause = match self.cluster.create(claim).await {
+                Ok(()) => break,
+                Err(cluster::Error::Stale(cause) | cluster::Error::NoAnswer(cause)) => cause,
+                Err(error) => {
+                    self.never_ordered.lock().remove(name);
+                    return Err(error).with_context(|| format!("creating NodeClaim {name}"));
+                }
+            };
+            tracing::info!(claim = name, cause, "requeued");
+            if matches!(self.cluster.read::<NodeClaim>(name).await, Ok(Some(_))) {
+                break;
+            }
+            tokio::time::sleep(RETRY).await;
+        }
+        let (pool, server_type) = (claim.pool_name().unwrap_or_default(), claim.label(label::INSTANCE_TYPE));
+        tracing::info!(claim = name, pool, server_type, reason, "created a claim");
+        METRICS.claims_created.with_label_values(&[reason, pool]).inc();
+        Ok(())
+    }
+
+    pub(super) async fn delete_claim(&self, claim: &NodeClaim, reason: &str, cause: &str) -> anyhow::Result<()> {
+        if claim.deleted().is_none() {
+            self.cluster.delete::<NodeClaim>(claim.name(), &claim.uid().unwrap_or_default()).await?;
+            tracing::info!(claim = claim.name(), reason, cause, "deleted a claim");
+            METRICS.claims_disrupted.with_label_values(&[reason, claim.pool_name().unwrap_or_default()]).inc();
+        }
+        Ok(())
+    }
+
+    /// Reads one server afresh, and corrects the inventory.
+    pub(super) async fn read_server(&self, id: i64) -> anyhow::Result<Option<Server>> {
+        let server = self.hetzner.server(id).await.with_context(|| format!("reading server {id}"))?;
+        match &server {
+            Some(server) => self.cluster.store.put_server(server.clone()),
+            None => {
+                self.cluster.store.remove_server(id);
+                self.placement.left(id).await;
+            }
+        }
+        Ok(server)
+    }
+
+    pub(super) async fn refresh_inventory(&self) -> anyhow::Result<()> {
+        let asked = Timestamp::now();
+        let servers = self.hetzner.servers(self.cluster_name()).await.context("listing servers")?;
+        self.cluster.store.set_servers(servers, asked);
+        self.snapshot().claims.keys().for_each(|claim| self.claims.wake(claim));
+        Ok(())
+    }
+}

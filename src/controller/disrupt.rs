@@ -1,0 +1,181 @@
+//! Carries out the steps of moves: claims nodes, creates replacements, deletes claims and gives nodes back.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::{join_all, try_join_all};
+use k8s_openapi::api::core::v1 as core;
+use tokio::time::{sleep, timeout};
+
+use super::{Context, worker};
+use crate::{
+    api::{
+        HCloudNodeClass, Meta, NodeClaim, NodePool,
+        records::{Move, Reason},
+    },
+    cluster,
+    operator::metrics::METRICS,
+    plan::{
+        self, Node,
+        disrupt::{
+            Blocked, Disruption, Step, Target,
+            refusal::{self, Refusal},
+        },
+        drift,
+        node::NodeEdit,
+        order::Order,
+    },
+};
+
+const NAME: &str = "disruption";
+/// How often a Node is read again and patched before giving up on it for this pass.
+const ATTEMPTS: usize = 5;
+/// The pause after each pass, which merges a flurry of changes into one.
+const REST: Duration = Duration::from_secs(1);
+
+pub async fn run(context: Arc<Context>) {
+    let interval = context.settings.disruption_interval;
+    loop {
+        let deciding = context.deciding.lock().await;
+        let Disruption { steps, blocked } = context.decide(NAME, plan::disrupt::plan).await;
+        for error in
+            join_all(steps.into_iter().map(|step| take(&context, step))).await.iter().filter_map(|it| it.as_ref().err())
+        {
+            worker::report(NAME, "", error);
+        }
+        drop(deciding);
+        for Blocked { target, cause, .. } in blocked.iter().filter(|blocked| !blocked.is_queued) {
+            tell(&context, target, "DisruptionBlocked", cause);
+        }
+        sleep(REST.min(interval)).await;
+        _ = timeout(interval.saturating_sub(REST), context.disrupt_due.notified()).await;
+    }
+}
+
+fn tell(context: &Context, target: &Target, reason: &str, note: &str) {
+    let snapshot = context.snapshot();
+    snapshot.claims.get(&target.claim).into_iter().for_each(|claim| context.events.note(&**claim, reason, note));
+    let node = snapshot.nodes.get(&target.node).filter(|node| node.uid == target.node_uid);
+    node.into_iter().for_each(|node| context.events.note(&**node, reason, note));
+}
+
+async fn take(context: &Context, step: Step) -> anyhow::Result<()> {
+    match step {
+        Step::Begin { targets, record, orders } => begin(context, &targets, record, orders).await,
+        Step::Finish { targets, record } => finish(context, &targets, &record).await,
+        Step::Release { targets, cause, discard } => {
+            let snapshot = context.snapshot();
+            for claim in discard.iter().filter_map(|name| snapshot.claims.get(name)) {
+                context.delete_claim(claim, "not_needed", &cause).await?;
+            }
+            release(context, &targets, &cause).await
+        }
+    }
+}
+
+/// Patches the target's Node, reading it again and deciding again after each conflict.
+async fn patch(
+    context: &Context,
+    target: &Target,
+    decide: impl Fn(Option<&Node>) -> Result<NodeEdit, Refusal>,
+) -> anyhow::Result<Result<(), Refusal>> {
+    let mut node = context.snapshot().nodes.get(&target.node).cloned();
+    for _ in 0..ATTEMPTS {
+        let (edit, seen) = match (decide(node.as_deref()), &node) {
+            (Ok(edit), Some(seen)) => (edit, seen),
+            (refused, _) => return Ok(refused.map(drop)),
+        };
+        match context.cluster.edit_node(seen, edit).await {
+            Err(cluster::Error::Stale(cause)) => tracing::info!(node = target.node, cause, "requeued"),
+            result => return Ok(Ok(result?)),
+        }
+        node = context.cluster.read::<core::Node>(&target.node).await?;
+    }
+    Ok(Err(Refusal::Contended))
+}
+
+async fn begin(context: &Context, targets: &[Target], mut record: Move, orders: Vec<Order>) -> anyhow::Result<()> {
+    let claims: Vec<NodeClaim> = orders.into_iter().map(Context::name_claim).collect();
+    record.replacements.extend(claims.iter().map(|claim| claim.name().to_owned()));
+    for (index, target) in targets.iter().enumerate() {
+        let claim =
+            |node: Option<&Node>| Ok(refusal::claim(refusal::recheck(&context.snapshot(), target, node)?, &record));
+        if let Err(refusal) = patch(context, target, claim).await? {
+            tracing::info!(node = target.node, cause = %refusal, "did not claim a node");
+            tell(context, target, "DisruptionBlocked", &refusal.to_string());
+            return release(context, &targets[..index], &refusal.to_string()).await;
+        }
+    }
+    let reason = record.reason.metric_label();
+    try_join_all(claims.iter().map(|claim| context.create_claim(claim, &reason))).await?;
+    let (decision, replacements) =
+        (if claims.is_empty() { "delete" } else { "replace" }, record.replacements.join(", "));
+    METRICS.decisions.with_label_values(&[decision, &reason]).inc();
+    for target in targets {
+        tracing::info!(node = target.node, reason, replacements, "claimed a node");
+        if !replacements.is_empty() {
+            tell(context, target, "DisruptionLaunching", &format!("{:?}: waiting for {replacements}", record.reason));
+        }
+    }
+    Ok(())
+}
+
+async fn release(context: &Context, targets: &[Target], cause: &str) -> anyhow::Result<()> {
+    for target in targets {
+        // A Node that vanished, or that is another one by now, has nothing of ours on it.
+        let edit = |node: Option<&Node>| {
+            Ok(node.filter(|it| it.uid == target.node_uid).map(refusal::release).unwrap_or_default())
+        };
+        if patch(context, target, edit).await?.is_ok() {
+            tracing::info!(node = target.node, cause, "released a node");
+            tell(context, target, "DisruptionReleased", cause);
+        }
+    }
+    Ok(())
+}
+
+/// Deleting a claim cannot be undone, so everything that it rests on is read from its source first.
+async fn finish(context: &Context, targets: &[Target], record: &Move) -> anyhow::Result<()> {
+    let mut claims = Vec::new();
+    for target in targets {
+        let node = context.cluster.read::<core::Node>(&target.node).await?;
+        if let Err(refusal) = refusal::recheck(&context.snapshot(), target, node.as_deref()) {
+            tell(context, target, "DisruptionBlocked", &refusal.to_string());
+            return release(context, targets, &refusal.to_string()).await;
+        }
+        let Some(claim) = context.cluster.read::<NodeClaim>(&target.claim).await? else { return Ok(()) };
+        if node.and_then(|node| node.our_move()).as_ref() != Some(record)
+            || !still_holds(context, target, &claim, record).await?
+        {
+            return Ok(());
+        }
+        claims.push(claim);
+    }
+    for name in &record.replacements {
+        if context.cluster.read::<NodeClaim>(name).await?.is_none_or(|claim| claim.deleted().is_some()) {
+            return Ok(());
+        }
+    }
+    for (target, claim) in targets.iter().zip(claims) {
+        tell(context, target, "DisruptionTerminating", &format!("{:?}: draining and deleting the node", record.reason));
+        context.delete_claim(&claim, &record.reason.metric_label(), "its move is complete").await?;
+    }
+    Ok(())
+}
+
+/// If not, the next pass sees the same and gives the node back.
+async fn still_holds(context: &Context, target: &Target, claim: &NodeClaim, record: &Move) -> anyhow::Result<bool> {
+    let server = match claim.server_id() {
+        Some(id) => context.read_server(id).await?,
+        None => None,
+    };
+    let holds = match record.reason {
+        Reason::Empty => !context.cluster.read_pods_on(&target.node).await?.iter().any(plan::Pod::needs_another_node),
+        Reason::Drifted => {
+            let class = context.cluster.read::<HCloudNodeClass>(claim.class_name()).await?;
+            context.cluster.read::<NodePool>(claim.pool_name().unwrap_or_default()).await?;
+            class.is_some_and(|class| !class.spec.rollout.paused)
+                && drift::of(&context.snapshot(), claim).needs_replacement()
+        }
+    };
+    Ok(holds && server.is_none_or(|server| !server.protected))
+}

@@ -1,0 +1,84 @@
+//! Carries out what `plan` decides. Each controller reads a snapshot, asks for a decision and makes the calls.
+
+mod claim;
+mod class;
+mod collect;
+mod context;
+mod disrupt;
+mod pool;
+mod provision;
+mod worker;
+
+use std::sync::Arc;
+
+pub use context::Context;
+use futures::{FutureExt, future::BoxFuture};
+use tokio::sync::mpsc;
+
+use crate::{api::Meta, cluster::Change};
+
+/// The controllers by name. None of them ends.
+pub fn tasks(
+    context: &Arc<Context>,
+    changes: mpsc::UnboundedReceiver<Change>,
+) -> Vec<(&'static str, BoxFuture<'static, ()>)> {
+    let shared = || Arc::clone(context);
+    let follow_actions = async |context: Arc<Context>| {
+        let interval = context.settings.action_poll_interval;
+        context.actions.follow(&context.hetzner, interval, |claim| context.claims.wake(claim)).await;
+    };
+    vec![
+        ("dispatch", dispatch(shared(), changes).boxed()),
+        ("classes", worker::run::<class::Class>(shared(), |context| &context.classes).boxed()),
+        ("pools", worker::run::<pool::Pool>(shared(), |context| &context.pools).boxed()),
+        ("claims", worker::run::<claim::Claim>(shared(), |context| &context.claims).boxed()),
+        ("actions", follow_actions(shared()).boxed()),
+        ("provision", provision::run(shared()).boxed()),
+        ("disrupt", disrupt::run(shared()).boxed()),
+        ("collect", collect::run(shared()).boxed()),
+        ("catalogue", collect::refresh_catalogue(shared()).boxed()),
+    ]
+}
+
+/// Wakes whoever a change concerns.
+async fn dispatch(context: Arc<Context>, mut changes: mpsc::UnboundedReceiver<Change>) {
+    while let Some(change) = changes.recv().await {
+        let snapshot = context.snapshot();
+        let wake_claims = |concerns: &dyn Fn(&crate::api::NodeClaim) -> bool| {
+            snapshot
+                .claims
+                .values()
+                .filter(|claim| concerns(claim))
+                .for_each(|claim| context.claims.wake(claim.name()));
+        };
+        match &change {
+            Change::Class(name) => {
+                context.classes.wake(name);
+                let pools = snapshot.pools.values().filter(|pool| pool.class_name() == name);
+                pools.for_each(|pool| context.pools.wake(pool.name()));
+                wake_claims(&|claim| claim.class_name() == name);
+            }
+            Change::Pool { name, is_edited } => {
+                context.pools.wake(name);
+                wake_claims(&|claim| *is_edited && claim.pool_name() == Some(name));
+            }
+            Change::Claim { name, pool, class } => {
+                context.claims.wake(name);
+                context.classes.wake(class);
+                pool.iter().for_each(|pool| context.pools.wake(pool));
+            }
+            Change::Node { server } => wake_claims(&|claim| server.is_some() && claim.server_id() == *server),
+            Change::OnNode(node) => {
+                wake_claims(&|claim| {
+                    claim.status.as_ref().is_some_and(|status| status.node_name.as_ref() == Some(node))
+                });
+            }
+            Change::PodWaiting => context.pod_arrived.notify_one(),
+            Change::Other => {}
+        }
+        if !matches!(change, Change::OnNode(_)) {
+            context.provision_due.notify_one();
+        }
+        context.disrupt_due.notify_one();
+    }
+}

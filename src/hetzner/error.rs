@@ -1,0 +1,65 @@
+//! Hetzner's errors, and what to do about each.
+
+use thiserror::Error;
+
+/// No variant holds any part of the token.
+#[derive(Clone, Debug, Error)]
+pub enum Error {
+    /// `status` is `None` where an action failed.
+    #[error("Hetzner answered {code}: {message}")]
+    Refused { status: Option<u16>, code: String, message: String, limit: Option<String> },
+    #[error("no usable answer from Hetzner: {0}")]
+    NoAnswer(String),
+    #[error("the request to Hetzner was not sent: {0}")]
+    NotSent(String),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Remedy<'a> {
+    OtherOffering,
+    OtherLocation,
+    OtherGroup,
+    /// Hetzner gives this code both for a full group and for a lack of hosts.
+    OtherGroupOrOffering,
+    RaiseQuota(&'a str),
+    /// The request may have been carried out, or its name is taken.
+    LookUp,
+    Retry,
+    FixConfiguration,
+}
+
+impl Error {
+    pub fn code(&self) -> &str {
+        match self {
+            Self::Refused { code, .. } => code,
+            Self::NoAnswer(_) => "no_answer",
+            Self::NotSent(_) => "not_sent",
+        }
+    }
+
+    pub fn remedy(&self) -> Remedy<'_> {
+        let (status, code, message, limit) = match self {
+            Self::Refused { status, code, message, limit } => (*status, code.as_str(), message.to_lowercase(), limit),
+            Self::NoAnswer(_) => return Remedy::LookUp,
+            Self::NotSent(_) => return Remedy::Retry,
+        };
+        match code {
+            "resource_unavailable" if message.contains("location") && message.contains("disabled") => {
+                Remedy::OtherLocation
+            }
+            "resource_unavailable" => Remedy::OtherOffering,
+            "invalid_input" if message.contains("unsupported location") => Remedy::OtherOffering,
+            "placement_error" => Remedy::OtherGroupOrOffering,
+            "placement_group_member_limit_reached" => Remedy::OtherGroup,
+            "resource_limit_exceeded" => Remedy::RaiseQuota(limit.as_deref().unwrap_or("resource_limit")),
+            "uniqueness_error" | "service_error" => Remedy::LookUp,
+            "conflict" | "locked" | "rate_limit_exceeded" | "maintenance" => Remedy::Retry,
+            _ if status.is_some_and(|status| status >= 500) => Remedy::LookUp,
+            _ => Remedy::FixConfiguration,
+        }
+    }
+
+    pub fn is_bad_token(&self) -> bool {
+        matches!(self, Self::Refused { status: Some(401), .. })
+    }
+}

@@ -1,0 +1,21 @@
+//! The Hetzner Cloud API. Its wire types stay in here; callers get the types of `plan::cloud`.
+
+mod actions;
+mod budget;
+mod error;
+mod placement;
+mod project;
+mod servers;
+mod token;
+mod transport;
+mod wire;
+
+pub use actions::Actions;
+pub use budget::Priority;
+pub use error::{Error, Remedy};
+pub use placement::Placement;
+pub use servers::ServerOrder;
+pub use token::Token;
+pub use transport::{Config, Hetzner};
+
+pub type Result<T> = std::result::Result<T, Error>;

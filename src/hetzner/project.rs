@@ -1,0 +1,63 @@
+//! Reads what a project has to build servers from.
+
+use futures::future::try_join_all;
+use hcloud::models::Location;
+
+use super::{Error, Hetzner, Priority::Refresh, Result, wire};
+use crate::{
+    api::{Labels, node_class::ImageSelector},
+    plan::{
+        class_check,
+        cloud::{Catalogue, Image, Network},
+    },
+};
+
+pub(super) fn selector(labels: &Labels) -> (&'static str, String) {
+    ("label_selector", labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(","))
+}
+
+impl Hetzner {
+    pub async fn catalogue(&self) -> Result<Catalogue> {
+        let locations: Vec<Location> = self.list("locations", &[], Refresh).await?;
+        let server_types: Vec<wire::ServerType> = self.list("server_types", &[], Refresh).await?;
+        let pricing: Option<wire::Pricing> = self.get("pricing", "pricing", Refresh).await?;
+        let pricing = pricing.ok_or_else(|| Error::NoAnswer("there are no prices".to_owned()))?;
+        Ok(Catalogue {
+            server_types: server_types.into_iter().map(Into::into).collect(),
+            locations: locations.into_iter().map(|location| (location.name, location.network_zone)).collect(),
+            currency: pricing.currency.clone(),
+            ipv4: pricing.ipv4().collect(),
+        })
+    }
+
+    /// The images with the selector's IDs, or else with its labels and of its kind.
+    pub async fn images(&self, wanted: &ImageSelector) -> Result<Vec<Image>> {
+        let images: Vec<wire::Image> = if wanted.ids.is_empty() {
+            let kind = if class_check::selects_snapshots(wanted) { "snapshot" } else { "system" };
+            let mut query = vec![("type", kind.to_owned()), ("include_deprecated", "true".to_owned())];
+            query.extend((!wanted.selector.is_empty()).then(|| selector(&wanted.selector)));
+            self.list("images", &query, Refresh).await?
+        } else {
+            let each = wanted.ids.iter().map(async |id| self.get(&format!("images/{id}"), "image", Refresh).await);
+            try_join_all(each).await?.into_iter().flatten().collect()
+        };
+        Ok(images.into_iter().map(Into::into).collect())
+    }
+
+    pub async fn network(&self, id: i64) -> Result<Option<Network>> {
+        let network: Option<wire::Network> = self.get(&format!("networks/{id}"), "network", Refresh).await?;
+        let usable = |network: wire::Network| network.subnets.into_iter().filter(|subnet| subnet.kind != "vswitch");
+        Ok(network
+            .map(|network| Network { subnets: usable(network).map(|it| (it.ip_range, it.network_zone)).collect() }))
+    }
+
+    /// The first of `ids` that the project lacks. `kind` is `firewall` or `ssh_key`.
+    pub async fn first_missing(&self, kind: &str, ids: &[i64]) -> Result<Option<i64>> {
+        for id in ids {
+            if self.get::<wire::Id>(&format!("{kind}s/{id}"), kind, Refresh).await?.is_none() {
+                return Ok(Some(*id));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,254 @@
+//! Hetzner's replies, read tolerantly: only the fields that we use, and every enum as text.
+//!
+//! The `hcloud` crate's models of these require fields that the API no longer sends, or fail on a new enum value.
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Error;
+use crate::{
+    api::{Labels, Price},
+    plan::cloud::{self, Listing, Power},
+};
+
+const LONGEST_MESSAGE: usize = 500;
+
+#[derive(Deserialize)]
+pub struct ErrorReply {
+    pub error: Problem,
+}
+
+#[derive(Clone, Default, Deserialize)]
+pub struct Problem {
+    code: String,
+    #[serde(default)]
+    message: String,
+    #[serde(default)]
+    details: Value,
+}
+
+impl Problem {
+    pub fn into_error(self, status: Option<u16>, scrub: impl Fn(&str) -> String) -> Error {
+        let clean = |text: &str| scrub(&text.chars().take(LONGEST_MESSAGE).collect::<String>());
+        let fields = self.details["fields"].as_array().into_iter().flatten();
+        let fields: String = fields.map(|field| format!(" ({}: {})", field["name"], field["messages"])).collect();
+        let limit = self.details["limits"][0]["name"].as_str().map(clean);
+        Error::Refused { status, code: clean(&self.code), message: clean(&(self.message + &fields)), limit }
+    }
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Action {
+    pub id: i64,
+    #[serde(default)]
+    pub command: String,
+    pub status: String,
+    pub error: Option<Problem>,
+}
+
+#[derive(Deserialize)]
+pub struct Id {
+    pub id: i64,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    name: String,
+}
+
+#[derive(Deserialize)]
+struct Deprecation {
+    unavailable_after: Option<Timestamp>,
+}
+
+#[derive(Deserialize)]
+pub struct Server {
+    id: i64,
+    name: String,
+    status: String,
+    created: Timestamp,
+    labels: Labels,
+    server_type: Named,
+    location: Named,
+    image: Option<Image>,
+    private_net: Vec<PrivateNet>,
+    public_net: PublicNet,
+    placement_group: Option<Id>,
+    protection: Protection,
+}
+
+#[derive(Deserialize)]
+struct PrivateNet {
+    network: i64,
+    ip: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct PublicNet {
+    ipv4: Option<serde::de::IgnoredAny>,
+    ipv6: Option<serde::de::IgnoredAny>,
+    #[serde(default)]
+    firewalls: Vec<Id>,
+}
+
+#[derive(Deserialize)]
+struct Protection {
+    delete: bool,
+}
+
+impl Server {
+    pub fn into_model(self, seen: Timestamp) -> cloud::Server {
+        cloud::Server {
+            id: self.id,
+            name: self.name,
+            power: match self.status.as_str() {
+                "running" => Power::Running,
+                "off" => Power::Off,
+                "deleting" => Power::Deleting,
+                _ => Power::Changing,
+            },
+            created: self.created,
+            labels: self.labels,
+            server_type: self.server_type.name,
+            location: self.location.name,
+            image: self.image.map(|image| (image.id, image.created)),
+            networks: self
+                .private_net
+                .iter()
+                .map(|net| (net.network, net.ip.as_ref().and_then(|ip| ip.parse().ok())))
+                .collect(),
+            firewalls: self.public_net.firewalls.iter().map(|firewall| firewall.id).collect(),
+            has_ipv4: self.public_net.ipv4.is_some(),
+            has_ipv6: self.public_net.ipv6.is_some(),
+            placement_group: self.placement_group.map(|group| group.id),
+            protected: self.protection.delete,
+            seen,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Image {
+    id: i64,
+    #[serde(rename = "type")]
+    kind: String,
+    status: String,
+    architecture: String,
+    created: Timestamp,
+    disk_size: f64,
+    description: Option<String>,
+    os_flavor: Option<String>,
+    os_version: Option<String>,
+    deprecation: Option<Deprecation>,
+}
+
+impl From<Image> for cloud::Image {
+    fn from(image: Image) -> Self {
+        Self {
+            id: image.id,
+            architecture: image.architecture,
+            is_snapshot: image.kind == "snapshot",
+            flavor: image.os_flavor.unwrap_or_default(),
+            version: image.os_version.unwrap_or_default(),
+            description: image.description.unwrap_or_default(),
+            disk_gb: image.disk_size.ceil() as i64,
+            created: image.created,
+            available: image.status == "available",
+            retires: image.deprecation.and_then(|it| it.unavailable_after),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct ServerType {
+    name: String,
+    cores: f64,
+    memory: f64,
+    disk: f64,
+    cpu_type: String,
+    architecture: String,
+    prices: Vec<LocalPrice>,
+    locations: Vec<TypeLocation>,
+}
+
+#[derive(Deserialize)]
+struct TypeLocation {
+    name: String,
+    available: Option<bool>,
+    deprecation: Option<Deprecation>,
+}
+
+#[derive(Deserialize)]
+struct LocalPrice {
+    location: String,
+    price_hourly: Money,
+}
+
+#[derive(Deserialize)]
+struct Money {
+    net: String,
+}
+
+fn by_location(prices: Vec<LocalPrice>) -> impl Iterator<Item = (String, Price)> {
+    prices.into_iter().filter_map(|price| Some((price.location, Price::parse(&price.price_hourly.net)?)))
+}
+
+impl From<ServerType> for cloud::ServerType {
+    fn from(wire: ServerType) -> Self {
+        let listing = |at: TypeLocation| {
+            let retires = at.deprecation.and_then(|it| it.unavailable_after);
+            (at.name, Listing { retires, flagged_sold_out: at.available == Some(false) })
+        };
+        Self {
+            name: wire.name,
+            cores: wire.cores as i64,
+            memory_gb: wire.memory,
+            disk_gb: wire.disk as i64,
+            cpu_type: wire.cpu_type,
+            architecture: wire.architecture,
+            prices: by_location(wire.prices).collect(),
+            locations: wire.locations.into_iter().map(listing).collect(),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Pricing {
+    pub currency: String,
+    primary_ips: Vec<AddressPrices>,
+}
+
+#[derive(Deserialize)]
+struct AddressPrices {
+    #[serde(rename = "type")]
+    kind: String,
+    prices: Vec<LocalPrice>,
+}
+
+impl Pricing {
+    pub fn ipv4(self) -> impl Iterator<Item = (String, Price)> {
+        self.primary_ips.into_iter().filter(|it| it.kind == "ipv4").flat_map(|it| by_location(it.prices))
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Network {
+    pub subnets: Vec<Subnet>,
+}
+
+#[derive(Deserialize)]
+pub struct Subnet {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub ip_range: String,
+    pub network_zone: String,
+}
+
+#[derive(Deserialize)]
+pub struct PlacementGroup {
+    pub id: i64,
+    pub name: String,
+    pub labels: Labels,
+    pub servers: Vec<i64>,
+}

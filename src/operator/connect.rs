@@ -1,0 +1,118 @@
+//! Reaches Kubernetes and Hetzner, and says in one line what to fix if that fails.
+
+use std::sync::Arc;
+
+use anyhow::{Context as _, anyhow, bail};
+use backon::{ExponentialBuilder, Retryable};
+use governor::Quota;
+use jiff::Timestamp;
+use kube::{
+    Api, Client, Config,
+    api::{ApiResource, DynamicObject, ListParams},
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use tokio::sync::mpsc;
+
+use super::{Access, Fence};
+use crate::{
+    api::{HCloudNodeClass, NodeClaim, NodePool, validate},
+    cluster::{self, Change, Cluster, Store},
+    hetzner::{self, Hetzner, Token},
+};
+
+pub struct Connection {
+    pub cluster: Cluster,
+    pub hetzner: Hetzner,
+    pub changes: Option<mpsc::UnboundedReceiver<Change>>,
+    cluster_name: String,
+}
+
+async fn kube_config(access: &Access) -> anyhow::Result<Config> {
+    let options = KubeConfigOptions { context: access.context.clone(), ..KubeConfigOptions::default() };
+    let Some(paths) = access.kubeconfig.as_ref().filter(|paths| !paths.is_empty()) else {
+        return Ok(if options.context.is_some() {
+            Config::from_kubeconfig(&options).await?
+        } else {
+            Config::infer().await?
+        });
+    };
+    let mut merged = Kubeconfig::default();
+    for path in std::env::split_paths(paths).filter(|path| !path.as_os_str().is_empty()) {
+        // A parser's message would quote the file, credentials and all.
+        let unusable = |_| anyhow!("{} is missing or is not a kubeconfig", path.display());
+        merged = merged.merge(Kubeconfig::read_from(&path).map_err(unusable)?)?;
+    }
+    Ok(Config::from_custom_kubeconfig(merged, &options).await?)
+}
+
+impl Connection {
+    pub async fn open(access: &Access, fence: Fence) -> anyhow::Result<Self> {
+        let token =
+            Token::new(access.hcloud_token.as_ref(), access.hcloud_token_file.clone()).map_err(|it| anyhow!(it))?;
+        let cluster_name = access.cluster_name.clone();
+        if cluster_name.is_empty() {
+            bail!("no cluster name: set CLUSTER_NAME to a name that no other cluster in the Hetzner project has");
+        } else if !validate::is_label_value(&cluster_name) {
+            bail!("CLUSTER_NAME {cluster_name:?} cannot be a Hetzner label: {}", validate::LABEL_RULE);
+        }
+        let (endpoint, timeout, reserve) =
+            (access.hcloud_endpoint.clone(), access.hcloud_api_timeout, access.hcloud_reserve);
+        let hetzner = Hetzner::new(hetzner::Config { endpoint, token, timeout, reserve, fence: fence.clone() })?;
+
+        let unconfigured = |error| anyhow!("no way to reach Kubernetes ({error}); set KUBECONFIG or run in a pod");
+        let mut config = kube_config(access).await.map_err(unconfigured)?;
+        // The built-in retries would hold a refused eviction or a lease renewal for minutes.
+        config.default_retry = false;
+        let url = config.cluster_url.to_string();
+        let (store, changes) = Store::new(access.policy.policy(&cluster_name));
+        let pace = Quota::per_second(access.kube_client_qps).allow_burst(access.kube_client_burst);
+        let cluster = Cluster::new(Client::try_from(config)?, store, access.kube_api_timeout, pace, fence);
+        for resource in [
+            ApiResource::erase::<HCloudNodeClass>(&()),
+            ApiResource::erase::<NodePool>(&()),
+            ApiResource::erase::<NodeClaim>(&()),
+        ] {
+            let (api, name) = (
+                Api::<DynamicObject>::all_with(cluster.client(), &resource),
+                format!("{}.{}", resource.plural, resource.group),
+            );
+            match cluster.call(api.list_metadata(&ListParams::default().limit(1))).await {
+                Ok(_) => {}
+                Err(cluster::Error::Stale(_)) => {
+                    bail!("the CRD {name} is not installed; run: zimmerer crds | kubectl apply --server-side -f -")
+                }
+                Err(error) => bail!("cannot list {name} at {url}: {error}; check KUBECONFIG and the permissions"),
+            }
+        }
+        Ok(Self { cluster, hetzner, changes: Some(changes), cluster_name })
+    }
+
+    pub async fn load_catalogue(&self, is_patient: bool) -> anyhow::Result<()> {
+        let catalogue = fetch(|| self.hetzner.catalogue(), is_patient).await?;
+        self.cluster.store.update(|snapshot| snapshot.catalogue = Arc::new(catalogue));
+        Ok(())
+    }
+
+    pub async fn load_servers(&self, is_patient: bool) -> anyhow::Result<()> {
+        let asked = Timestamp::now();
+        self.cluster.store.set_servers(fetch(|| self.hetzner.servers(&self.cluster_name), is_patient).await?, asked);
+        Ok(())
+    }
+}
+
+/// A patient caller waits out an outage, but not a bad token.
+async fn fetch<T, F: Future<Output = hetzner::Result<T>>>(
+    read: impl FnMut() -> F,
+    is_patient: bool,
+) -> anyhow::Result<T> {
+    let backoff = ExponentialBuilder::new().with_max_delay(std::time::Duration::from_secs(15)).without_max_times();
+    let retried = read.retry(backoff).when(|error| is_patient && !error.is_bad_token());
+    match retried.notify(|error, _| tracing::warn!(%error, "cannot read from Hetzner yet")).await {
+        Err(error) if error.is_bad_token() => {
+            bail!(
+                "Hetzner rejects the token; set HCLOUD_TOKEN or HCLOUD_TOKEN_FILE to a read and write API token of the project"
+            )
+        }
+        result => result.context("cannot read from Hetzner; check HCLOUD_ENDPOINT and the network"),
+    }
+}

@@ -1,0 +1,71 @@
+//! Serves `/healthz`, `/readyz` and `/metrics`.
+
+use std::{
+    net::{Ipv4Addr, Ipv6Addr},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use anyhow::Context as _;
+use axum::{Router, http::StatusCode, routing::get};
+use futures::{FutureExt, future::BoxFuture};
+use tokio::net::TcpListener;
+
+use super::{Settings, metrics};
+use crate::cluster::Store;
+
+#[derive(Clone, Default)]
+pub struct Health {
+    is_ready: Arc<AtomicBool>,
+    has_failed: Arc<AtomicBool>,
+}
+
+fn answer(is_fine: bool) -> (StatusCode, &'static str) {
+    if is_fine { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "not ok\n") }
+}
+
+impl Health {
+    pub fn set_ready(&self) {
+        self.is_ready.store(true, Relaxed);
+    }
+
+    pub fn set_failed(&self) {
+        self.has_failed.store(true, Relaxed);
+    }
+
+    pub async fn bind(
+        &self,
+        settings: &Settings,
+        store: Store,
+    ) -> anyhow::Result<[(&'static str, BoxFuture<'static, ()>); 2]> {
+        let (live, ready) = (self.clone(), self.clone());
+        let probes = Router::new().route("/healthz", get(async move || answer(!live.has_failed.load(Relaxed)))).route(
+            "/readyz",
+            get(async move || answer(ready.is_ready.load(Relaxed) && !ready.has_failed.load(Relaxed))),
+        );
+        let metrics = Router::new().route("/metrics", get(async move || metrics::render(&store.snapshot())));
+        Ok([
+            ("probes", serve(settings, "HEALTH_PROBE_PORT", settings.health_probe_port, probes).await?),
+            ("metrics", serve(settings, "METRICS_PORT", settings.metrics_port, metrics).await?),
+        ])
+    }
+}
+
+async fn serve(
+    settings: &Settings,
+    variable: &str,
+    port: u16,
+    routes: Router,
+) -> anyhow::Result<BoxFuture<'static, ()>> {
+    let listener = match settings.bind_address {
+        Some(address) => TcpListener::bind((address, port)).await,
+        // The IPv6 wildcard takes IPv4 too, but a host may have no IPv6.
+        None => {
+            TcpListener::bind(&[(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()][..]).await
+        }
+    };
+    let listener = listener.with_context(|| format!("cannot listen on port {port}; set {variable} to a free one"))?;
+    Ok(axum::serve(listener, routes).into_future().map(drop).boxed())
+}

@@ -1,0 +1,101 @@
+//! The process around the controllers: settings, start-up, leader election, supervision, health, metrics and events.
+
+mod connect;
+mod election;
+mod events;
+mod health;
+pub mod metrics;
+mod settings;
+
+use std::sync::Arc;
+
+use anyhow::{Context as _, bail};
+pub use connect::Connection;
+pub use election::{Fence, NotLeading};
+pub use events::Events;
+use futures::{FutureExt, future::BoxFuture};
+pub use settings::{Access, LogFormat, Settings};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    task::JoinSet,
+};
+
+use self::{election::Election, health::Health};
+use crate::controller::{self, Context};
+
+/// Tasks that are meant to run for good. The end of any one ends the process, which Kubernetes then restarts.
+#[derive(Default)]
+struct Supervisor(JoinSet<&'static str>);
+
+impl Supervisor {
+    fn spawn(&mut self, name: &'static str, task: BoxFuture<'static, ()>) {
+        self.0.spawn(std::panic::AssertUnwindSafe(task).catch_unwind().map(move |_| name));
+    }
+
+    /// Does `work`, unless a task ends first.
+    async fn during<T>(&mut self, work: impl Future<Output = T>) -> anyhow::Result<T> {
+        tokio::select! {
+            done = work => Ok(done),
+            Some(ended) = self.0.join_next() => bail!("the task {} has ended, so zimmerer stops", ended.unwrap_or("?")),
+        }
+    }
+}
+
+/// Runs until it is told to stop or can no longer lead.
+pub async fn run(settings: Settings) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let fence = if settings.disable_leader_election { Fence::open() } else { Fence::closed() };
+    let connection = Connection::open(&settings.access, fence.clone()).await?;
+    let election =
+        (!settings.disable_leader_election).then(|| Arc::new(Election::new(&connection.cluster, &settings, fence)));
+    let (health, mut supervisor) = (Health::default(), Supervisor::default());
+    let result = tokio::select! {
+        result = serve(settings, connection, election.clone(), &health, &mut supervisor) => result,
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    };
+    health.set_failed();
+    // The controllers must have stopped before a standby may start.
+    supervisor.0.shutdown().await;
+    if let Some(election) = election {
+        election.resign().await;
+    }
+    result
+}
+
+async fn serve(
+    settings: Settings,
+    mut connection: Connection,
+    election: Option<Arc<Election>>,
+    health: &Health,
+    supervisor: &mut Supervisor,
+) -> anyhow::Result<()> {
+    for (name, server) in health.bind(&settings, connection.cluster.store.clone()).await? {
+        supervisor.spawn(name, server);
+    }
+    supervisor.during(connection.load_catalogue(true)).await??;
+    if let Some(election) = election {
+        supervisor.during(election.acquire(|| health.set_ready())).await??;
+        supervisor.spawn("leader election", async move { election.keep().await }.boxed());
+    }
+    // Watching starts only now, so that nothing the last leader wrote is missing from the first decision.
+    let watches = connection.cluster.watches();
+    let (count, mut reports) = (watches.tasks.len(), watches.reports);
+    watches.tasks.into_iter().for_each(|watch| supervisor.spawn("watch", watch));
+    let synced = async {
+        for _ in 0..count {
+            while reports.recv().await.context("a watch has ended")?.is_err() {}
+        }
+        connection.load_servers(true).await
+    };
+    supervisor.during(synced).await??;
+
+    let (events, publisher) = Events::new(connection.cluster.clone());
+    supervisor.spawn("events", publisher.boxed());
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), cluster = settings.access.cluster_name, "started");
+    let changes = connection.changes.take().context("the changes are taken")?;
+    let context = Arc::new(Context::new(settings, connection.cluster, connection.hetzner, events));
+    controller::tasks(&context, changes).into_iter().for_each(|(name, task)| supervisor.spawn(name, task));
+    health.set_ready();
+    supervisor.during(std::future::pending()).await
+}

@@ -1,0 +1,143 @@
+//! The resources that every node has, as one small vector.
+
+use std::{array, fmt, iter::Sum, ops};
+
+use crate::api::{Quantity, node_claim::Quantities, quantity};
+
+/// In millicores.
+pub const CPU: usize = 0;
+pub const MEMORY: usize = 1;
+pub const STORAGE: usize = 2;
+pub const PODS: usize = 3;
+/// Attached Hetzner volumes.
+pub const VOLUMES: usize = 4;
+pub const DIMENSIONS: usize = 5;
+
+/// The dimensions that Kubernetes has a resource name for.
+pub const NAMES: [&str; 4] = ["cpu", "memory", "ephemeral-storage", "pods"];
+pub const VOLUMES_PER_SERVER: i64 = 16;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Amounts(pub [i64; DIMENSIONS]);
+
+/// An amount of the named resource, in the unit that `Amounts` uses for it. Malformed text counts as nothing.
+pub fn parse(name: &str, text: &str) -> i64 {
+    quantity::parse(text, if name == NAMES[CPU] { 3 } else { 0 }).unwrap_or_default()
+}
+
+impl Amounts {
+    pub fn of_named<'a>(named: impl IntoIterator<Item = (&'a str, i64)>) -> Self {
+        let mut amounts = Self::default();
+        for (name, amount) in named {
+            if let Some(dimension) = NAMES.iter().position(|known| *known == name) {
+                amounts[dimension] = amount;
+            }
+        }
+        amounts
+    }
+
+    pub fn of_quantities(quantities: &Quantities) -> Self {
+        Self::of_named(quantities.iter().map(|(name, quantity)| (name.as_str(), parse(name, &quantity.0))))
+    }
+
+    pub fn to_quantities(self) -> Quantities {
+        let quantity = |dimension: usize| match dimension {
+            CPU => Quantity::of_millis(self[CPU]),
+            PODS => Quantity(self[PODS].to_string()),
+            _ => Quantity::of_bytes(self[dimension]),
+        };
+        NAMES.iter().enumerate().map(|(dimension, name)| (name.to_string(), quantity(dimension))).collect()
+    }
+
+    pub fn with(mut self, dimension: usize, amount: i64) -> Self {
+        self[dimension] = amount;
+        self
+    }
+
+    #[inline]
+    pub fn fits_in(&self, room: &Self) -> bool {
+        self.0.iter().zip(&room.0).all(|(need, room)| need <= room)
+    }
+
+    /// How many times this fits into `room`.
+    pub fn times_in(&self, room: &Self) -> i64 {
+        self.0
+            .iter()
+            .zip(&room.0)
+            .filter(|(need, _)| **need > 0)
+            .map(|(need, room)| room / need)
+            .min()
+            .unwrap_or(i64::MAX)
+    }
+
+    #[inline]
+    pub fn zip(self, other: Self, combine: impl Fn(i64, i64) -> i64) -> Self {
+        Self(array::from_fn(|dimension| combine(self[dimension], other[dimension])))
+    }
+
+    /// The difference, but nowhere below zero.
+    pub fn less(self, other: Self) -> Self {
+        self.zip(other, |have, take| (have - take).max(0))
+    }
+}
+
+impl fmt::Display for Amounts {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "cpu {}, memory {}Mi", Quantity::of_millis(self[CPU]), self[MEMORY] >> 20)?;
+        if self[STORAGE] > 0 {
+            write!(formatter, ", ephemeral-storage {}Mi", self[STORAGE] >> 20)?;
+        }
+        if self[VOLUMES] > 0 {
+            write!(formatter, ", volumes {}", self[VOLUMES])?;
+        }
+        Ok(())
+    }
+}
+
+impl ops::Index<usize> for Amounts {
+    type Output = i64;
+
+    #[inline]
+    fn index(&self, dimension: usize) -> &i64 {
+        &self.0[dimension]
+    }
+}
+
+impl ops::IndexMut<usize> for Amounts {
+    fn index_mut(&mut self, dimension: usize) -> &mut i64 {
+        &mut self.0[dimension]
+    }
+}
+
+impl ops::Add for Amounts {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, other: Self) -> Self {
+        self.zip(other, i64::saturating_add)
+    }
+}
+
+impl ops::Sub for Amounts {
+    type Output = Self;
+
+    #[inline]
+    fn sub(self, other: Self) -> Self {
+        self.zip(other, i64::saturating_sub)
+    }
+}
+
+impl ops::Mul<i64> for Amounts {
+    type Output = Self;
+
+    #[inline]
+    fn mul(self, times: i64) -> Self {
+        Self(self.0.map(|amount| amount.saturating_mul(times)))
+    }
+}
+
+impl Sum for Amounts {
+    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
+        amounts.fold(Self::default(), ops::Add::add)
+    }
+}

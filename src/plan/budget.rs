@@ -1,0 +1,52 @@
+//! How many more nodes of a pool may be disrupted.
+
+use jiff::Timestamp;
+
+use super::fleet::Fleet;
+use crate::api::{
+    NodePool, condition,
+    node_pool::{Budget, BudgetReason},
+    validate,
+};
+
+fn is_active(budget: &Budget, now: Timestamp) -> Result<bool, String> {
+    let Some(schedule) = &budget.schedule else { return Ok(true) };
+    let cron = validate::schedule(schedule)?;
+    let duration = budget.duration.as_ref().and_then(|span| span.duration()).ok_or("the duration is unusable")?;
+    let opened_after = now.as_second().saturating_sub_unsigned(duration.as_secs()).max(0);
+    let opened_after = chrono::DateTime::from_timestamp(opened_after, 0).unwrap_or_default();
+    let next = cron.find_next_occurrence(&opened_after, false);
+    Ok(next.map_err(|_| format!("{schedule:?} never occurs"))?.timestamp() <= now.as_second())
+}
+
+fn size(budget: &Budget, nodes: usize) -> Result<usize, String> {
+    let parsed = match budget.nodes.strip_suffix('%') {
+        Some(percent) => percent.parse::<u8>().map(|percent| (nodes * usize::from(percent)).div_ceil(100)),
+        None => budget.nodes.parse(),
+    };
+    parsed.map_err(|_| format!("{:?} is neither a number nor a percentage", budget.nodes))
+}
+
+/// Why the pool's budgets allow nothing, if one of them cannot be read.
+pub fn problem(pool: &NodePool) -> Option<String> {
+    pool.spec.disruption.budgets.iter().enumerate().find_map(|(index, budget)| {
+        let problem = is_active(budget, Timestamp::UNIX_EPOCH).and(size(budget, 0)).err()?;
+        Some(format!("spec.disruption.budgets[{index}]: {problem}; no node is disrupted until it is fixed"))
+    })
+}
+
+pub fn allowed(fleet: &Fleet, pool: &NodePool, reason: BudgetReason) -> usize {
+    if problem(pool).is_some() {
+        return 0;
+    }
+    let terminating = |claim: &crate::api::NodeClaim| claim.conditions().is_true(condition::INSTANCE_TERMINATING);
+    let counted: Vec<_> =
+        fleet.in_pool(pool).filter(|member| !member.is_in_flight() && !member.claim.is_some_and(terminating)).collect();
+    let applies = |budget: &&Budget| {
+        (budget.reasons.is_empty() || budget.reasons.contains(&reason))
+            && is_active(budget, fleet.snapshot.now).unwrap_or(true)
+    };
+    let sizes = pool.spec.disruption.budgets.iter().filter(applies).map(|budget| size(budget, counted.len()));
+    let smallest = sizes.map(Result::unwrap_or_default).min().unwrap_or(usize::MAX);
+    smallest.saturating_sub(counted.iter().filter(|member| !member.is_serving()).count())
+}

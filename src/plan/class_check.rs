@@ -1,0 +1,96 @@
+//! Judges a class against what the Hetzner project holds. Each cause names the field at fault.
+
+use ipnet::Ipv4Net;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use super::cloud::{Catalogue, Image, Network};
+use crate::api::{
+    condition::Cause,
+    node_class::{ClassSpec, ImageFamily, ImageSelector, ResolvedImage},
+};
+
+pub fn locations(spec: &ClassSpec, catalogue: &Catalogue) -> Result<(), Cause> {
+    let Some(unknown) = spec.locations.iter().find(|location| !catalogue.locations.contains_key(*location)) else {
+        return Ok(());
+    };
+    let known: Vec<&str> = catalogue.locations.keys().map(String::as_str).collect();
+    Err(Cause::new("LocationNotFound", format!("spec.locations: Hetzner has no {unknown:?}; use {}", known.join(", "))))
+}
+
+pub fn network(spec: &ClassSpec, id: i64, network: Option<&Network>, catalogue: &Catalogue) -> Result<(), Cause> {
+    let network = network.ok_or_else(|| missing("NetworkNotFound", "networkID", "network", id))?;
+    let wanted = spec.subnet.as_ref().map(|subnet| subnet.parse::<Ipv4Net>().ok());
+    let is_wanted = |range: &String| wanted.is_none_or(|wanted| wanted.is_some() && wanted == range.parse().ok());
+    if let Some(subnet) = spec.subnet.as_ref().filter(|_| !network.subnets.iter().any(|(range, _)| is_wanted(range))) {
+        let ranges: Vec<&str> = network.subnets.iter().map(|(range, _)| range.as_str()).collect();
+        let message = format!("spec.subnet: network {id} has no subnet {subnet}; use one of [{}]", ranges.join(", "));
+        return Err(Cause::new("SubnetNotFound", message));
+    }
+    for (location, zone) in spec.locations.iter().filter_map(|location| catalogue.locations.get_key_value(location)) {
+        if !network.subnets.iter().any(|(range, its_zone)| is_wanted(range) && its_zone == zone) {
+            let field = if spec.subnet.is_some() { "subnet" } else { "networkID" };
+            let message = format!(
+                "spec.{field}: no subnet is in zone {zone}, which {location} needs; add one or drop the location"
+            );
+            return Err(Cause::new("SubnetNotFound", message));
+        }
+    }
+    Ok(())
+}
+
+pub fn missing(reason: &str, field: &str, kind: &str, id: i64) -> Cause {
+    Cause::new(reason, format!("spec.{field}: the token's project has no {kind} {id}; correct the ID"))
+}
+
+/// Whether the selector is about the project's own snapshots, and not about Hetzner's images.
+pub fn selects_snapshots(selector: &ImageSelector) -> bool {
+    matches!(selector.family, ImageFamily::Talos | ImageFamily::Snapshot) || !selector.selector.is_empty()
+}
+
+/// The newest match per architecture, among `images` that already have the selector's IDs or labels.
+pub fn images(selector: &ImageSelector, images: &[Image], now: Timestamp) -> Result<Vec<ResolvedImage>, Cause> {
+    let refuse = |problem: String| Err(Cause::new("ImageNotFound", format!("spec.imageSelector{problem}")));
+    let usable = |image: &&Image| image.available && image.retires.is_none_or(|end| now < end);
+    if let Some(id) = selector.ids.iter().find(|id| !images.iter().filter(usable).any(|image| image.id == **id)) {
+        return refuse(format!(".ids: the token's project has no usable image {id}; correct the ID"));
+    }
+    let (family, version) = (selector.family.name(), &selector.version);
+    let matches = |image: &&Image| {
+        if !selector.ids.is_empty() {
+            true
+        } else if selects_snapshots(selector) {
+            let is_of_family = !selector.selector.is_empty() || image.description.to_lowercase().contains(family);
+            image.is_snapshot && is_of_family && image.description.contains(version)
+        } else {
+            let is_of_version =
+                version.is_empty() || image.version == *version || image.version.starts_with(&format!("{version}."));
+            !image.is_snapshot && image.flavor == family && is_of_version
+        }
+    };
+    let release = |image: &Image| -> Vec<u32> {
+        image.version.split('.').filter(|_| !image.is_snapshot).filter_map(|part| part.parse().ok()).collect()
+    };
+    let newest = |architecture: &str| {
+        let found = images.iter().filter(usable).filter(matches).filter(|image| image.architecture == architecture);
+        let image = found.max_by_key(|image| (release(image), image.created, image.id))?;
+        let created = Timestamp::from_second(image.created.as_second()).ok().map(Time);
+        Some(ResolvedImage {
+            architecture: architecture.to_owned(),
+            image_id: image.id,
+            disk_gb: image.disk_gb,
+            created,
+        })
+    };
+    let resolved: Vec<_> = ["x86", "arm"].into_iter().filter_map(newest).collect();
+    if resolved.is_empty() {
+        let of_family = images.iter().filter(|image| !image.is_snapshot && image.flavor == family);
+        let versions: std::collections::BTreeSet<&str> = of_family.map(|image| &*image.version).collect();
+        return refuse(if versions.is_empty() {
+            ": no snapshot matches; check the labels in selector, and version against the description".to_owned()
+        } else {
+            format!(".version: Hetzner has no {family} {version}; use {}", Vec::from_iter(versions).join(", "))
+        });
+    }
+    Ok(resolved)
+}

@@ -1,0 +1,47 @@
+//! Removes nodes that run nothing of their own.
+
+use std::time::Duration;
+
+use super::{Planner, refusal};
+use crate::{
+    api::records::Reason,
+    plan::{
+        Snapshot,
+        fleet::{Fleet, Member},
+        schedule::Outcome,
+    },
+};
+
+/// Whether the pool's `consolidateAfter`, and `extra`, have passed since the node's pods last changed.
+pub fn is_settled(snapshot: &Snapshot, member: &Member, extra: Duration) -> bool {
+    let pool = member.pool.filter(|pool| !pool.is_static());
+    let wait = pool.and_then(|pool| pool.spec.disruption.consolidate_after.duration());
+    member.quiet_since(snapshot).zip(wait).is_some_and(|(since, wait)| snapshot.has_passed(since, wait + extra))
+}
+
+pub fn candidates(fleet: &Fleet) -> Vec<usize> {
+    let snapshot = fleet.snapshot;
+    let is_idle = |member: &Member| {
+        member.is_empty()
+            && !member.is_leaving()
+            && !member.awaits_pods(snapshot)
+            && is_settled(snapshot, member, snapshot.policy.validation_period)
+    };
+    (0..fleet.members.len()).filter(|host| is_idle(&fleet.members[*host])).collect()
+}
+
+impl Planner<'_> {
+    pub(super) fn remove_empty(&mut self, hosts: &[usize]) {
+        for &host in hosts {
+            let member = &self.fleet.members[host];
+            let is_spoken_for = self.shielded.contains(&host) || self.taken.contains_key(&host);
+            let Some(pool) = member.pool.filter(|_| !is_spoken_for) else { continue };
+            if let Err(refusal) = refusal::of_member(self.fleet.snapshot, member, Reason::Empty) {
+                self.block(host, refusal, false);
+            } else if self.is_within_budget(host, pool, Reason::Empty) {
+                self.trial.vacate(host);
+                self.begin(&[host], Reason::Empty, &Outcome::default(), false);
+            }
+        }
+    }
+}

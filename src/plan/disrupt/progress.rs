@@ -1,0 +1,140 @@
+//! Takes the moves that have begun to their end: on to deletion, or back to where they started.
+
+use super::{
+    Planner, Step,
+    refusal::{self, Refusal},
+    rollout,
+};
+use crate::{
+    api::{condition, names::taint, records::Reason},
+    plan::{baseline::Underway, drift, fleet::Member},
+};
+
+enum Verdict {
+    Finish,
+    Wait {
+        cause: String,
+        is_queued: bool,
+    },
+    /// The replacements are ready, and more are needed.
+    Extend,
+    Release(String),
+    /// Release, and the replacements are of no use any more.
+    Undo(String),
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn advance(&mut self, moves: Vec<Underway<'a>>) {
+        let fleet = self.fleet;
+        let verdicts: Vec<Verdict> = moves.iter().map(|underway| self.judge(underway)).collect();
+        let replacements = |underway: &Underway| -> Vec<usize> {
+            underway.record.replacements.iter().filter_map(|name| fleet.index_of(name)).collect()
+        };
+        for (underway, _) in moves.iter().zip(&verdicts).filter(|(_, verdict)| !matches!(verdict, Verdict::Undo(_))) {
+            self.shielded.extend(underway.outcome.on_hosts.iter().map(|(_, host)| *host).chain(replacements(underway)));
+        }
+        for (underway, verdict) in moves.into_iter().zip(verdicts) {
+            let targets = self.targets(&underway.hosts);
+            let step = match verdict {
+                Verdict::Finish => Step::Finish { targets, record: underway.record },
+                Verdict::Wait { cause, is_queued } => {
+                    underway.hosts.iter().for_each(|host| self.block(*host, &cause, is_queued));
+                    continue;
+                }
+                Verdict::Extend => match self.extend(underway) {
+                    Ok(()) => continue,
+                    Err(cause) => Step::Release { targets, cause, discard: Vec::new() },
+                },
+                Verdict::Release(cause) => Step::Release { targets, cause, discard: Vec::new() },
+                Verdict::Undo(cause) => {
+                    let unused = replacements(&underway).into_iter().filter(|host| !self.shielded.contains(host));
+                    let unused =
+                        unused.map(|host| &fleet.members[host]).filter(|it| it.is_empty() && !it.is_deleting());
+                    Step::Release { targets, cause, discard: unused.map(|it| it.name().to_owned()).collect() }
+                }
+            };
+            self.decided.steps.push(step);
+        }
+    }
+
+    fn extend(&mut self, underway: Underway<'a>) -> Result<(), String> {
+        let mut trial = self.trial.clone();
+        let mut outcome = rollout::rehouse(&mut trial, underway.outcome.unplaced)?;
+        outcome.on_hosts.extend(underway.outcome.on_hosts);
+        self.trial = trial;
+        self.begin(&underway.hosts, underway.record.reason, &outcome, false);
+        Ok(())
+    }
+
+    fn judge(&self, underway: &Underway) -> Verdict {
+        let (fleet, snapshot, record) = (self.fleet, self.fleet.snapshot, &underway.record);
+        let member_named = |name: &String| fleet.index_of(name).map(|host| &fleet.members[host]);
+        let members: Vec<&Member> = underway.hosts.iter().map(|host| &fleet.members[*host]).collect();
+        let mut obstacle = None;
+        for member in &members {
+            match self.judge_member(member, record.reason) {
+                Some(Verdict::Wait { cause, .. }) => obstacle = Some(cause),
+                Some(verdict) => return verdict,
+                None => {}
+            }
+        }
+        if let Some(left_out) = record.leaving.iter().filter_map(member_named).find(|member| !member.is_leaving()) {
+            return Verdict::Release(format!("{} is no longer claimed with it", left_out.name()));
+        }
+        for name in &record.replacements {
+            match member_named(name).filter(|member| !member.is_deleting()) {
+                None => return Verdict::Release(format!("its replacement {name} is gone")),
+                Some(member) if member.claim.is_some_and(|claim| drift::of(snapshot, claim).needs_replacement()) => {
+                    return Verdict::Undo(format!("its replacement {name} was outdated by another edit"));
+                }
+                Some(_) => {}
+            }
+        }
+        let pool = members.first().and_then(|member| member.pool).filter(|_| record.reason == Reason::Drifted);
+        if let Some(Err(cause)) = pool.map(|pool| rollout::clearance(snapshot, pool)) {
+            return Verdict::Wait { cause, is_queued: false };
+        }
+        let policy = &snapshot.policy;
+        let patience = policy.create_timeout + policy.registration_timeout + policy.initialization_timeout;
+        let receivers = underway.outcome.on_hosts.iter().map(|(_, host)| &fleet.members[*host]);
+        let mut awaited = record.replacements.iter().filter_map(member_named).chain(receivers);
+        let awaited = awaited.find(|member| !member.is_serving());
+        let waiting = awaited.map(|member| (format!("{} must be ready first", member.name()), true));
+        match waiting.or(obstacle.map(|cause| (cause, false))) {
+            Some((cause, _)) if snapshot.has_passed(record.since, patience) => {
+                Verdict::Release(format!("timed out: {cause}"))
+            }
+            Some((cause, is_queued)) => Verdict::Wait { cause, is_queued },
+            None if underway.outcome.unplaced.is_empty() || record.delete_first => Verdict::Finish,
+            None => Verdict::Extend,
+        }
+    }
+
+    /// Whether the node may still go, and still has to.
+    fn judge_member(&self, member: &Member, reason: Reason) -> Option<Verdict> {
+        let snapshot = self.fleet.snapshot;
+        let Some(claim) = member.claim.filter(|_| member.pool.is_some()) else {
+            return Some(Verdict::Release("its NodeClaim or NodePool is gone".to_owned()));
+        };
+        let wait = |cause: String| Some(Verdict::Wait { cause, is_queued: false });
+        match reason {
+            Reason::Empty if !member.is_empty() => return Some(Verdict::Undo("it is no longer empty".to_owned())),
+            Reason::Drifted if !rollout::is_drifted(snapshot, member) => {
+                let drift = drift::of(snapshot, claim);
+                let is_in_doubt = drift.mismatches.is_empty() && drift.condition(claim).is_some();
+                if is_in_doubt && claim.conditions().is_true(condition::DRIFTED) {
+                    return wait("its drift cannot be confirmed".to_owned());
+                }
+                return Some(Verdict::Undo("it no longer needs replacing".to_owned()));
+            }
+            Reason::Empty | Reason::Drifted => {}
+        }
+        match refusal::of_member(snapshot, member, reason) {
+            // Other drains use up such a budget for a moment, and a listing may have missed the server.
+            Err(refusal @ (Refusal::BudgetExhausted { .. } | Refusal::ServerUnknown)) => wait(refusal.to_string()),
+            Err(refusal) => Some(Verdict::Release(refusal.to_string())),
+            Ok(()) if member.node.is_some_and(|node| node.has_taint(taint::DISRUPTED)) => None,
+            Ok(()) => Some(Verdict::Release(format!("someone removed the taint {}", taint::DISRUPTED))),
+        }
+    }
+}

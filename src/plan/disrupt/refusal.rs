@@ -1,0 +1,117 @@
+//! Why a node may not be disrupted, and the patch that claims or releases it.
+
+use thiserror::Error;
+
+use super::Target;
+use crate::{
+    api::{
+        Meta, Taint,
+        names::{annotation, taint},
+        records::{Move, Reason},
+    },
+    plan::{Node, Snapshot, fleet::Member, node::NodeEdit},
+};
+
+#[derive(Clone, Debug, Error, PartialEq)]
+pub enum Refusal {
+    #[error("the Node no longer exists")]
+    Gone,
+    #[error("the Node was recreated under the same name")]
+    Recreated,
+    #[error("the Node is being deleted")]
+    Deleting,
+    #[error("the Node was cordoned by someone else; it is skipped until it is uncordoned or empty")]
+    Cordoned,
+    #[error("the Node is claimed by another actor, through {0}")]
+    ClaimedByOther(&'static str),
+    #[error("it has the annotation {0}")]
+    Annotated(&'static str),
+    #[error("its server is protected against deletion")]
+    ServerProtected,
+    #[error("its server has not been found among this cluster's")]
+    ServerUnknown,
+    #[error("pod {0} has the annotation {key}", key = annotation::DO_NOT_DISRUPT)]
+    PodProtected(String),
+    #[error("PodDisruptionBudget {budget} allows no eviction of pod {pod}")]
+    BudgetExhausted { budget: String, pod: String },
+    #[error("pod {0} matches more than one PodDisruptionBudget, so it cannot be evicted")]
+    GuardedTwice(String),
+    #[error("the Node kept changing while it was being claimed")]
+    Contended,
+}
+
+/// What the Node itself has against being claimed, or against staying claimed.
+fn of_node(node: &Node, is_empty: bool) -> Result<(), Refusal> {
+    let is_ours = node.our_move().is_some();
+    let mark =
+        [annotation::DO_NOT_DISRUPT, annotation::SCALE_DOWN_DISABLED].into_iter().find(|key| node.is_marked(key));
+    let foreign_claim = [
+        (node.has_taint(taint::AUTOSCALER_DELETING), taint::AUTOSCALER_DELETING),
+        (!is_ours && node.annotations.contains_key(annotation::DISRUPTION), annotation::DISRUPTION),
+        (!is_ours && node.has_taint(taint::DISRUPTED), taint::DISRUPTED),
+    ];
+    if node.deleted.is_some() {
+        Err(Refusal::Deleting)
+    } else if let Some((_, mark)) = foreign_claim.into_iter().find(|(is_claimed, _)| *is_claimed) {
+        Err(Refusal::ClaimedByOther(mark))
+    } else if node.cordoned && !is_empty {
+        Err(Refusal::Cordoned)
+    } else {
+        mark.map_or(Ok(()), |mark| Err(Refusal::Annotated(mark)))
+    }
+}
+
+/// Checks a Node that was just read against the decision that was made about it.
+pub fn recheck<'a>(snapshot: &Snapshot, target: &Target, node: Option<&'a Node>) -> Result<&'a Node, Refusal> {
+    let node = node.ok_or(Refusal::Gone)?;
+    if node.uid != target.node_uid {
+        return Err(Refusal::Recreated);
+    }
+    of_node(node, !snapshot.pods_on(&node.name).any(|pod| pod.needs_another_node())).map(|()| node)
+}
+
+pub fn of_member(snapshot: &Snapshot, member: &Member, reason: Reason) -> Result<(), Refusal> {
+    of_node(member.node.ok_or(Refusal::Gone)?, member.is_empty())?;
+    if member.claim.is_some_and(|claim| claim.annotation(annotation::DO_NOT_DISRUPT) == Some("true")) {
+        return Err(Refusal::Annotated(annotation::DO_NOT_DISRUPT));
+    }
+    let server = member.server.filter(|server| server.claim(&snapshot.policy.cluster_name) == Some(member.name()));
+    if server.ok_or(Refusal::ServerUnknown)?.protected {
+        return Err(Refusal::ServerProtected);
+    }
+    // With a terminationGracePeriod the operator has said that drift outranks what protects the pods.
+    if reason == Reason::Drifted && member.has_drain_deadline() {
+        return Ok(());
+    }
+    if let Some(pod) = member.pods.iter().find(|pod| pod.is_protected(snapshot.now)) {
+        return Err(Refusal::PodProtected(pod.key()));
+    }
+    for pod in member.movable_pods().filter(|pod| pod.deleted.is_none()) {
+        let mut budgets = snapshot.disruption_budgets.values().filter(|budget| budget.guards(pod));
+        match (budgets.next(), budgets.next()) {
+            (Some(_), Some(_)) => return Err(Refusal::GuardedTwice(pod.key())),
+            (Some(budget), None) if budget.allowed < 1 => {
+                return Err(Refusal::BudgetExhausted { budget: budget.name.clone(), pod: pod.key() });
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+pub fn claim(node: &Node, record: &Move) -> NodeEdit {
+    let mut edit = NodeEdit::default();
+    edit.taint(node, &Taint::disrupted());
+    edit.annotations.insert(annotation::DISRUPTION.to_owned(), serde_json::to_string(record).ok());
+    edit
+}
+
+/// Removes what `claim` added and nothing else.
+pub fn release(node: &Node) -> NodeEdit {
+    let mut edit = NodeEdit::default();
+    if node.our_move().is_some() {
+        edit.untaint(node, taint::DISRUPTED);
+        edit.annotations.insert(annotation::DISRUPTION.to_owned(), None);
+    }
+    edit
+}

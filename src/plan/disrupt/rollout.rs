@@ -1,0 +1,197 @@
+//! Replaces drifted nodes: one canary first, then as many at once as the budget allows.
+
+use std::time::Duration;
+
+use super::{Planner, empty, refusal};
+use crate::{
+    api::{
+        HCloudNodeClass, Meta, NodePool, condition,
+        node_class::WhenNoCapacity,
+        records::{LaunchFailures, Reason},
+    },
+    plan::{
+        Pod, Snapshot, drift,
+        fleet::{Fleet, Member},
+        pool,
+        schedule::{Outcome, Trial},
+    },
+};
+
+/// Whether the claim's condition says so, and a fresh look agrees.
+pub fn is_drifted(snapshot: &Snapshot, member: &Member) -> bool {
+    let reported = member.claim.filter(|claim| claim.conditions().is_true(condition::DRIFTED));
+    reported.is_some_and(|claim| drift::of(snapshot, claim).needs_replacement())
+}
+
+/// Empty nodes first, then the longest drifted.
+pub fn candidates(fleet: &Fleet) -> Vec<usize> {
+    let is_due = |member: &Member| !member.is_in_flight() && !member.is_leaving() && is_drifted(fleet.snapshot, member);
+    let mut hosts: Vec<usize> = (0..fleet.members.len()).filter(|host| is_due(&fleet.members[*host])).collect();
+    hosts.sort_by_cached_key(|host| {
+        let member = &fleet.members[*host];
+        (!member.is_empty(), member.claim.and_then(|claim| claim.conditions().true_since(condition::DRIFTED)))
+    });
+    hosts
+}
+
+/// The pool's class, unless something holds the pool's whole rollout.
+pub fn clearance<'a>(snapshot: &'a Snapshot, pool: &NodePool) -> Result<&'a HCloudNodeClass, String> {
+    let class = pool::usable(snapshot, pool).map_err(|cause| format!("NodePool {}: {}", pool.name(), cause.message))?;
+    if class.spec.rollout.paused {
+        return Err(format!("the rollout is paused by rollout.paused of HCloudNodeClass {}", class.name()));
+    }
+    LaunchFailures::of(pool, class).halt().map_or(Ok(class), |halt| Err(format!("the rollout is halted: {halt}")))
+}
+
+fn has_drifted(member: &Member) -> bool {
+    member.claim.is_some_and(|claim| claim.conditions().is_true(condition::DRIFTED))
+}
+
+/// Whether a node that was built from the present specs has been seen to work.
+fn is_proven(fleet: &Fleet, pool: &NodePool) -> bool {
+    let is_current = |claim| drift::of(fleet.snapshot, claim).mismatches.is_empty();
+    let built_by_us = |member: &Member<'_>| member.claim.is_some_and(|claim| !claim.is_adopted());
+    let mut witnesses =
+        fleet.in_pool(pool).filter(|member| member.is_serving() && !has_drifted(member) && built_by_us(member));
+    witnesses.any(|member| member.claim.is_some_and(is_current))
+}
+
+/// Finds room for the pods, or says why there is none.
+pub fn rehouse<'a>(trial: &mut Trial<'a>, pods: Vec<&'a Pod>) -> Result<Outcome<'a>, String> {
+    let mut outcome = Outcome::default();
+    let unseated = trial.seat(pods, |_| true, &mut outcome);
+    trial.place(unseated, &mut outcome);
+    let Some(pod) = outcome.unplaced.first() else { return Ok(outcome) };
+    let refusals: Vec<String> = trial.explain(pod).iter().map(ToString::to_string).collect();
+    Err(format!("there is no room for pod {}: {}", pod.key(), refusals.join("; ")))
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn roll_out(&mut self, hosts: &[usize]) {
+        let (fleet, snapshot) = (self.fleet, self.fleet.snapshot);
+        // Pods that moved to another drifted node would have to move again.
+        self.trial.close_hosts(|host, _| hosts.contains(&host));
+        let mut proven = std::collections::HashMap::new();
+        for &host in hosts {
+            let member = &fleet.members[host];
+            let Some(pool) = member.pool else { continue };
+            let is_unwanted = member.is_empty() && empty::is_settled(snapshot, member, Duration::ZERO);
+            if is_unwanted && self.budget_left(pool, Reason::Empty) > 0 {
+                continue;
+            }
+            let cleared = refusal::of_member(snapshot, member, Reason::Drifted).map_err(|refusal| refusal.to_string());
+            let class = match cleared.and_then(|()| clearance(snapshot, pool)) {
+                Ok(class) => class,
+                Err(cause) => {
+                    self.block(host, cause, false);
+                    continue;
+                }
+            };
+            let needs_canary = !*proven.entry(pool.name()).or_insert_with(|| is_proven(fleet, pool));
+            if needs_canary && self.has_canary(pool) {
+                self.block(host, "the first replacement must initialize before more are launched", true);
+            } else if self.shielded.contains(&host) {
+                self.block(host, "pending pods are about to be placed on it", true);
+            } else if self.is_within_budget(host, pool, Reason::Drifted)
+                && let Err(cause) = self.replace(host, pool, class, needs_canary)
+            {
+                self.block(host, cause, false);
+            }
+        }
+    }
+
+    /// Whether a node that will put the class to the test is on its way.
+    fn has_canary(&self, pool: &NodePool) -> bool {
+        self.fleet.members.iter().enumerate().any(|(host, member)| {
+            let is_on_its_way = member.is_in_flight() && !member.is_deleting() && !has_drifted(member);
+            member.pool.is_some_and(|its| its.class_name() == pool.class_name())
+                && (is_on_its_way || self.taken.get(&host) == Some(&Reason::Drifted))
+        })
+    }
+
+    fn replace(
+        &mut self,
+        host: usize,
+        pool: &NodePool,
+        class: &HCloudNodeClass,
+        is_canary: bool,
+    ) -> Result<(), String> {
+        let mut vacated = self.trial.clone();
+        vacated.vacate(host);
+        let no_room = match self.find_room(vacated.clone(), host, pool, is_canary) {
+            Ok((trial, mut outcome)) => {
+                // The rest is ordered once this one has initialized.
+                outcome.new_nodes.truncate(if is_canary { 1 } else { usize::MAX });
+                self.trial = trial;
+                self.begin(&[host], Reason::Drifted, &outcome, false);
+                return Ok(());
+            }
+            Err(cause) if class.spec.rollout.when_no_capacity == WhenNoCapacity::Wait => return Err(cause),
+            Err(cause) => cause,
+        };
+        vacated.refund(host);
+        match self.objection_to_deleting_first(&vacated, host, pool) {
+            Some(objection) => Err(format!("{no_room}; DeleteFirst does not apply, as {objection}")),
+            None => {
+                self.begin(&[host], Reason::Drifted, &Outcome::default(), true);
+                Ok(())
+            }
+        }
+    }
+
+    /// A canary is always a new node in the same pool, so that the pool is never left without one.
+    fn find_room(
+        &self,
+        mut trial: Trial<'a>,
+        host: usize,
+        pool: &NodePool,
+        is_canary: bool,
+    ) -> Result<(Trial<'a>, Outcome<'a>), String> {
+        let pods: Vec<&Pod> = self.fleet.members[host].movable_pods().collect();
+        let mut within_pool = trial.clone();
+        within_pool.order_only(|candidate| std::ptr::eq(candidate.pool, pool));
+        within_pool.close_hosts(|_, _| true);
+        if is_canary
+            && !pods.is_empty()
+            && let Ok(outcome) = rehouse(&mut within_pool.clone(), pods.clone())
+        {
+            trial.charge_for(&outcome);
+            return Ok((trial, outcome));
+        }
+        let mut outcome = rehouse(&mut trial, pods)?;
+        if is_canary && !outcome.new_nodes.first().is_some_and(|node| std::ptr::eq(node.candidate.pool, pool)) {
+            let refused = |trial: &Trial| format!("there is no room for a replacement: {}", trial.explain_bare(pool));
+            outcome.new_nodes.insert(0, within_pool.order_bare().ok_or_else(|| refused(&within_pool))?);
+        }
+        Ok((trial, outcome))
+    }
+
+    fn objection_to_deleting_first(&self, refunded: &Trial<'a>, host: usize, pool: &NodePool) -> Option<String> {
+        let (fleet, member) = (self.fleet, &self.fleet.members[host]);
+        let others = || fleet.in_pool(pool).filter(|other| !std::ptr::eq(*other, member));
+        let is_busy = others().any(|other| other.is_leaving() || other.is_in_flight())
+            || fleet.members.iter().any(|other| other.our_move.as_ref().is_some_and(|record| record.delete_first))
+            || !self.taken.is_empty()
+            || !self.pending.new_nodes.is_empty();
+        let would_stall = fleet.snapshot.disruption_budgets.values().find(|budget| {
+            !member.has_drain_deadline()
+                && member.movable_pods().filter(|pod| budget.guards(pod)).count() as i32 > budget.allowed
+        });
+        let rivals = || {
+            let mut outcome = Outcome::default();
+            refunded.clone().place(self.pending.unplaced.clone(), &mut outcome);
+            !outcome.new_nodes.is_empty()
+        };
+        if self.find_room(refunded.clone(), host, pool, false).is_err() {
+            Some("deleting this node would not give the room back".to_owned())
+        } else if is_busy {
+            Some("it frees one node at a time".to_owned())
+        } else if !others().any(Member::is_serving) {
+            Some("a pool is never left without a node".to_owned())
+        } else if let Some(budget) = would_stall {
+            Some(format!("PodDisruptionBudget {} would not let all of the node's pods go at once", budget.name))
+        } else {
+            rivals().then(|| "pending pods would take the room".to_owned())
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Claims, Nodes, servers and pods, joined into one list of machines.
+
+use std::{
+    cell::OnceCell,
+    collections::{BTreeMap, HashMap},
+};
+
+use jiff::Timestamp;
+
+use super::{Amounts, Node, Pod, Snapshot, cloud::Server, pod::Owner};
+use crate::api::{
+    HCloudNodeClass, Meta, NodeClaim, NodePool, Price, condition,
+    names::{annotation, label},
+    records::Move,
+};
+
+/// One machine: a claim that may have a Node, or a Node that is not ours.
+pub struct Member<'a> {
+    pub claim: Option<&'a NodeClaim>,
+    pub node: Option<&'a Node>,
+    pub pool: Option<&'a NodePool>,
+    pub class: Option<&'a HCloudNodeClass>,
+    pub server: Option<&'a Server>,
+    pub our_move: Option<Move>,
+    pub pods: Vec<&'a Pod>,
+}
+
+pub struct Fleet<'a> {
+    pub snapshot: &'a Snapshot,
+    /// Usable machines first, so that first fit prefers them to those in flight.
+    pub members: Vec<Member<'a>>,
+    pub waiting: Vec<&'a Pod>,
+    by_name: HashMap<&'a str, usize>,
+    daemons: OnceCell<Vec<Pod>>,
+}
+
+impl<'a> Fleet<'a> {
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        let mut pods: HashMap<&str, Vec<&Pod>> = HashMap::new();
+        let mut waiting = Vec::new();
+        for pod in snapshot.pods.values() {
+            match &pod.node {
+                Some(node) => pods.entry(node).or_default().push(pod),
+                None if pod.is_waiting() => waiting.push(&**pod),
+                None => {}
+            }
+        }
+        let by_server: HashMap<i64, &Node> =
+            snapshot.nodes.values().filter_map(|node| Some((node.server_id?, &**node))).collect();
+        let mut unclaimed: BTreeMap<&str, &Node> = snapshot.nodes.values().map(|node| (&*node.name, &**node)).collect();
+        let mut member = |claim: Option<&'a NodeClaim>, node: Option<&'a Node>| Member {
+            claim,
+            node,
+            pool: claim.and_then(|claim| snapshot.pool_of(claim)),
+            class: claim.and_then(|claim| snapshot.class(claim.class_name())),
+            server: claim.and_then(|claim| snapshot.server_of(claim)),
+            our_move: node.and_then(Node::our_move),
+            pods: node.and_then(|node| pods.remove(&*node.name)).unwrap_or_default(),
+        };
+        let mut members = Vec::new();
+        for claim in snapshot.claims.values() {
+            let node = claim.server_id().and_then(|id| unclaimed.remove(&*by_server.get(&id)?.name));
+            members.push(member(Some(claim), node));
+        }
+        members.extend(unclaimed.into_values().map(|node| member(None, Some(node))));
+        members.sort_by_key(Member::is_in_flight);
+        let claims = members.iter().enumerate().filter_map(|(index, member)| Some((member.claim?.name(), index)));
+        let by_name = claims.collect();
+        Self { snapshot, members, waiting, by_name, daemons: OnceCell::new() }
+    }
+
+    /// The pod that each DaemonSet adds to a node. Admission may have enlarged it, so the newest live one counts too.
+    pub fn daemons(&self) -> &[Pod] {
+        self.daemons.get_or_init(|| {
+            let mut newest: BTreeMap<(&str, &str), &Pod> = BTreeMap::new();
+            for pod in self.members.iter().flat_map(|member| &member.pods) {
+                if let Owner::DaemonSet(name) = &pod.profile.owner {
+                    let known = newest.entry((&pod.profile.namespace, name)).or_insert(pod);
+                    *known = if pod.created > known.created { pod } else { known };
+                }
+            }
+            let sized = self.snapshot.daemons.values().map(|template| {
+                let live = newest.get(&(&*template.profile.namespace, &*template.name));
+                let requests = live.map_or(template.requests, |live| live.requests.zip(template.requests, i64::max));
+                Pod { requests, ..Pod::clone(template) }
+            });
+            sized.collect()
+        })
+    }
+
+    pub fn index_of(&self, claim: &str) -> Option<usize> {
+        self.by_name.get(claim).copied()
+    }
+
+    pub fn in_pool<'s>(&'s self, pool: &'s NodePool) -> impl Iterator<Item = &'s Member<'a>> {
+        self.members.iter().filter(|member| member.is_in(pool))
+    }
+}
+
+impl<'a> Member<'a> {
+    pub fn name(&self) -> &'a str {
+        self.claim.map(Meta::name).or(self.node.map(|node| &*node.name)).unwrap_or_default()
+    }
+
+    pub fn is_in(&self, pool: &NodePool) -> bool {
+        self.pool.is_some_and(|own| std::ptr::eq(own, pool))
+    }
+
+    pub fn is_in_flight(&self) -> bool {
+        self.claim.is_some_and(|claim| !claim.is_initialized())
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.claim.is_some_and(|claim| claim.deleted().is_some())
+            || self.node.is_some_and(|node| node.deleted.is_some())
+    }
+
+    /// Deleting, or claimed for a move.
+    pub fn is_leaving(&self) -> bool {
+        self.is_deleting() || self.our_move.is_some()
+    }
+
+    /// Initialized, Ready and here to stay.
+    pub fn is_serving(&self) -> bool {
+        !self.is_in_flight() && !self.is_leaving() && self.node.is_some_and(|node| node.ready)
+    }
+
+    /// In flight, or so new that the pods it was ordered for may not have been bound yet.
+    pub fn awaits_pods(&self, snapshot: &Snapshot) -> bool {
+        self.claim.is_some_and(|claim| {
+            let initialized = claim.conditions().true_since(condition::INITIALIZED);
+            initialized.is_none_or(|since| !snapshot.has_passed(since, snapshot.policy.nomination_window))
+        })
+    }
+
+    pub fn has_drain_deadline(&self) -> bool {
+        self.claim.is_some_and(|claim| claim.spec.node.termination_grace_period.is_some())
+    }
+
+    /// When the node's pods last changed, or when it was initialized.
+    pub fn quiet_since(&self, snapshot: &Snapshot) -> Option<Timestamp> {
+        let status = self.claim?.status.as_ref()?;
+        let seen = snapshot.pod_activity.get(&self.node?.name).copied();
+        let recorded = status.last_pod_event_time.as_ref().map(|time| time.0);
+        Some(status.conditions.true_since(condition::INITIALIZED)?).max(seen).max(recorded)
+    }
+
+    pub fn movable_pods(&self) -> impl Iterator<Item = &'a Pod> {
+        self.pods.iter().copied().filter(|pod| pod.needs_another_node())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.movable_pods().next().is_none()
+    }
+
+    pub fn server_type(&self) -> Option<&'a str> {
+        self.server.map(|server| &*server.server_type).or_else(|| self.claim?.label(label::INSTANCE_TYPE))
+    }
+
+    pub fn location(&self) -> Option<&'a str> {
+        self.server.map(|server| &*server.location).or_else(|| super::zone::location_of(self.claim?))
+    }
+
+    /// As the Node reports it, or as it was predicted.
+    pub fn capacity(&self) -> Amounts {
+        let predicted = || Some(Amounts::of_quantities(&self.claim?.status.as_ref()?.capacity));
+        self.node.map(|node| node.capacity).or_else(predicted).unwrap_or_default()
+    }
+
+    /// The price recorded at launch, else today's list price. `None` is unknown, not free.
+    pub fn price(&self, snapshot: &Snapshot) -> Option<Price> {
+        let listed = || {
+            let server_type = snapshot.catalogue.server_type(self.server_type()?)?;
+            snapshot.catalogue.price(server_type, self.location()?, self.server.is_none_or(|server| server.has_ipv4))
+        };
+        self.claim?.annotation(annotation::HOURLY_PRICE).and_then(Price::parse).or_else(listed)
+    }
+}

@@ -1,0 +1,129 @@
+//! A claim's way from a running server to a node that takes pods, and the deadlines along it.
+
+use std::time::Duration;
+
+use super::{Amounts, Node, Snapshot, amounts::NAMES, node::NodeEdit, offering, zone};
+use crate::api::{
+    Meta, NodeClaim,
+    condition::{self, Cause, State},
+    names::{TERMINATION_FINALIZER, label, taint},
+    span,
+};
+
+/// What the Node still lacks of its claim.
+pub fn edit(claim: &NodeClaim, node: &Node) -> NodeEdit {
+    let mut edit = NodeEdit::default();
+    if !node.labels.contains_key(label::REGISTERED) {
+        register(claim, node, &mut edit);
+    }
+    if !node.finalizers.iter().any(|held| held == TERMINATION_FINALIZER) {
+        edit.finalizers = Some(node.finalizers.iter().cloned().chain([TERMINATION_FINALIZER.to_owned()]).collect());
+    }
+    // If the claim owned the Node, losing the claims would have Kubernetes delete every Node with them.
+    if node.owners.iter().any(|owner| owner.kind == "NodeClaim") {
+        edit.owners = Some(node.owners.iter().filter(|owner| owner.kind != "NodeClaim").cloned().collect());
+    }
+    // The zone is the cloud controller manager's to write, so we only fill it in once that has left it out.
+    let lacks_zone = !node.labels.contains_key(label::ZONE) && !node.has_taint(taint::CLOUD_UNINITIALIZED);
+    if let Some(location) = zone::location_of(claim).filter(|_| lacks_zone && !claim.is_initialized()) {
+        edit.label(node, label::ZONE, location);
+    }
+    if node.labels.contains_key(label::REGISTERED) && initialization(claim, Some(node)) == State::True {
+        edit.label(node, label::INITIALIZED, "true");
+    }
+    edit
+}
+
+fn register(claim: &NodeClaim, node: &Node, edit: &mut NodeEdit) {
+    for (key, value) in claim.metadata.labels.iter().flatten() {
+        let is_another_writers =
+            key == label::ZONE || (offering::is_offering_label(key) && node.labels.contains_key(key));
+        if !is_another_writers {
+            edit.label(node, key, value);
+        }
+    }
+    edit.label(node, label::REGISTERED, "true");
+    let is_bookkeeping = |key: &str| {
+        ["karpenter.hetzner.cloud/", "karpenter.sh/node", "kubectl.kubernetes.io/"].iter().any(|it| key.starts_with(it))
+    };
+    let annotations = claim.metadata.annotations.iter().flatten().filter(|(key, _)| !is_bookkeeping(key));
+    edit.annotations.extend(annotations.map(|(key, value)| (key.clone(), Some(value.clone()))));
+    if node.labels.get(label::DO_NOT_SYNC_TAINTS).is_none_or(|value| value != "true") {
+        let startup = claim.spec.node.startup_taints.iter().filter(|_| !claim.is_initialized());
+        claim.spec.node.taints.iter().chain(startup).for_each(|taint| edit.taint(node, taint));
+    }
+    edit.untaint(node, taint::UNREGISTERED);
+}
+
+fn no_node() -> State {
+    State::Unknown(Cause::new("NodeNotFound", "no Node has the server's provider ID"))
+}
+
+pub fn registration(node: Option<&Node>) -> State {
+    node.map_or_else(no_node, |_| State::True)
+}
+
+/// A claim that was initialized once stays so.
+pub fn initialization(claim: &NodeClaim, node: Option<&Node>) -> State {
+    if claim.is_initialized() {
+        return State::True;
+    }
+    let Some(node) = node else { return no_node() };
+    let is_startup = |taint: &&crate::api::Taint| claim.spec.node.startup_taints.iter().any(|it| it.same_slot(taint));
+    let requested = Amounts::of_quantities(&claim.spec.resources.requests);
+    let unreported = (0..NAMES.len()).find(|dimension| requested[*dimension] > 0 && node.allocatable[*dimension] == 0);
+    let waiting = |reason, message: String| State::Unknown(Cause::new(reason, message));
+    if !node.ready {
+        waiting("NodeNotReady", "the Node is not Ready".to_owned())
+    } else if let Some(taint) = node.taints.iter().find(is_startup) {
+        waiting("StartupTaintsExist", format!("the Node still has the startup taint {taint}"))
+    } else if let Some(taint) = node.taints.iter().find(|taint| taint.is_ephemeral()) {
+        waiting("KnownEphemeralTaintsExist", format!("the Node still has the taint {taint}"))
+    } else if let Some(dimension) = unreported {
+        waiting("ResourceNotRegistered", format!("the Node reports no allocatable {}", NAMES[dimension]))
+    } else {
+        State::True
+    }
+}
+
+/// The deadline of the step that a claim is at.
+pub struct Deadline {
+    /// Zero once it has passed.
+    pub left: Duration,
+    pub cause: Cause,
+}
+
+pub fn deadline(snapshot: &Snapshot, claim: &NodeClaim) -> Option<Deadline> {
+    let (policy, conditions) = (&snapshot.policy, claim.conditions());
+    let since = |kind| conditions.get(kind).map_or(claim.created(), |it| it.last_transition_time.0);
+    let pending = |kind| conditions.get(kind).map_or("", |it| &it.message);
+    let (start, timeout, reason, problem) = if claim.server_id().is_none() {
+        (
+            claim.created(),
+            policy.launch_timeout,
+            "LaunchTimeout",
+            format!("no server could be ordered ({})", pending(condition::LAUNCHED)),
+        )
+    } else if !claim.is_launched() {
+        let ordered = snapshot.server_of(claim).map_or(claim.created(), |server| server.created);
+        (ordered, policy.create_timeout, "CreateTimeout", "the server did not start".to_owned())
+    } else if !conditions.is_true(condition::REGISTERED) && claim.is_initialized() {
+        (
+            since(condition::REGISTERED),
+            policy.rejoin_timeout,
+            "NodeLost",
+            "the Node was removed and did not return".to_owned(),
+        )
+    } else if !conditions.is_true(condition::REGISTERED) {
+        let problem = "the server did not join the cluster; check its user data and its way to the API server";
+        (since(condition::LAUNCHED), policy.registration_timeout, "RegistrationTimeout", problem.to_owned())
+    } else if !claim.is_initialized() {
+        let address = snapshot.node_of(claim).and_then(|node| node.address.clone()).unwrap_or("unknown".to_owned());
+        let problem = format!("{} (address {address})", pending(condition::INITIALIZED));
+        (since(condition::REGISTERED), policy.initialization_timeout, "InitializationTimeout", problem)
+    } else {
+        return None;
+    };
+    let cause = Cause::new(reason, format!("after {}, {problem}", span::show(timeout)));
+    Some(Deadline { left: span::between(snapshot.now, span::after(start, timeout)), cause })
+}

@@ -1,0 +1,78 @@
+//! Counts of things that one node may hold only so many of.
+//!
+//! Host ports, hostname anti-affinity and hostname spread all come down to this: a pod counts towards some groups,
+//! and caps some groups on its node.
+
+const UNCAPPED: i32 = i32::MAX;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Entry {
+    group: usize,
+    count: i32,
+    cap: i32,
+}
+
+/// Sorted by group.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Tally(Vec<Entry>);
+
+impl Tally {
+    fn get(&self, group: usize) -> Entry {
+        let found = self.0.binary_search_by_key(&group, |entry| entry.group);
+        found.map_or(Entry { group, count: 0, cap: UNCAPPED }, |index| self.0[index])
+    }
+
+    fn entry(&mut self, group: usize) -> &mut Entry {
+        let index = self.0.binary_search_by_key(&group, |entry| entry.group).unwrap_or_else(|index| {
+            self.0.insert(index, Entry { group, count: 0, cap: UNCAPPED });
+            index
+        });
+        &mut self.0[index]
+    }
+
+    pub fn count(&self, group: usize) -> i32 {
+        self.get(group).count
+    }
+
+    pub fn count_in(&mut self, group: usize) {
+        self.entry(group).count += 1;
+    }
+
+    pub fn cap(&mut self, group: usize, cap: i32) {
+        let entry = self.entry(group);
+        entry.cap = entry.cap.min(cap);
+    }
+
+    pub fn add(&mut self, other: &Self, times: i64) {
+        for added in &other.0 {
+            let entry = self.entry(added.group);
+            entry.count += added.count * times as i32;
+            entry.cap = entry.cap.min(added.cap);
+        }
+    }
+
+    /// How many times `other` can be added.
+    #[inline]
+    pub fn room_for(&self, other: &Self) -> i64 {
+        let room = other.0.iter().map(|added| {
+            let entry = self.get(added.group);
+            let cap = entry.cap.min(added.cap);
+            match cap - entry.count {
+                ..0 => 0,
+                _ if cap == UNCAPPED || added.count == 0 => i64::MAX,
+                spare => i64::from(spare / added.count),
+            }
+        });
+        room.min().unwrap_or(i64::MAX)
+    }
+
+    pub fn admits(&self, other: &Self) -> bool {
+        self.room_for(other) > 0
+    }
+
+    /// The groups that this both counts in and caps, each with the share of a node that it thereby takes.
+    pub fn shares(&self) -> impl Iterator<Item = (usize, f64)> {
+        let capped = self.0.iter().filter(|entry| entry.cap != UNCAPPED && entry.count > 0);
+        capped.map(|entry| (entry.group, f64::from(entry.count) / f64::from(entry.cap.max(1))))
+    }
+}

@@ -1,0 +1,216 @@
+//! A pod, cut down to what planning needs. Replicas share one `Profile`.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::Amounts;
+use crate::api::{Labels, Requirement, Taint, span, taint::Effect};
+
+/// Alternatives, each a list of requirements that must all hold. No alternative matches no node.
+pub type NodeTerms = Vec<Vec<Requirement>>;
+
+/// The pseudo-label that `matchFields` selects on.
+pub const NODE_NAME_FIELD: &str = "metadata.name";
+
+pub fn terms_match(terms: &NodeTerms, labels: &Labels) -> bool {
+    terms.iter().any(|term| term.iter().all(|requirement| requirement.matches(labels)))
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub name: String,
+    pub uid: String,
+    pub created: Timestamp,
+    pub started: Option<Timestamp>,
+    /// When the pod's grace period ends.
+    pub deleted: Option<Timestamp>,
+    pub node: Option<String>,
+    pub nominated: Option<String>,
+    /// kube-scheduler has tried and found no node.
+    pub unschedulable: bool,
+    pub ready: bool,
+    pub requests: Amounts,
+    pub volume_claims: Vec<String>,
+    pub deletion_cost: i32,
+    pub profile: Arc<Profile>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Profile {
+    pub namespace: String,
+    pub labels: Labels,
+    pub owner: Owner,
+    pub priority: i32,
+    pub critical: bool,
+    pub grace_period: Duration,
+    pub protection: Protection,
+    pub extended: BTreeMap<String, i64>,
+    pub constraints: Constraints,
+    /// Something that the pod asks for and that zimmerer cannot plan.
+    pub unsupported: Option<&'static str>,
+    /// Of the namespace, labels and constraints. It is stored on claims, so it must not vary between releases.
+    pub digest: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Owner {
+    #[default]
+    Nobody,
+    DaemonSet(String),
+    StatefulSet,
+    /// A static pod, which the kubelet runs from a file.
+    Node,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Protection {
+    #[default]
+    None,
+    Always,
+    AfterStart(Duration),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+pub struct Constraints {
+    /// `nodeSelector` and required node affinity together. `None` matches every node.
+    pub nodes: Option<NodeTerms>,
+    pub preferred_nodes: Vec<(i32, Vec<Requirement>)>,
+    pub tolerations: Vec<Toleration>,
+    pub affinity: Vec<PodTerm>,
+    pub anti_affinity: Vec<PodTerm>,
+    pub spread: Vec<Spread>,
+    pub host_ports: Vec<HostPort>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+pub struct Toleration {
+    /// Empty matches every key.
+    pub key: String,
+    /// `None` matches every value.
+    pub value: Option<String>,
+    pub effect: Option<Effect>,
+}
+
+pub fn tolerates(tolerations: &[Toleration], taint: &Taint) -> bool {
+    tolerations.iter().any(|toleration| {
+        (toleration.key.is_empty() || toleration.key == taint.key)
+            && toleration.value.as_ref().is_none_or(|value| *value == taint.value)
+            && toleration.effect.is_none_or(|effect| effect == taint.effect)
+    })
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+pub struct PodSelector {
+    pub namespaces: Vec<String>,
+    /// Adds the namespaces whose labels match.
+    pub namespace_labels: Option<Vec<Requirement>>,
+    /// `None` selects no pod.
+    pub labels: Option<Vec<Requirement>>,
+}
+
+impl PodSelector {
+    pub fn selects(&self, profile: &Profile, namespace_labels: Option<&Labels>) -> bool {
+        let all = |requirements: &Option<Vec<Requirement>>, labels: &Labels| {
+            requirements.as_ref().is_some_and(|all| all.iter().all(|requirement| requirement.matches(labels)))
+        };
+        (self.namespaces.contains(&profile.namespace)
+            || all(&self.namespace_labels, namespace_labels.unwrap_or(&Labels::new())))
+            && all(&self.labels, &profile.labels)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct PodTerm {
+    pub topology_key: String,
+    pub pods: PodSelector,
+    /// `None` makes the term required.
+    pub weight: Option<i32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Spread {
+    pub topology_key: String,
+    pub pods: PodSelector,
+    pub max_skew: i32,
+    pub min_domains: i32,
+    pub required: bool,
+    pub honors_node_affinity: bool,
+    pub honors_taints: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct HostPort {
+    pub port: i32,
+    pub protocol: String,
+    /// `None` binds every address.
+    pub address: Option<String>,
+}
+
+/// Names a pod in a decision that outlives its snapshot.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PodRef {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+}
+
+impl Pod {
+    pub fn reference(&self) -> PodRef {
+        PodRef { namespace: self.profile.namespace.clone(), name: self.name.clone(), uid: self.uid.clone() }
+    }
+
+    pub fn key(&self) -> String {
+        format!("{}/{}", self.profile.namespace, self.name)
+    }
+
+    /// Whether the pod comes and goes with its node.
+    pub fn belongs_to_node(&self) -> bool {
+        matches!(self.profile.owner, Owner::DaemonSet(_) | Owner::Node)
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.node.is_none() && self.unschedulable && self.deleted.is_none() && !self.belongs_to_node()
+    }
+
+    /// Whether the pod needs room elsewhere when its node goes. Other controllers than StatefulSet have already
+    /// replaced a pod that is terminating.
+    pub fn needs_another_node(&self) -> bool {
+        !self.belongs_to_node() && (self.deleted.is_none() || self.profile.owner == Owner::StatefulSet)
+    }
+
+    pub fn is_protected(&self, now: Timestamp) -> bool {
+        self.deleted.is_none()
+            && match self.profile.protection {
+                Protection::None => false,
+                Protection::Always => true,
+                Protection::AfterStart(period) => self.started.is_none_or(|start| now < span::after(start, period)),
+            }
+    }
+
+    /// Equal for pods that can stand in for each other, such as an evicted pod and its successor.
+    pub fn shape(&self) -> u32 {
+        const FNV_PRIME: u32 = 0x0100_0193;
+        let requests = self.requests.0.iter().flat_map(|amount| amount.to_le_bytes());
+        let volumes = self.volume_claims.iter().flat_map(|claim| claim.bytes());
+        requests.chain(volumes).fold(self.profile.digest, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(FNV_PRIME))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct DisruptionBudget {
+    pub name: String,
+    pub pods: PodSelector,
+    pub allowed: i32,
+    pub always_allows_unready: bool,
+    /// `maxUnavailable` is zero or `minAvailable` is 100%.
+    pub never_allows: bool,
+}
+
+impl DisruptionBudget {
+    pub fn guards(&self, pod: &Pod) -> bool {
+        (pod.ready || !self.always_allows_unready) && self.pods.selects(&pod.profile, None)
+    }
+}

@@ -1,0 +1,323 @@
+//! One what-if: pods are placed on the hosts as they stand, and on new nodes where those have no room.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap, VecDeque},
+    rc::Rc,
+};
+
+use fixedbitset::FixedBitSet;
+
+use super::{
+    Candidate, NewNode, Scheduler,
+    need::{DomainCheck, Need, Request},
+    new_node::Unit,
+    spots::Spot,
+    topology::{Counts, GroupId},
+};
+use crate::plan::{Amounts, Pod, ceiling::Use, fleet::Member, pack::Tally};
+
+#[derive(Clone)]
+pub struct Trial<'a> {
+    pub(super) scheduler: &'a Scheduler<'a>,
+    pub(super) counts: Counts,
+    /// What is left of each ceiling.
+    pub(super) left: Vec<i64>,
+    /// The candidates that may be ordered.
+    pub(super) orderable: FixedBitSet,
+    /// The hosts that may take pods.
+    open: FixedBitSet,
+    free: Vec<Amounts>,
+    tallies: Vec<Rc<Tally>>,
+    extended_taken: BTreeMap<(usize, &'a str), i64>,
+    seats_taken: BTreeMap<(usize, u32), u32>,
+}
+
+#[derive(Default)]
+pub struct Outcome<'a> {
+    /// Each with the index of its fleet member.
+    pub on_hosts: Vec<(&'a Pod, usize)>,
+    pub new_nodes: Vec<NewNode<'a>>,
+    pub unplaced: Vec<&'a Pod>,
+}
+
+enum Target {
+    Host(usize),
+    /// An earlier unit, with the candidates that remain for it.
+    Beside(usize, Rc<FixedBitSet>),
+    New(Rc<FixedBitSet>),
+}
+
+/// The state of one call to `place`.
+#[derive(Default)]
+struct Round<'a> {
+    units: Vec<Unit<'a>>,
+    units_with_member: HashMap<GroupId, Vec<usize>>,
+    /// For the latest need and demand, the hosts before this index are known to have no room.
+    first_host: Option<(*const Need, Amounts, usize)>,
+}
+
+impl<'a> Scheduler<'a> {
+    pub fn trial(&'a self) -> Trial<'a> {
+        let members = &self.fleet.members;
+        let mut counts = self.topology.no_counts();
+        let mut tallies = vec![Rc::default(); members.len()];
+        for (host, member) in members.iter().enumerate().filter(|_| !self.topology.groups.is_empty()) {
+            for pod in &member.pods {
+                counts.add(&self.topology, &self.topology.groups_counting(pod), self.spots.of_host(host), 1);
+            }
+            tallies[host] = Rc::new(self.tally_of(member.pods.iter().chain(&self.spots.hosts[host].daemons).copied()));
+        }
+        let mut trial = Trial {
+            scheduler: self,
+            counts,
+            left: self.ceilings.iter().map(|(ceiling, _)| ceiling.left).collect(),
+            orderable: FixedBitSet::with_capacity(self.containers.len()),
+            open: FixedBitSet::with_capacity(members.len()),
+            free: self.spots.hosts.iter().map(|host| host.free).collect(),
+            tallies,
+            extended_taken: BTreeMap::new(),
+            seats_taken: BTreeMap::new(),
+        };
+        let takes_pods = |member: &Member| !member.is_leaving() && (member.node.is_some() || member.is_in_flight());
+        trial.open.extend((0..members.len()).filter(|host| takes_pods(&members[*host])));
+        trial.order_only(|candidate| !candidate.pool.is_static());
+        trial
+    }
+}
+
+impl<'a> Trial<'a> {
+    pub fn order_only(&mut self, keep: impl Fn(&Candidate) -> bool) {
+        for (index, candidate) in self.scheduler.spots.candidates.iter().enumerate() {
+            self.orderable.set(index, keep(candidate));
+        }
+    }
+
+    pub fn close_hosts(&mut self, close: impl Fn(usize, &Member) -> bool) {
+        for (host, member) in self.scheduler.fleet.members.iter().enumerate() {
+            self.open.set(host, self.open.contains(host) && !close(host, member));
+        }
+    }
+
+    /// Takes a host and its pods out of the picture. Call it once per host.
+    pub fn vacate(&mut self, host: usize) {
+        let Scheduler { topology, spots, fleet, .. } = self.scheduler;
+        self.open.remove(host);
+        for pod in fleet.members[host].pods.iter().filter(|_| !topology.groups.is_empty()) {
+            self.counts.add(topology, &topology.groups_counting(pod), spots.of_host(host), -1);
+        }
+    }
+
+    /// Gives back what the host takes from limits and quotas.
+    pub fn refund(&mut self, host: usize) {
+        let fleet = self.scheduler.fleet;
+        let used = Use::of_member(fleet, &fleet.members[host]);
+        for ((ceiling, _), left) in self.scheduler.ceilings.iter().zip(&mut self.left) {
+            *left = ceiling.left_without(*left, &used);
+        }
+    }
+
+    /// Puts pods on the hosts that were ordered for them, and returns the others.
+    ///
+    /// A tight plan cannot be found again by first fit. It was checked when it was made, so only room is checked now.
+    pub fn seat(
+        &mut self,
+        pods: Vec<&'a Pod>,
+        among: impl Fn(usize) -> bool,
+        outcome: &mut Outcome<'a>,
+    ) -> Vec<&'a Pod> {
+        let scheduler = self.scheduler;
+        let mut seats: HashMap<u32, VecDeque<(usize, u32)>> = HashMap::new();
+        for host in self.open.ones().filter(|host| among(*host)) {
+            for (&shape, &count) in &scheduler.spots.hosts[host].seats {
+                seats.entry(shape).or_default().push_back((host, count));
+            }
+        }
+        if seats.is_empty() {
+            return pods;
+        }
+        let mut take_seat = |pod: &'a Pod| {
+            let (shape, request) = (pod.shape(), scheduler.request(pod)?);
+            let (queue, need) = (seats.get_mut(&shape)?, scheduler.need(&request.kind, 0));
+            while let Some(&(host, count)) = queue.front() {
+                let is_vacant = self.seats_taken.get(&(host, shape)).copied().unwrap_or_default() < count;
+                if is_vacant && self.has_room(host, &request, &need) {
+                    *self.seats_taken.entry((host, shape)).or_default() += 1;
+                    self.occupy(host, &request, &need);
+                    return Some(host);
+                }
+                queue.pop_front();
+            }
+            None
+        };
+        pods.into_iter().filter(|pod| take_seat(pod).map(|host| outcome.on_hosts.push((pod, host))).is_none()).collect()
+    }
+
+    /// Places pods on hosts alone, and returns those that need a new node.
+    pub fn place_on_hosts(&mut self, pods: Vec<&'a Pod>, outcome: &mut Outcome<'a>) -> Vec<&'a Pod> {
+        let mut placed = self.place_units(pods, false).0;
+        outcome.on_hosts.append(&mut placed.on_hosts);
+        placed.unplaced
+    }
+
+    pub fn place(&mut self, pods: Vec<&'a Pod>, outcome: &mut Outcome<'a>) {
+        let (mut placed, units) = self.place_units(pods, true);
+        outcome.on_hosts.append(&mut placed.on_hosts);
+        outcome.unplaced.append(&mut placed.unplaced);
+        self.merge_units(units, outcome);
+    }
+
+    fn place_units(&mut self, pods: Vec<&'a Pod>, may_order: bool) -> (Outcome<'a>, Vec<Unit<'a>>) {
+        let (mut outcome, mut round, mut queue) = (Outcome::default(), Round::default(), Vec::new());
+        for pod in pods {
+            match self.scheduler.request(pod) {
+                Some(request) => queue.push(request),
+                None => outcome.unplaced.push(pod),
+            }
+        }
+        queue.sort_by_cached_key(|it| (Reverse(it.pod.profile.priority), it.kind.follows_others(), Reverse(it.demand)));
+        // Placing one pod can satisfy another's affinity or even out its spread, so go on until nothing moves.
+        loop {
+            let before = queue.len();
+            queue.retain(|request| {
+                let Some((target, need)) = self.find_best(request, &mut round, may_order) else { return true };
+                match target {
+                    Target::Host(host) => {
+                        self.occupy(host, request, &need);
+                        outcome.on_hosts.push((request.pod, host));
+                    }
+                    Target::Beside(unit, site) => self.add_to_unit(&mut round, unit, site, request, need),
+                    Target::New(site) => {
+                        round.units.push(Unit::new(site.clone()));
+                        let unit = round.units.len() - 1;
+                        self.add_to_unit(&mut round, unit, site, request, need);
+                    }
+                }
+                false
+            });
+            if queue.is_empty() || queue.len() == before {
+                outcome.unplaced.extend(queue.iter().map(|request| request.pod));
+                return (outcome, round.units);
+            }
+        }
+    }
+
+    /// Honours as many preferences as it can, the more important before the less.
+    fn find_best(&self, request: &Request<'a>, round: &mut Round<'a>, may_order: bool) -> Option<(Target, Rc<Need>)> {
+        let mut find = |honored: u64| {
+            let need = self.scheduler.need(&request.kind, honored);
+            Some((self.find(request, &need, round, may_order)?, need))
+        };
+        let preferences = request.kind.preferences();
+        let mut best = find(0)?;
+        // kube-scheduler will not keep a pod waiting for a preference while a ready node can take it.
+        let members = &self.scheduler.fleet.members;
+        let binds_now =
+            matches!(best.0, Target::Host(host) if request.pod.node.is_none() && !members[host].is_in_flight());
+        if preferences == 0 || binds_now {
+            return Some(best);
+        }
+        let mut honored = 0;
+        for bit in 0..preferences {
+            if let Some(better) = find(honored | 1 << bit) {
+                (best, honored) = (better, honored | 1 << bit);
+            }
+        }
+        Some(best)
+    }
+
+    fn find(&self, request: &Request<'a>, need: &Rc<Need>, round: &mut Round<'a>, may_order: bool) -> Option<Target> {
+        let scheduler = self.scheduler;
+        let check = need.check(scheduler, &self.counts);
+        let (identity, demand) = (Rc::as_ptr(need), request.demand);
+        let known =
+            round.first_host.filter(|known| (known.0, known.1) == (identity, demand)).map_or(0, |known| known.2);
+        let could_fit = |host: &usize| demand.fits_in(&self.free[*host]) && self.open.contains(*host);
+        let first = (known..self.free.len()).find(could_fit).unwrap_or(self.free.len());
+        round.first_host = Some((identity, demand, first));
+        let host = (first..self.free.len()).filter(could_fit).find(|&host| {
+            self.has_room(host, request, need)
+                && need.has_company(&self.tallies[host], &self.counts)
+                && check.broken_at(scheduler.spots.of_host(host)).is_none()
+        });
+        if host.is_some() || !may_order {
+            host.map(Target::Host)
+        } else if need.has_company(&Tally::default(), &self.counts) {
+            self.best_site(need.sites.iter().cloned(), demand, &check).map(Target::New)
+        } else {
+            let mut company =
+                round.units_with_member.get(need.beside.first()?)?.iter().map(|it| (*it, &round.units[*it]));
+            company.find_map(|(index, unit)| {
+                (unit.item.tally.admits(&need.tally) && need.has_company(&unit.item.tally, &self.counts))
+                    .then_some(())?;
+                let shared = need.sites.iter().map(|site| Rc::new(&**site & &*unit.item.allowed));
+                Some(Target::Beside(index, self.best_site(shared, unit.item.demand + demand, &check)?))
+            })
+        }
+    }
+
+    /// The site of the heaviest pool, then the least crowded one, then the cheapest.
+    fn best_site(
+        &self,
+        sites: impl Iterator<Item = Rc<FixedBitSet>>,
+        demand: Amounts,
+        check: &DomainCheck,
+    ) -> Option<Rc<FixedBitSet>> {
+        let ranked = sites.filter_map(|site| {
+            check.broken_at(site.minimum()?).is_none().then_some(())?;
+            let spot =
+                site.ones().find(|spot| self.can_order(*spot, demand) && self.offers_enough(*spot, &site, demand))?;
+            Some(((Reverse(self.scheduler.spots.candidates[spot].weight()), check.crowding(spot), spot), site))
+        });
+        ranked.min_by_key(|(rank, _)| *rank).map(|(_, site)| site)
+    }
+
+    pub(super) fn can_order(&self, spot: Spot, demand: Amounts) -> bool {
+        demand.fits_in(&self.scheduler.containers[spot].room)
+            && self.orderable.contains(spot)
+            && self.ceiling_against(spot).is_none()
+    }
+
+    pub(super) fn ceiling_against(&self, spot: Spot) -> Option<usize> {
+        self.scheduler.ceilings.iter().zip(&self.left).position(|((_, costs), left)| costs[spot] > (*left).max(0))
+    }
+
+    fn has_room(&self, host: usize, request: &Request<'a>, need: &Need) -> bool {
+        let spots = &self.scheduler.spots;
+        let has_extended = |(name, amount): (&'a String, &i64)| {
+            let free = spots.hosts[host].extended_free.get(&**name).copied().unwrap_or_default();
+            *amount <= free - self.extended_taken.get(&(host, name)).copied().unwrap_or_default()
+        };
+        request.demand.fits_in(&self.free[host])
+            && need.allowed.contains(spots.of_host(host))
+            && self.tallies[host].admits(&need.tally)
+            && request.pod.profile.extended.iter().all(has_extended)
+    }
+
+    fn occupy(&mut self, host: usize, request: &Request<'a>, need: &Need) {
+        self.free[host] = self.free[host] - request.demand;
+        Rc::make_mut(&mut self.tallies[host]).add(&need.tally, 1);
+        for (name, amount) in &request.pod.profile.extended {
+            *self.extended_taken.entry((host, name)).or_default() += amount;
+        }
+        self.counts.add(&self.scheduler.topology, &need.member_of, self.scheduler.spots.of_host(host), 1);
+    }
+
+    fn add_to_unit(
+        &mut self,
+        round: &mut Round<'a>,
+        unit: usize,
+        site: Rc<FixedBitSet>,
+        request: &Request<'a>,
+        need: Rc<Need>,
+    ) {
+        let topology = &self.scheduler.topology;
+        for &group in need.member_of.iter().filter(|group| topology.groups[**group].domains.is_none()) {
+            if round.units[unit].item.tally.count(group) == 0 {
+                round.units_with_member.entry(group).or_default().push(unit);
+            }
+        }
+        self.counts.add(topology, &need.member_of, site.minimum().unwrap_or_default(), 1);
+        round.units[unit].add(request, need, site);
+    }
+}

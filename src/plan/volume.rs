@@ -1,0 +1,59 @@
+//! Where a pod's volumes let it run.
+
+use super::{Pod, Snapshot, pod::NodeTerms};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct VolumeClaim {
+    pub volume: Option<String>,
+    pub storage_class: Option<String>,
+    /// Lost or being deleted.
+    pub unusable: bool,
+}
+
+/// A PersistentVolume, or the volumes that a StorageClass would make.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Volume {
+    pub nodes: Option<NodeTerms>,
+    pub is_hetzner: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct StorageClass {
+    pub volume: Volume,
+    /// Makes a volume only once the pod has a node.
+    pub provisions_on_demand: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attachment {
+    pub node: String,
+    pub volume: Option<String>,
+}
+
+pub fn claim_of<'a>(snapshot: &'a Snapshot, pod: &Pod, name: &str) -> Option<&'a VolumeClaim> {
+    snapshot.volume_claims.get(&format!("{}/{name}", pod.profile.namespace)).map(|claim| &**claim)
+}
+
+/// The pod's volumes, or why no node would help it.
+pub fn of_pod<'a>(snapshot: &'a Snapshot, pod: &Pod) -> Result<Vec<&'a Volume>, String> {
+    let resolve = |name: &String| {
+        let problem = |problem: &str| format!("PersistentVolumeClaim {name} {problem}");
+        let claim = claim_of(snapshot, pod, name).ok_or_else(|| problem("does not exist"))?;
+        if claim.unusable {
+            return Err(problem("is lost or being deleted"));
+        }
+        if let Some(volume) = &claim.volume {
+            let found = snapshot.volumes.get(volume).map(|volume| &**volume);
+            return found.ok_or_else(|| problem(&format!("names the missing volume {volume}")));
+        }
+        match claim.storage_class.as_ref().and_then(|class| snapshot.storage_classes.get(class)) {
+            Some(class) if class.provisions_on_demand => Ok(&class.volume),
+            _ => Err(problem("is unbound, and no StorageClass will make a volume for it on a new node")),
+        }
+    };
+    pod.volume_claims.iter().map(resolve).collect()
+}
+
+pub fn count_hetzner(volumes: &[&Volume]) -> i64 {
+    volumes.iter().filter(|volume| volume.is_hetzner).count() as i64
+}
