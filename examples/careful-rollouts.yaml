@@ -1,0 +1,54 @@
+# A tainted pool of dedicated servers that is replaced one node at a time, and never during working hours.
+apiVersion: karpenter.hetzner.cloud/v1
+kind: HCloudNodeClass
+metadata:
+  name: databases
+spec:
+  locations: [fsn1]
+  imageSelector:
+    family: debian
+    version: "13"
+  userDataSecretRef:
+    namespace: kube-system
+    name: worker-user-data
+    key: cloud-init
+  labels:
+    team: data
+  kubelet:
+    kubeReserved: {cpu: 200m, memory: 512Mi}
+  rollout:
+    inPlace: true
+---
+apiVersion: karpenter.sh/v1
+kind: NodePool
+metadata:
+  name: databases
+spec:
+  template:
+    metadata:
+      labels:
+        workload: database
+    spec:
+      nodeClassRef:
+        group: karpenter.hetzner.cloud
+        kind: HCloudNodeClass
+        name: databases
+      requirements:
+        - key: karpenter.hetzner.cloud/cpu-type
+          operator: In
+          values: [dedicated]
+      taints:
+        - key: workload
+          value: database
+          effect: NoSchedule
+      expireAfter: Never
+  limits:
+    nodes: 6
+  disruption:
+    consolidationPolicy: WhenEmpty
+    consolidateAfter: 30m
+    budgets:
+      - nodes: "1"
+      - nodes: "0"
+        schedule: "0 7 * * mon-fri"
+        duration: 11h

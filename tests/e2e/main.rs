@@ -1,0 +1,15 @@
+//! Drives the built binary against a real control plane and the simulated Hetzner API, a module per topic.
+
+mod adoption;
+mod classes;
+mod collection;
+mod commands;
+mod drift;
+mod launch;
+mod lifecycle;
+mod operator;
+mod provisioning;
+mod resources;
+mod rollout;
+mod support;
+mod termination;
