@@ -15,6 +15,11 @@ impl Price {
         super::quantity::parse(decimal, 6).map(Self)
     }
 
+    /// Hetzner caps a month's bill at the price of about this many hours.
+    pub fn monthly(self) -> Self {
+        Self(self.0.saturating_mul(624))
+    }
+
     pub fn as_f64(self) -> f64 {
         self.0 as f64 / 1e6
     }

@@ -1,4 +1,4 @@
-//! The checks that a CRD schema cannot make. Each error names the field and the fix.
+//! The checks that a CRD schema cannot make, or that a file has not been through yet. Each error names the field and the fix.
 
 use std::collections::BTreeSet;
 
@@ -111,6 +111,14 @@ pub fn class(spec: &ClassSpec) -> Result<(), String> {
     let ours = [label::SERVER_MANAGED_BY, label::SERVER_CLUSTER, label::SERVER_CLAIM, label::POOL];
     labels("spec.labels", &spec.labels, |key| ours.contains(&key) || key.starts_with("hetzner.cloud/"))?;
     labels("spec.imageSelector.selector", &spec.image_selector.selector, |_| false)?;
+    if spec.locations.is_empty() {
+        return Err("spec.locations is empty; name at least one, such as fsn1".to_owned());
+    }
+    if spec.network_id.is_none() && (spec.subnet.is_some() || !(spec.enable_public_ipv4 || spec.enable_public_ipv6)) {
+        return Err(
+            "spec.networkID is missing; a subnet needs it, and so does a server with no public address".to_owned()
+        );
+    }
     let kubelet = &spec.kubelet;
     for (field, reserved) in [("systemReserved", &kubelet.system_reserved), ("kubeReserved", &kubelet.kube_reserved)] {
         for (name, amount) in reserved {

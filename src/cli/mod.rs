@@ -1,7 +1,13 @@
 //! The command line, with a file per subcommand.
 
 mod crds;
+mod manifest;
+mod output;
+mod plan;
+mod replace;
 mod run;
+mod status;
+mod view;
 
 use std::{io::ErrorKind, process::ExitCode};
 
@@ -21,6 +27,13 @@ struct Cli {
 enum Command {
     /// Run the controller
     Run(Box<Settings>),
+    /// Show pools, nodes, cost, drift and what holds up a rollout
+    Status(Box<status::Arguments>),
+    /// Show what applying manifests would replace, order and cost; changes nothing
+    #[command(after_help = plan::EXIT_CODES)]
+    Plan(Box<plan::Arguments>),
+    /// Have nodes replaced, within their pool's budgets
+    Replace(Box<replace::Arguments>),
     /// Print the CustomResourceDefinitions
     Crds(crds::Arguments),
 }
@@ -51,8 +64,19 @@ impl Command {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Run(settings) => run::run(*settings).await?,
+            Self::Status(arguments) => status::run(*arguments).await?,
+            Self::Plan(arguments) => return plan::run(*arguments).await,
+            Self::Replace(arguments) => replace::run(*arguments).await?,
             Self::Crds(arguments) => crds::run(&arguments)?,
         }
         Ok(ExitCode::SUCCESS)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_flags_are_consistent() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
     }
 }

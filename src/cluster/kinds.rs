@@ -269,6 +269,7 @@ impl Cached for StorageClass {
     built_in!("StorageClass" => storage_classes: volume::StorageClass);
 
     fn trim(self, _: &mut Profiles) -> Option<volume::StorageClass> {
+        let is_default = self.annotation("storageclass.kubernetes.io/is-default-class") == Some("true");
         let term = |term: core::TopologySelectorTerm| {
             let expressions = term.match_label_expressions.into_iter().flatten();
             expressions.map(|it| Requirement::new(label::canonical(&it.key), Operator::In, it.values)).collect()
@@ -280,6 +281,7 @@ impl Cached for StorageClass {
         let waits = self.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer");
         Some(volume::StorageClass {
             volume: Volume { nodes, is_hetzner: self.provisioner == CSI_DRIVER },
+            is_default,
             provisions_on_demand: waits && self.provisioner != "kubernetes.io/no-provisioner",
         })
     }

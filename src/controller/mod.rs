@@ -11,6 +11,7 @@ mod worker;
 
 use std::sync::Arc;
 
+pub use class::check as check_class;
 pub use context::Context;
 use futures::{FutureExt, future::BoxFuture};
 use tokio::sync::mpsc;

@@ -45,6 +45,35 @@ async fn kube_config(access: &Access) -> anyhow::Result<Config> {
     Ok(Config::from_custom_kubeconfig(merged, &options).await?)
 }
 
+pub async fn kubernetes(access: &Access, fence: Fence) -> anyhow::Result<(Cluster, mpsc::UnboundedReceiver<Change>)> {
+    let unconfigured = |error| anyhow!("no way to reach Kubernetes ({error}); set KUBECONFIG or run in a pod");
+    let mut config = kube_config(access).await.map_err(unconfigured)?;
+    // The built-in retries would hold a refused eviction or a lease renewal for minutes.
+    config.default_retry = false;
+    let url = config.cluster_url.to_string();
+    let (store, changes) = Store::new(access.policy.policy(&access.cluster_name));
+    let pace = Quota::per_second(access.kube_client_qps).allow_burst(access.kube_client_burst);
+    let cluster = Cluster::new(Client::try_from(config)?, store, access.kube_api_timeout, pace, fence);
+    for resource in [
+        ApiResource::erase::<HCloudNodeClass>(&()),
+        ApiResource::erase::<NodePool>(&()),
+        ApiResource::erase::<NodeClaim>(&()),
+    ] {
+        let (api, name) = (
+            Api::<DynamicObject>::all_with(cluster.client(), &resource),
+            format!("{}.{}", resource.plural, resource.group),
+        );
+        match cluster.call(api.list_metadata(&ListParams::default().limit(1))).await {
+            Ok(_) => {}
+            Err(cluster::Error::Stale(_)) => {
+                bail!("the CRD {name} is not installed; run: zimmerer crds | kubectl apply --server-side -f -")
+            }
+            Err(error) => bail!("cannot list {name} at {url}: {error}; check KUBECONFIG and the permissions"),
+        }
+    }
+    Ok((cluster, changes))
+}
+
 impl Connection {
     pub async fn open(access: &Access, fence: Fence) -> anyhow::Result<Self> {
         let token =
@@ -59,31 +88,7 @@ impl Connection {
             (access.hcloud_endpoint.clone(), access.hcloud_api_timeout, access.hcloud_reserve);
         let hetzner = Hetzner::new(hetzner::Config { endpoint, token, timeout, reserve, fence: fence.clone() })?;
 
-        let unconfigured = |error| anyhow!("no way to reach Kubernetes ({error}); set KUBECONFIG or run in a pod");
-        let mut config = kube_config(access).await.map_err(unconfigured)?;
-        // The built-in retries would hold a refused eviction or a lease renewal for minutes.
-        config.default_retry = false;
-        let url = config.cluster_url.to_string();
-        let (store, changes) = Store::new(access.policy.policy(&cluster_name));
-        let pace = Quota::per_second(access.kube_client_qps).allow_burst(access.kube_client_burst);
-        let cluster = Cluster::new(Client::try_from(config)?, store, access.kube_api_timeout, pace, fence);
-        for resource in [
-            ApiResource::erase::<HCloudNodeClass>(&()),
-            ApiResource::erase::<NodePool>(&()),
-            ApiResource::erase::<NodeClaim>(&()),
-        ] {
-            let (api, name) = (
-                Api::<DynamicObject>::all_with(cluster.client(), &resource),
-                format!("{}.{}", resource.plural, resource.group),
-            );
-            match cluster.call(api.list_metadata(&ListParams::default().limit(1))).await {
-                Ok(_) => {}
-                Err(cluster::Error::Stale(_)) => {
-                    bail!("the CRD {name} is not installed; run: zimmerer crds | kubectl apply --server-side -f -")
-                }
-                Err(error) => bail!("cannot list {name} at {url}: {error}; check KUBECONFIG and the permissions"),
-            }
-        }
+        let (cluster, changes) = kubernetes(access, fence).await?;
         Ok(Self { cluster, hetzner, changes: Some(changes), cluster_name })
     }
 

@@ -10,7 +10,7 @@ mod settings;
 use std::sync::Arc;
 
 use anyhow::{Context as _, bail};
-pub use connect::Connection;
+pub use connect::{Connection, kubernetes};
 pub use election::{Fence, NotLeading};
 pub use events::Events;
 use futures::{FutureExt, future::BoxFuture};

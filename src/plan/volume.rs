@@ -22,6 +22,7 @@ pub struct StorageClass {
     pub volume: Volume,
     /// Makes a volume only once the pod has a node.
     pub provisions_on_demand: bool,
+    pub is_default: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,0 +1,94 @@
+//! `zimmerer replace`
+
+use anyhow::{Context as _, bail};
+use clap::{ArgGroup, Args};
+use kube::api::{Api, Patch, PatchParams};
+use serde_json::json;
+
+use super::{
+    output::{count, say},
+    view,
+};
+use crate::{
+    api::{Meta, NodeClaim, names::annotation},
+    operator::{self, Access, Fence},
+    plan::Snapshot,
+};
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("which").required(true).multiple(true))]
+pub struct Arguments {
+    /// Nodes or NodeClaims, by name
+    #[arg(group = "which", value_name = "NODE")]
+    nodes: Vec<String>,
+    /// Only the nodes of this pool
+    #[arg(long, group = "which")]
+    pool: Option<String>,
+    /// Only adopted nodes, whose servers were never verified against their class
+    #[arg(long, group = "which")]
+    adopted: bool,
+    /// Withdraw the request, for the nodes that are not being drained yet
+    #[arg(long)]
+    cancel: bool,
+    /// List the nodes and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    access: Access,
+}
+
+fn is_named(claim: &NodeClaim, name: &str) -> bool {
+    claim.name() == name || claim.status.as_ref().is_some_and(|status| status.node_name.as_deref() == Some(name))
+}
+
+impl Arguments {
+    fn select<'a>(&self, snapshot: &'a Snapshot) -> anyhow::Result<Vec<&'a NodeClaim>> {
+        let claims = || snapshot.claims.values().map(|claim| &**claim);
+        if let Some(unknown) = self.nodes.iter().find(|name| !claims().any(|claim| is_named(claim, name))) {
+            bail!("no NodeClaim or Node of zimmerer's is named {unknown}; `kubectl get nodeclaims` lists them");
+        }
+        if let Some(unknown) = self.pool.as_ref().filter(|pool| !snapshot.pools.contains_key(*pool)) {
+            bail!("no NodePool of zimmerer's is named {unknown}; `kubectl get nodepools` lists them");
+        }
+        let selected = claims().filter(|claim| {
+            (self.nodes.is_empty() || self.nodes.iter().any(|name| is_named(claim, name)))
+                && self.pool.as_deref().is_none_or(|pool| claim.pool_name() == Some(pool))
+                && (!self.adopted || claim.is_adopted())
+                && (!self.cancel || claim.annotation(annotation::REPLACE).is_some())
+                && claim.deleted().is_none()
+        });
+        let selected: Vec<_> = selected.collect();
+        match selected.iter().find(|claim| !self.cancel && snapshot.pool_of(claim).is_none()) {
+            Some(claim) => {
+                bail!("{} has no NodePool to take a replacement from; delete the NodeClaim instead", claim.name())
+            }
+            None => Ok(selected),
+        }
+    }
+}
+
+pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
+    let (cluster, _) = operator::kubernetes(&arguments.access, Fence::open()).await?;
+    view::follow(&cluster).await?;
+    let snapshot = cluster.store.snapshot();
+    let selected = arguments.select(&snapshot)?;
+    let (request, api) =
+        ((!arguments.cancel).then(|| format!("{:.0}", snapshot.now)), Api::<NodeClaim>::all(cluster.client()));
+    for claim in &selected {
+        if !arguments.dry_run {
+            let patch = Patch::Merge(
+                json!({"metadata": {"uid": claim.metadata.uid, "annotations": {annotation::REPLACE: request}}}),
+            );
+            let written = cluster.write(api.patch(claim.name(), &PatchParams::default(), &patch)).await;
+            written.with_context(|| format!("cannot mark {}; running the command again is safe", claim.name()))?;
+        }
+        say(claim.name())?;
+    }
+    let nodes = count(selected.len(), "node");
+    say(&match (arguments.dry_run, arguments.cancel) {
+        _ if selected.is_empty() => "No node matches.".to_owned(),
+        (true, _) => format!("{nodes} selected; nothing was changed."),
+        (_, true) => format!("{nodes} no longer marked for replacement."),
+        _ => format!("{nodes} marked for replacement, within budgets. Follow it with `zimmerer status --watch`."),
+    })
+}

@@ -1,0 +1,157 @@
+//! `zimmerer status`
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::bail;
+use clap::Args;
+use indicatif::{ProgressBar, ProgressStyle};
+use tokio::time::Instant;
+
+use super::{
+    output::{Output, count, lines, or_dash, paragraphs, say, table},
+    view,
+};
+use crate::{
+    operator::{Access, Connection},
+    plan::report::{self, NodeReport, Report, State},
+};
+
+const REDRAW: Duration = Duration::from_millis(500);
+/// Listing servers spends the project's request budget.
+const RELIST: Duration = Duration::from_secs(30);
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Follow the rollout until no node is drifted; fails if it halts
+    #[arg(short, long, conflicts_with = "format")]
+    watch: bool,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    access: Access,
+}
+
+pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
+    let connection = view::read_only(&arguments.access).await?;
+    let report = if arguments.watch { watch(&connection).await? } else { read(&connection).await };
+    arguments.output.print(&report, as_text)
+}
+
+async fn read(connection: &Connection) -> Report {
+    let mut report = report::of(&connection.cluster.store.snapshot());
+    let is_unexplained =
+        |node: &&mut NodeReport| node.drift_reason.is_some() && node.state == State::Ready && node.blocker.is_none();
+    let mut unexplained = report.nodes.iter_mut().filter(is_unexplained).peekable();
+    if unexplained.peek().is_some() {
+        let told = BTreeMap::from_iter(view::recent_events(&connection.cluster, "default", "DisruptionBlocked").await);
+        let is_about_supply = |cause: &&String| cause.contains("sold out") || cause.contains("Hetzner quota");
+        unexplained.for_each(|node| node.blocker = told.get(&node.claim).filter(is_about_supply).cloned());
+    }
+    report
+}
+
+async fn watch(connection: &Connection) -> anyhow::Result<Report> {
+    let bar =
+        ProgressBar::new(0).with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} nodes rolled, {elapsed}")?);
+    let (mut shown, mut drifted_ever, mut listed) =
+        (BTreeMap::new(), std::collections::BTreeSet::new(), Instant::now());
+    loop {
+        let report = read(connection).await;
+        let drifted: Vec<_> = report.nodes.iter().filter(|node| node.drift_reason.is_some()).collect();
+        drifted_ever.extend(drifted.iter().map(|node| node.claim.clone()));
+        let (done, total) = (drifted_ever.len() - drifted.len(), drifted_ever.len());
+        bar.update(|state| {
+            state.set_len(total as u64);
+            state.set_pos(done as u64);
+        });
+        let now: BTreeMap<String, String> =
+            report.nodes.iter().map(|node| (node.claim.clone(), describe(node))).collect();
+        let changed = now.iter().filter(|(claim, state)| shown.get(*claim) != Some(*state));
+        let gone = shown.keys().filter(|claim| !now.contains_key(*claim)).map(|claim| (claim, "gone"));
+        for (claim, state) in changed.map(|(claim, state)| (claim, state.as_str())).chain(gone) {
+            bar.suspend(|| say(&format!("[{done}/{total}] {claim}: {state}")))?;
+        }
+        if let Some((pool, halt)) = report.pools.iter().find_map(|pool| Some((&pool.name, pool.halted.as_ref()?))) {
+            bar.abandon();
+            bail!("the rollout of NodePool {pool} is halted: {halt}");
+        }
+        if drifted.is_empty() {
+            bar.finish_and_clear();
+            say("No node is drifted.\n")?;
+            return Ok(report);
+        }
+        shown = now;
+        tokio::time::sleep(REDRAW).await;
+        if listed.elapsed() >= RELIST {
+            listed = Instant::now();
+            // The last listing serves until the next one.
+            _ = connection.load_servers(false).await;
+        }
+    }
+}
+
+fn drift(node: &NodeReport) -> Option<String> {
+    let reason = node.drift_reason.as_ref()?;
+    Some(if node.drifted_fields.is_empty() {
+        reason.clone()
+    } else {
+        format!("{reason} ({})", node.drifted_fields.join(", "))
+    })
+}
+
+fn note(node: &NodeReport) -> Option<String> {
+    let blocked = node.blocker.as_ref().map(|cause| format!("blocked: {cause}"));
+    blocked.or(node.waiting_for.as_ref().map(|cause| format!("waiting: {cause}")))
+}
+
+fn describe(node: &NodeReport) -> String {
+    [Some(format!("{:?}", node.state)), drift(node), note(node)].into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+fn as_text(report: &Report) -> String {
+    let cost = format!("{}/HOUR", report.currency);
+    let pools = report.pools.iter().map(|pool| {
+        let rollout = match (pool.drifted, &pool.halted) {
+            (0, _) => "-".to_owned(),
+            (drifted, None) => format!("{}/{} up to date", pool.nodes - drifted, pool.nodes),
+            (drifted, Some(_)) => format!("halted, {drifted} to go"),
+        };
+        let ready = if pool.problem.is_none() { "True" } else { "False" }.to_owned();
+        [pool.name.clone(), pool.class.clone(), ready, pool.nodes.to_string(), pool.hourly_cost.to_string(), rollout]
+    });
+    let nodes = report.nodes.iter().map(|node| {
+        let state = format!("{:?}{}", node.state, if node.adopted { ", adopted" } else { "" });
+        let [pool, server_type, location] =
+            [&node.pool, &node.server_type, &node.location].map(|text| or_dash(text.as_ref()));
+        [
+            node.claim.clone(),
+            pool,
+            server_type,
+            location,
+            state,
+            node.pods.to_string(),
+            or_dash(node.hourly_cost),
+            or_dash(drift(node)),
+        ]
+    });
+    let of_pools = report.pools.iter().filter_map(|pool| {
+        Some(format!("NodePool {}: {}", pool.name, pool.problem.as_ref().or(pool.halted.as_ref())?))
+    });
+    let of_nodes = report.nodes.iter().filter_map(|node| Some(format!("{} {}", node.claim, note(node)?)));
+    let adopted = report.nodes.iter().filter(|node| node.adopted).count();
+    let (nodes_in_all, hourly) = (count(report.nodes.len(), "node"), report.hourly_cost);
+    paragraphs([
+        table(["POOL", "CLASS", "READY", "NODES", &cost, "ROLLOUT"], pools)
+            .or(Some("There is no NodePool.".to_owned())),
+        table(["NODE", "POOL", "TYPE", "LOCATION", "STATE", "PODS", &cost, "DRIFT"], nodes),
+        lines(of_pools.chain(of_nodes).chain(report.unreadable.iter().map(|object| format!("Cannot read {object}")))),
+        (adopted > 0).then(|| {
+            format!("{} adopted and unverified; `zimmerer replace --adopted` rolls them.", count(adopted, "node"))
+        }),
+        Some(format!(
+            "{nodes_in_all}: {} {hourly} an hour, {:.2} a month, before VAT.",
+            report.currency,
+            hourly.monthly()
+        )),
+    ])
+}
