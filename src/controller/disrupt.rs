@@ -19,8 +19,8 @@ use crate::{
         disrupt::{
             Blocked, Disruption, Step, Target,
             refusal::{self, Refusal},
+            rollout,
         },
-        drift,
         node::NodeEdit,
         order::Order,
     },
@@ -151,7 +151,7 @@ async fn finish(context: &Context, targets: &[Target], record: &Move) -> anyhow:
         claims.push(claim);
     }
     for name in &record.replacements {
-        if context.cluster.read::<NodeClaim>(name).await?.is_none_or(|claim| claim.deleted().is_some()) {
+        if !is_ready(context, name).await? {
             return Ok(());
         }
     }
@@ -160,6 +160,12 @@ async fn finish(context: &Context, targets: &[Target], record: &Move) -> anyhow:
         context.delete_claim(&claim, &record.reason.metric_label(), "its move is complete").await?;
     }
     Ok(())
+}
+
+async fn is_ready(context: &Context, replacement: &str) -> anyhow::Result<bool> {
+    let claim = context.cluster.read::<NodeClaim>(replacement).await?.filter(|claim| claim.deleted().is_none());
+    let Some(name) = claim.and_then(|claim| claim.status.as_ref()?.node_name.clone()) else { return Ok(false) };
+    Ok(context.cluster.read::<core::Node>(&name).await?.is_some_and(|node| node.ready && node.deleted.is_none()))
 }
 
 /// If not, the next pass sees the same and gives the node back.
@@ -171,11 +177,14 @@ async fn still_holds(context: &Context, target: &Target, claim: &NodeClaim, reco
     let holds = match record.reason {
         Reason::Empty => !context.cluster.read_pods_on(&target.node).await?.iter().any(plan::Pod::needs_another_node),
         Reason::Drifted => {
-            let class = context.cluster.read::<HCloudNodeClass>(claim.class_name()).await?;
-            context.cluster.read::<NodePool>(claim.pool_name().unwrap_or_default()).await?;
-            class.is_some_and(|class| !class.spec.rollout.paused)
-                && drift::of(&context.snapshot(), claim).needs_replacement()
+            let pool = context.cluster.read::<NodePool>(claim.pool_name().unwrap_or_default()).await?;
+            // The pool may name another class by now, which then steers the rollout.
+            let next_class = pool.as_ref().map(|pool| pool.class_name()).filter(|name| *name != claim.class_name());
+            for class in next_class.into_iter().chain([claim.class_name()]) {
+                context.cluster.read::<HCloudNodeClass>(class).await?;
+            }
+            rollout::is_due(&context.snapshot(), claim)
         }
     };
-    Ok(holds && server.is_none_or(|server| !server.protected))
+    Ok(holds && refusal::of_claim(claim).is_ok() && server.is_none_or(|server| !server.protected))
 }

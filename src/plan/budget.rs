@@ -1,5 +1,7 @@
 //! How many more nodes of a pool may be disrupted.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
 
 use super::fleet::Fleet;
@@ -42,11 +44,15 @@ pub fn allowed(fleet: &Fleet, pool: &NodePool, reason: BudgetReason) -> usize {
     let terminating = |claim: &crate::api::NodeClaim| claim.conditions().is_true(condition::INSTANCE_TERMINATING);
     let counted: Vec<_> =
         fleet.in_pool(pool).filter(|member| !member.is_in_flight() && !member.claim.is_some_and(terminating)).collect();
+    // A node and its replacement are one node, or a percentage would grow with every move.
+    let replacements: HashSet<&str> =
+        counted.iter().flat_map(|member| &member.our_move).flat_map(|it| &it.replacements).map(|it| &**it).collect();
+    let nodes = counted.iter().filter(|member| !replacements.contains(member.name())).count();
     let applies = |budget: &&Budget| {
         (budget.reasons.is_empty() || budget.reasons.contains(&reason))
             && is_active(budget, fleet.snapshot.now).unwrap_or(true)
     };
-    let sizes = pool.spec.disruption.budgets.iter().filter(applies).map(|budget| size(budget, counted.len()));
+    let sizes = pool.spec.disruption.budgets.iter().filter(applies).map(|budget| size(budget, nodes));
     let smallest = sizes.map(Result::unwrap_or_default).min().unwrap_or(usize::MAX);
     smallest.saturating_sub(counted.iter().filter(|member| !member.is_serving()).count())
 }

@@ -171,8 +171,10 @@ fn by_server(snapshot: &Snapshot, claim: &NodeClaim, class: &HCloudNodeClass, se
         mismatch("ServerTypeDrift", "serverType", format!("was rescaled to {}", server.server_type));
     }
     let image = server.image.map(|(id, _)| id);
+    // Until a claim is adopted, its image is another provider's note and proves nothing.
     if let (Some(ordered), Some(image)) = (claim.image_id(), image)
         && ordered != image
+        && !restamp(snapshot, claim).contains_key(annotation::ADOPTED)
     {
         mismatch("ImageDrift", "image", format!("was rebuilt from image {image}"));
     }

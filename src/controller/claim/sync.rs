@@ -38,7 +38,7 @@ impl Run<'_> {
             return Ok(Next::Idle);
         }
         if let Some(node) = node {
-            let edit = join::edit(claim, node);
+            let edit = join::edit(snapshot, claim, node);
             if !edit.is_empty() {
                 if server.is_none() {
                     // Whose server it is must be known before its Node is touched.
@@ -94,7 +94,11 @@ impl Run<'_> {
         let annotations = drift::restamp(snapshot, claim);
         let is_adoption = annotations.contains_key(annotation::ADOPTED);
         // What an adopted server runs is the baseline, whatever its last provider noted.
-        let image = snapshot.server_of(claim).and_then(|server| server.image).map(|(id, _)| id);
+        let image = match (snapshot.server_of(claim), claim.server_id()) {
+            (None, Some(id)) if is_adoption => context.read_server(id).await?.and_then(|server| server.image),
+            (server, _) => server.and_then(|server| server.image),
+        };
+        let image = image.map(|(id, _)| id);
         if is_adoption && claim.image_id() != image && image.is_some() {
             return self.save(ClaimStatus { image_id: image.map(|id| id.to_string()), ..self.status() }).await;
         }

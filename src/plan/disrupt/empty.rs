@@ -1,6 +1,6 @@
 //! Removes nodes that run nothing of their own.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use super::{Planner, refusal};
 use crate::{
@@ -21,8 +21,12 @@ pub fn is_settled(snapshot: &Snapshot, member: &Member, extra: Duration) -> bool
 
 pub fn candidates(fleet: &Fleet) -> Vec<usize> {
     let snapshot = fleet.snapshot;
+    // Between its eviction and its successor's arrival a pod is nowhere, and its next node looks unwanted.
+    let moves = fleet.members.iter().flat_map(|member| &member.our_move);
+    let replacements: HashSet<&str> = moves.flat_map(|record| &record.replacements).map(String::as_str).collect();
     let is_idle = |member: &Member| {
         member.is_empty()
+            && !replacements.contains(member.name())
             && !member.is_leaving()
             && !member.awaits_pods(snapshot)
             && is_settled(snapshot, member, snapshot.policy.validation_period)

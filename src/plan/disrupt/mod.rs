@@ -8,7 +8,7 @@ mod progress;
 pub mod refusal;
 pub mod rollout;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::{
     Snapshot,
@@ -128,14 +128,17 @@ impl<'a> Planner<'a> {
 
     fn begin(&mut self, hosts: &[usize], reason: Reason, outcome: &Outcome<'a>, delete_first: bool) {
         let members = &self.fleet.members;
-        let receivers: std::collections::BTreeSet<usize> = outcome.on_hosts.iter().map(|(_, host)| *host).collect();
+        let receivers: BTreeSet<usize> = outcome.on_hosts.iter().map(|(_, host)| *host).collect();
         let awaited = receivers.iter().map(|host| &members[*host]).filter(|member| member.is_in_flight());
+        // A move that is extended keeps the replacements that it has.
+        let earlier = hosts.iter().flat_map(|host| &members[*host].our_move).flat_map(|record| &record.replacements);
+        let replacements: BTreeSet<&str> = earlier.map(String::as_str).chain(awaited.map(Member::name)).collect();
         let record = Move {
             owner: OWNER.to_owned(),
             reason,
             since: self.fleet.snapshot.now,
             leaving: hosts.iter().map(|host| members[*host].name().to_owned()).collect(),
-            replacements: awaited.map(|member| member.name().to_owned()).collect(),
+            replacements: replacements.into_iter().map(str::to_owned).collect(),
             delete_first,
         };
         let orders = outcome.new_nodes.iter().map(Order::new).collect();

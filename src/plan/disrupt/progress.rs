@@ -91,8 +91,10 @@ impl<'a> Planner<'a> {
             }
         }
         let pool = members.first().and_then(|member| member.pool).filter(|_| record.reason == Reason::Drifted);
-        if let Some(Err(cause)) = pool.map(|pool| rollout::clearance(snapshot, pool)) {
-            return Verdict::Wait { cause, is_queued: false };
+        if let Some(pool) = pool
+            && let Err(cause) = rollout::clearance(snapshot, pool)
+        {
+            return Verdict::Wait { cause, is_queued: rollout::awaits_check(snapshot, pool) };
         }
         let policy = &snapshot.policy;
         let patience = policy.create_timeout + policy.registration_timeout + policy.initialization_timeout;
@@ -105,9 +107,20 @@ impl<'a> Planner<'a> {
                 Verdict::Release(format!("timed out: {cause}"))
             }
             Some((cause, is_queued)) => Verdict::Wait { cause, is_queued },
-            None if underway.outcome.unplaced.is_empty() || record.delete_first => Verdict::Finish,
-            None => Verdict::Extend,
+            None if !underway.outcome.unplaced.is_empty() && !record.delete_first => Verdict::Extend,
+            None if self.counts_on_unproven_room(underway) => {
+                Verdict::Wait { cause: "the room for its pods must stay free for a while".to_owned(), is_queued: true }
+            }
+            None => Verdict::Finish,
         }
+    }
+
+    /// Room that was not ordered for this move may belong to an evicted pod whose successor has yet to appear.
+    fn counts_on_unproven_room(&self, underway: &Underway) -> bool {
+        let (snapshot, record) = (self.fleet.snapshot, &underway.record);
+        let is_ordered = |host: usize| record.replacements.iter().any(|name| name == self.fleet.members[host].name());
+        !snapshot.has_passed(record.since, snapshot.policy.validation_period)
+            && underway.outcome.on_hosts.iter().any(|(_, host)| !is_ordered(*host))
     }
 
     /// Whether the node may still go, and still has to.

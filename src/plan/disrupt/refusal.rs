@@ -5,7 +5,7 @@ use thiserror::Error;
 use super::Target;
 use crate::{
     api::{
-        Meta, Taint,
+        Meta, NodeClaim, Taint,
         names::{annotation, taint},
         records::{Move, Reason},
     },
@@ -70,11 +70,16 @@ pub fn recheck<'a>(snapshot: &Snapshot, target: &Target, node: Option<&'a Node>)
     of_node(node, !snapshot.pods_on(&node.name).any(|pod| pod.needs_another_node())).map(|()| node)
 }
 
+pub fn of_claim(claim: &NodeClaim) -> Result<(), Refusal> {
+    match claim.annotation(annotation::DO_NOT_DISRUPT) {
+        Some("true") => Err(Refusal::Annotated(annotation::DO_NOT_DISRUPT)),
+        _ => Ok(()),
+    }
+}
+
 pub fn of_member(snapshot: &Snapshot, member: &Member, reason: Reason) -> Result<(), Refusal> {
     of_node(member.node.ok_or(Refusal::Gone)?, member.is_empty())?;
-    if member.claim.is_some_and(|claim| claim.annotation(annotation::DO_NOT_DISRUPT) == Some("true")) {
-        return Err(Refusal::Annotated(annotation::DO_NOT_DISRUPT));
-    }
+    member.claim.map_or(Ok(()), of_claim)?;
     let server = member.server.filter(|server| server.claim(&snapshot.policy.cluster_name) == Some(member.name()));
     if server.ok_or(Refusal::ServerUnknown)?.protected {
         return Err(Refusal::ServerProtected);

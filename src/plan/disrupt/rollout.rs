@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Planner, empty, refusal};
 use crate::{
     api::{
-        HCloudNodeClass, Meta, NodePool, condition,
+        HCloudNodeClass, Meta, NodeClaim, NodePool, condition,
         node_class::WhenNoCapacity,
         records::{LaunchFailures, Reason},
     },
@@ -41,6 +41,17 @@ pub fn clearance<'a>(snapshot: &'a Snapshot, pool: &NodePool) -> Result<&'a HClo
         return Err(format!("the rollout is paused by rollout.paused of HCloudNodeClass {}", class.name()));
     }
     LaunchFailures::of(pool, class).halt().map_or(Ok(class), |halt| Err(format!("the rollout is halted: {halt}")))
+}
+
+/// Whether the claim still has to be replaced, and its pool's rollout may go on.
+pub fn is_due(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
+    snapshot.pool_of(claim).is_some_and(|pool| clearance(snapshot, pool).is_ok())
+        && drift::of(snapshot, claim).needs_replacement()
+}
+
+/// Every edit leaves the class unchecked for a moment, which is not worth an event on each node.
+pub(super) fn awaits_check(snapshot: &Snapshot, pool: &NodePool) -> bool {
+    pool::usable(snapshot, pool).is_err_and(|cause| cause.reason == "NodeClassReadinessUnknown")
 }
 
 fn has_drifted(member: &Member) -> bool {
@@ -83,7 +94,7 @@ impl<'a> Planner<'a> {
             let class = match cleared.and_then(|()| clearance(snapshot, pool)) {
                 Ok(class) => class,
                 Err(cause) => {
-                    self.block(host, cause, false);
+                    self.block(host, cause, awaits_check(snapshot, pool));
                     continue;
                 }
             };
@@ -92,6 +103,8 @@ impl<'a> Planner<'a> {
                 self.block(host, "the first replacement must initialize before more are launched", true);
             } else if self.shielded.contains(&host) {
                 self.block(host, "pending pods are about to be placed on it", true);
+            } else if class.spec.rollout.when_no_capacity == WhenNoCapacity::DeleteFirst && self.owes_room(pool) {
+                self.block(host, "pending pods get their room first, as DeleteFirst may have freed it for them", false);
             } else if self.is_within_budget(host, pool, Reason::Drifted)
                 && let Err(cause) = self.replace(host, pool, class, needs_canary)
             {
@@ -102,11 +115,20 @@ impl<'a> Planner<'a> {
 
     /// Whether a node that will put the class to the test is on its way.
     fn has_canary(&self, pool: &NodePool) -> bool {
-        self.fleet.members.iter().enumerate().any(|(host, member)| {
-            let is_on_its_way = member.is_in_flight() && !member.is_deleting() && !has_drifted(member);
-            member.pool.is_some_and(|its| its.class_name() == pool.class_name())
-                && (is_on_its_way || self.taken.get(&host) == Some(&Reason::Drifted))
-        })
+        let is_planned = self.pending.new_nodes.iter().any(|it| it.candidate.pool.class_name() == pool.class_name());
+        is_planned
+            || self.fleet.members.iter().enumerate().any(|(host, member)| {
+                let is_on_its_way = member.is_in_flight() && !member.is_deleting() && !has_drifted(member);
+                member.pool.is_some_and(|its| its.class_name() == pool.class_name())
+                    && (is_on_its_way || self.taken.get(&host) == Some(&Reason::Drifted))
+            })
+    }
+
+    /// Whether pods that run nowhere are waiting for a node of the pool.
+    fn owes_room(&self, pool: &NodePool) -> bool {
+        let Outcome { new_nodes, on_hosts, .. } = &self.pending;
+        new_nodes.iter().any(|node| std::ptr::eq(node.candidate.pool, pool))
+            || on_hosts.iter().any(|(pod, host)| pod.node.is_none() && self.fleet.members[*host].is_in(pool))
     }
 
     fn replace(
@@ -130,7 +152,7 @@ impl<'a> Planner<'a> {
             Err(cause) => cause,
         };
         vacated.refund(host);
-        match self.objection_to_deleting_first(&vacated, host, pool) {
+        match self.objection_to_deleting_first(&vacated, host, pool, is_canary) {
             Some(objection) => Err(format!("{no_room}; DeleteFirst does not apply, as {objection}")),
             None => {
                 self.begin(&[host], Reason::Drifted, &Outcome::default(), true);
@@ -166,7 +188,13 @@ impl<'a> Planner<'a> {
         Ok((trial, outcome))
     }
 
-    fn objection_to_deleting_first(&self, refunded: &Trial<'a>, host: usize, pool: &NodePool) -> Option<String> {
+    fn objection_to_deleting_first(
+        &self,
+        refunded: &Trial<'a>,
+        host: usize,
+        pool: &NodePool,
+        is_canary: bool,
+    ) -> Option<String> {
         let (fleet, member) = (self.fleet, &self.fleet.members[host]);
         let others = || fleet.in_pool(pool).filter(|other| !std::ptr::eq(*other, member));
         let is_busy = others().any(|other| other.is_leaving() || other.is_in_flight())
@@ -182,7 +210,7 @@ impl<'a> Planner<'a> {
             refunded.clone().place(self.pending.unplaced.clone(), &mut outcome);
             !outcome.new_nodes.is_empty()
         };
-        if self.find_room(refunded.clone(), host, pool, false).is_err() {
+        if self.find_room(refunded.clone(), host, pool, is_canary).is_err() {
             Some("deleting this node would not give the room back".to_owned())
         } else if is_busy {
             Some("it frees one node at a time".to_owned())
