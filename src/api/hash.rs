@@ -154,3 +154,5 @@ pub fn sizing(spec: &ClassSpec) -> String {
 
 #[cfg(test)]
 pub mod tests;
+#[cfg(test)]
+mod upgrade_tests;

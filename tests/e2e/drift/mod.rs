@@ -1,0 +1,5 @@
+//! What drifts a node, and what does not.
+
+mod edits;
+mod fields;
+mod servers;

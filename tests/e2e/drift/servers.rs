@@ -1,0 +1,129 @@
+//! Changes outside the specs: to servers, images, secrets and the API itself.
+
+use sandbox::{
+    hetzner::{Effect, FIREWALL_IDS, Fault, NETWORK_ID, NewSnapshot},
+    *,
+};
+use serde_json::json;
+
+use crate::{rollout::steps::*, support::*};
+
+const OFTEN_CHECKED: &[(&str, &str)] = &[("CLASS_CHECK_INTERVAL", "500ms"), ("CATALOGUE_INTERVAL", "500ms")];
+
+async fn assert_never_drifted(sandbox: &Sandbox, controller: &Controller, pool: &str) {
+    listings(sandbox, 4).await;
+    settle(sandbox, controller).await;
+    assert_eq!(controller.metric("zimmerer_drifts_total", &[("nodepool", pool)]).await, 0.0);
+    let [name] = ordered(sandbox, pool).try_into().expect("no second server was ordered");
+    assert!(!existing(sandbox, "NodeClaim", &name).await.is("Drifted"));
+    assert_untouched(sandbox, &name).await;
+}
+
+#[tokio::test]
+async fn rotating_the_secret_or_the_token_drifts_nothing() {
+    let (sandbox, mut controller) = start(OFTEN_CHECKED).await;
+    controller.set_env("HCLOUD_TOKEN_FILE", sandbox.write_file("token", sandbox.hetzner.token()));
+    controller.restart().await;
+    let secret = |data| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "join"}, "stringData": {"data": data}});
+    sandbox.apply(secret("first")).await;
+    let reference = json!({"namespace": "default", "name": "join", "key": "data"});
+    Fleet::new("web", 1).class(json!({"userDataSecretRef": reference})).launch(&sandbox).await;
+
+    sandbox.apply(secret("second")).await;
+    let token = sandbox.hetzner.rotate_token();
+    let is_refused = async || sandbox.hetzner.requests().iter().any(|request| request.status == Some(401));
+    sandbox.wait_for("the old token to be refused", is_refused).await;
+    sandbox.write_file("token", token);
+    assert_never_drifted(&sandbox, &controller, "web").await;
+
+    sandbox.scale("web", 2).await;
+    running(&sandbox, "web", 2).await;
+    assert_eq!(sandbox.hetzner.servers()[1].user_data.as_deref(), Some("second"));
+}
+
+#[tokio::test]
+async fn failed_reads_drift_nothing() {
+    let (sandbox, controller) = start(OFTEN_CHECKED).await;
+    let spec = json!({"firewallIDs": FIREWALL_IDS, "labels": {"team": "a"}, "rollout": {"followImage": true}});
+    Fleet::new("web", 1).class(spec).launch(&sandbox).await;
+
+    for effect in [Effect::error(503, "unavailable"), Effect::Html502, Effect::error(403, "forbidden")] {
+        sandbox.hetzner.inject(Fault::request("GET", "/**", effect));
+        let before = sandbox.hetzner.request_count();
+        let have_failed = async || {
+            let requests = sandbox.hetzner.requests().split_off(before);
+            ["/servers", "/images"].iter().all(|path| requests.iter().any(|it| it.path == *path && it.fault.is_some()))
+        };
+        sandbox.wait_for("reads to fail", have_failed).await;
+        settle(&sandbox, &controller).await;
+        sandbox.hetzner.clear_faults();
+    }
+    assert_never_drifted(&sandbox, &controller, "web").await;
+}
+
+#[tokio::test]
+async fn a_server_that_was_changed_behind_our_back_drifts_for_that_reason() {
+    let (sandbox, controller) = start(&[]).await;
+    let hetzner = &sandbox.hetzner;
+    let snapshot = hetzner.add_snapshot(NewSnapshot::described("mine"));
+    let spec = json!({"firewallIDs": [FIREWALL_IDS[0]], "labels": {"team": "a"}});
+    let from_snapshot = json!({"imageSelector": {"family": "snapshot", "version": null, "ids": [snapshot]}});
+    let fleets = [Fleet::new("changed", 5).budget("0").class(spec), Fleet::new("tolerated", 1).class(from_snapshot)];
+    let [changed, tolerated] = launch(&sandbox, fleets).await;
+
+    let id = server_id(&sandbox, &tolerated[0]);
+    hetzner.attach_firewall(id, FIREWALL_IDS[1]).unwrap();
+    hetzner.set_label(id, "backup", "daily").unwrap();
+    hetzner.delete_snapshot(snapshot).unwrap();
+    let ids: Vec<i64> = changed.iter().map(|name| server_id(&sandbox, name)).collect();
+    let changes = [
+        (hetzner.rebuild(ids[0], hetzner.image_id("debian-13", false).unwrap()), "ImageDrift"),
+        (hetzner.rescale(ids[1], "cx33"), "ServerTypeDrift"),
+        (hetzner.detach_firewall(ids[2], FIREWALL_IDS[0]), "FirewallDrift"),
+        (hetzner.remove_label(ids[3], "team"), "LabelsDrift"),
+        (hetzner.detach_network(ids[4], NETWORK_ID), "NetworkDrift"),
+    ];
+    for (name, (change, reason)) in changed.iter().zip(changes) {
+        change.unwrap();
+        assert_eq!(drifted(&sandbox, name).await.0, reason);
+    }
+    assert_never_drifted(&sandbox, &controller, "tolerated").await;
+}
+
+#[tokio::test]
+async fn in_place_mends_labels_and_firewalls_where_others_are_replaced() {
+    let (sandbox, _controller) = start(&[]).await;
+    let in_place = Fleet::new("mended", 1).class(json!({"rollout": {"inPlace": true}}));
+    let [mended, plain] = launch(&sandbox, [in_place, Fleet::new("plain", 1)]).await;
+    let id = server_id(&sandbox, &mended[0]);
+    sandbox.hetzner.set_label(id, "backup", "daily").unwrap();
+    for name in ["mended", "plain"] {
+        edit_class(&sandbox, name, json!({"firewallIDs": FIREWALL_IDS, "labels": {"team": "a"}})).await;
+    }
+
+    event_on(&sandbox, &mended[0], "Mended", "labels").await;
+    undrifted(&sandbox, &mended[0]).await;
+    replaced(&sandbox, "plain", &plain).await;
+    let server = sandbox.hetzner.server(id).unwrap();
+    assert_eq!(server.firewalls, FIREWALL_IDS);
+    assert_eq!([&server.labels["team"], &server.labels["backup"], &server.labels[POOL]], ["a", "daily", "mended"]);
+    assert_eq!(ordered(&sandbox, "mended"), mended);
+
+    // What cannot be mended is still replaced.
+    revise(&sandbox, &["mended"]).await;
+    replaced(&sandbox, "mended", &mended).await;
+}
+
+#[tokio::test]
+async fn a_newer_image_rolls_only_the_classes_that_follow_it() {
+    let (sandbox, controller) = start(OFTEN_CHECKED).await;
+    let following = Fleet::new("following", 1).class(json!({"rollout": {"followImage": true}}));
+    let [following, _] = launch(&sandbox, [following, Fleet::new("staying", 1)]).await;
+    sandbox.hetzner.republish_image("ubuntu-24.04").unwrap();
+
+    event_on(&sandbox, &following[0], "Drifted", "ImageDrift").await;
+    replaced(&sandbox, "following", &following).await;
+    assert_never_drifted(&sandbox, &controller, "staying").await;
+    let [_, new] = ordered(&sandbox, "following").try_into().unwrap();
+    assert_eq!(sandbox.hetzner.server_named(&new).unwrap().image_id, sandbox.hetzner.image_id("ubuntu-24.04", false));
+}
