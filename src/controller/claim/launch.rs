@@ -19,6 +19,7 @@ use crate::{
     operator::metrics::METRICS,
     plan::{
         cloud::{Power, Server, Shortage},
+        join,
         launch::{self, Launch, NoLaunch},
     },
 };
@@ -241,8 +242,10 @@ impl Run<'_> {
         let context = self.context;
         let poll = Ok(Next::After(context.settings.action_poll_interval * 10));
         let outcome = progress.actions.as_ref().map(|actions| context.actions.outcome(actions, self.claim.name()));
+        // After our downtime or Hetzner's, a server that runs must not time out for want of news about its actions.
+        let is_overdue = join::deadline(self.snapshot, self.claim).is_some_and(|deadline| deadline.left.is_zero());
         match outcome {
-            Some(None) => return poll,
+            Some(None) if !is_overdue => return poll,
             Some(Some(Ok(()))) if !progress.needs_a_look && !progress.is_discarding => return self.launched().await,
             _ => {}
         }
@@ -267,6 +270,7 @@ impl Run<'_> {
             class.and_then(|class| class.network_id.zip(class.subnet.as_ref())).filter(|_| server.networks.is_empty());
         let actions = match (outcome.flatten(), server.power) {
             (_, Power::Deleting) => return Ok(Next::After(context.settings.action_poll_interval)),
+            (None, Power::Running) if is_overdue => return self.launched().await,
             (None, _) => context.hetzner.launch_actions(id).await?,
             (Some(Err(error)), _) if !progress.is_discarding => {
                 if server.protected
