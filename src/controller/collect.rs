@@ -32,7 +32,7 @@ pub async fn refresh_catalogue(context: Arc<Context>) {
 }
 
 pub async fn run(context: Arc<Context>) {
-    let mut noticed = BTreeMap::new();
+    let (mut noticed, mut listed) = (BTreeMap::new(), Vec::new());
     let check =
         |name: &str, result: anyhow::Result<()>| result.map_err(|error| worker::report(NAME, name, &error)).is_ok();
     // The inventory was filled just before the controllers started.
@@ -56,7 +56,10 @@ pub async fn run(context: Arc<Context>) {
             for node in collect::abandoned_nodes(&snapshot) {
                 check(&node.name, claim::release_node(&context, node).await);
             }
-            if context.may_have_empty_groups.swap(false, Ordering::Relaxed) {
+            // A group is empty only once its last server has gone, which is some time after it was deleted.
+            let has_lost_servers = listed.iter().any(|id| !snapshot.servers.contains_key(id));
+            listed = snapshot.servers.keys().copied().collect();
+            if context.may_have_empty_groups.swap(false, Ordering::Relaxed) || has_lost_servers {
                 let removed = context.placement.remove_empty(&context.hetzner, context.cluster_name()).await;
                 context
                     .may_have_empty_groups
@@ -91,7 +94,6 @@ async fn collect_server(
                 confirmed.filter(|(it, name)| matches!(collect::fate(&snapshot, it, name, noticed), Stray::Delete))
             {
                 context.hetzner.delete_server(server).await?;
-                context.may_have_empty_groups.store(true, Ordering::Relaxed);
                 METRICS.orphans.inc();
                 tracing::info!(server = server.id, name, "deleted an orphaned server");
             }

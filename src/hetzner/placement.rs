@@ -30,6 +30,8 @@ struct Group {
 struct Groups {
     by_name: BTreeMap<String, Group>,
     listed: Option<Instant>,
+    /// When a server last joined each group, by ID. A listing that began earlier may lack that server.
+    joined: BTreeMap<i64, Instant>,
 }
 
 /// A place in a group, held until it is dropped.
@@ -93,6 +95,7 @@ impl Placement {
     pub async fn joined(&self, seat: Seat, server: i64) {
         let mut groups = self.0.lock().await;
         groups.with_id(seat.group).map(|group| group.servers.insert(server));
+        groups.joined.insert(seat.group, Instant::now());
         drop(seat);
     }
 
@@ -120,15 +123,16 @@ impl Placement {
 
     /// Deletes the groups that we created and that nothing is in or headed for.
     pub async fn remove_empty(&self, hetzner: &Hetzner, cluster: &str) -> Result<()> {
-        let ours = Server::cluster_labels(cluster);
+        let (ours, asked) = (Server::cluster_labels(cluster), Instant::now());
         let listed: Vec<wire::PlacementGroup> =
             hetzner.list("placement_groups", &[selector(&ours)], Priority::Refresh).await?;
         let is_ours =
             |group: &wire::PlacementGroup| ours.iter().all(|(key, value)| group.labels.get(key) == Some(value));
         for empty in listed.iter().filter(|group| group.servers.is_empty() && is_ours(group)) {
             let mut groups = self.0.lock().await;
-            let is_unused = |group: &Group| group.servers.is_empty() && Arc::strong_count(&group.seats) == 1;
-            if groups.by_name.get(&empty.name).is_none_or(is_unused) {
+            let is_awaited = groups.by_name.get(&empty.name).is_some_and(|group| Arc::strong_count(&group.seats) > 1);
+            if !is_awaited && groups.joined.get(&empty.id).is_none_or(|at| *at < asked) {
+                groups.joined.remove(&empty.id);
                 groups.by_name.remove(&empty.name);
                 hetzner.change(Method::DELETE, &format!("placement_groups/{}", empty.id), None::<&()>).await?;
             }

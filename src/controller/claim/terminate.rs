@@ -34,6 +34,8 @@ const RECHECK: Duration = Duration::from_secs(30);
 pub struct Progress {
     /// When Hetzner was last asked about the server, and whether the Node was Ready then.
     checked: Option<(Instant, bool)>,
+    /// Whether Hetzner then had the server.
+    was_found: bool,
     fenced: Option<Instant>,
     evicted: Option<Instant>,
     deletion: Vec<i64>,
@@ -63,12 +65,13 @@ impl Run<'_> {
         let node = snapshot.node_of(claim).map(|node| &**node);
         let is_ready = node.is_some_and(|node| node.ready);
         let is_known = |(at, was_ready): (Instant, bool)| was_ready == is_ready && (is_ready || at.elapsed() < RECHECK);
-        if !progress.checked.is_some_and(is_known) {
-            context.read_server(id).await?;
+        let server = snapshot.server_of(claim);
+        // A listing drops a server that is no longer ours just as it drops one that is gone.
+        if !progress.checked.is_some_and(is_known) || (progress.was_found && server.is_none()) {
+            progress.was_found = context.read_server(id).await?.is_some();
             progress.checked = Some((Instant::now(), is_ready));
             return Ok(Next::After(Duration::ZERO));
         }
-        let server = snapshot.server_of(claim);
         if server.is_some_and(|server| !self.owns(server)) {
             context.events.warn(
                 claim,
@@ -183,7 +186,6 @@ impl Run<'_> {
         progress.deletion.clear();
         outcome?;
         let Some(server) = context.read_server(id).await? else {
-            context.may_have_empty_groups.store(true, Ordering::Relaxed);
             // It may have made room under a quota.
             context.cluster.store.update(|snapshot| {
                 let others =
@@ -220,6 +222,8 @@ impl Run<'_> {
             }
         }
         context.cluster.set_finalizer(claim, TERMINATION_FINALIZER, false).await?;
+        // Even a claim that never got a server may have had a group made for it.
+        context.may_have_empty_groups.store(true, Ordering::Relaxed);
         METRICS.claims_terminated.with_label_values(&[claim.pool_name().unwrap_or_default()]).inc();
         context.cluster.read::<crate::api::NodeClaim>(claim.name()).await?;
         Ok(Next::Idle)
