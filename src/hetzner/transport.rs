@@ -149,7 +149,8 @@ impl Hetzner {
         }
         let ErrorReply { error } = serde_json::from_slice(&body).map_err(unreadable)?;
         let error = Problem::into_error(error, Some(status.as_u16()), scrub);
-        if status != StatusCode::NOT_FOUND {
+        // Hetzner's support is not needed for these, and the caller reports them.
+        if !matches!(status, StatusCode::NOT_FOUND | StatusCode::UNAUTHORIZED) {
             tracing::info!(correlation, status = status.as_u16(), %error, "Hetzner refused a request");
         }
         Err(error)
