@@ -1,0 +1,127 @@
+//! What a class resolves to, and how it reports what is wrong with it.
+
+use sandbox::{hetzner::*, manifests::*, *};
+use serde_json::{Value, json};
+
+use crate::{lifecycle::with_reason, support::*};
+
+pub fn class_with(name: &str, spec: Value) -> Value {
+    class(name).with(json!({"spec": spec}))
+}
+
+pub fn secret(name: &str, value: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": {"value": value}})
+}
+
+pub fn secret_ref(name: &str) -> Value {
+    json!({"namespace": "default", "name": name, "key": "value"})
+}
+
+async fn ready(sandbox: &Sandbox, name: &str) -> Value {
+    let find = async || sandbox.get("HCloudNodeClass", name).await.filter(|class| class.is("Ready"));
+    sandbox.wait_for(&format!("class {name} to be ready"), find).await
+}
+
+/// The x86 image and the ARM one.
+fn images(class: &Value) -> [Option<i64>; 2] {
+    let resolved = class["status"]["resolvedImages"].as_array().unwrap();
+    ["x86", "arm"].map(|wanted| resolved.iter().find(|it| it["architecture"] == wanted)?["imageID"].as_i64())
+}
+
+#[tokio::test]
+async fn a_class_resolves_the_newest_matching_image_per_architecture() {
+    let (sandbox, _controller) = start(&[]).await;
+    let system = |name| [false, true].map(|arm| sandbox.hetzner.image_id(name, arm));
+    let add = |description, role, arm| {
+        let snapshot = NewSnapshot::described(description).labelled(&[("role", role)]);
+        Some(sandbox.hetzner.add_snapshot(NewSnapshot { arm, ..snapshot }))
+    };
+    let (old, new, arm) = (add("May", "worker", false), add("June", "worker", false), add("May", "worker", true));
+    let (talos, _newer) = (add("Talos v1.9.5", "os", false), add("Talos v1.10.0", "os", false));
+    for (name, selector, expected) in [
+        ("pinned", json!({"version": "22.04"}), system("ubuntu-22.04")),
+        ("newest", json!({"family": "debian", "version": null}), system("debian-13")),
+        ("labelled", json!({"family": "snapshot", "version": null, "selector": {"role": "worker"}}), [new, arm]),
+        ("exact", json!({"family": "snapshot", "ids": [old]}), [old, None]),
+        ("talos", json!({"family": "talos", "version": "v1.9"}), [talos, None]),
+    ] {
+        sandbox.apply(class_with(name, json!({"imageSelector": selector}))).await;
+        assert_eq!(images(&ready(&sandbox, name).await), expected, "{name}");
+    }
+}
+
+#[tokio::test]
+async fn each_fault_of_a_class_names_its_field_and_heals_when_it_is_put_right() {
+    let (sandbox, _controller) = start(&[]).await;
+    let faults = [
+        ("locations", json!(["mars1"]), "LocationNotFound"),
+        ("imageSelector", json!({"version": "4.10"}), "ImageNotFound"),
+        ("networkID", json!(99), "NetworkNotFound"),
+        ("firewallIDs", json!([FIREWALL_IDS[0], 99]), "FirewallNotFound"),
+        ("sshKeyIDs", json!([99]), "SSHKeyNotFound"),
+        ("labels", json!({"karpenter.sh/cluster": "other"}), "InvalidSpec"),
+        ("userData", json!("#".repeat(40_000)), "UserDataTooLarge"),
+        ("subnet", json!("10.0.7.0/24"), "SubnetNotFound"),
+        ("userDataSecretRef", secret_ref("join"), "SecretNotFound"),
+    ];
+    for (field, value, reason) in &faults {
+        let name = field.to_lowercase();
+        sandbox.apply(class_with(&name, json!({*field: value}))).await;
+        let class = with_reason(&sandbox, ("HCloudNodeClass", &name), "Ready", reason).await;
+        let verdict = condition(&class, "Ready");
+        assert_eq!(verdict["status"], "False");
+        assert!(verdict["message"].as_str().unwrap().contains(&format!("spec.{field}")), "{verdict}");
+        event(&sandbox, reason, field).await;
+    }
+    sandbox.apply(steady_pool("networkid")).await;
+    sandbox.apply(one_per_node("networkid", 1)).await;
+    event(&sandbox, "FailedScheduling", "spec.networkID").await;
+    assert!(sandbox.list("NodeClaim").await.is_empty());
+
+    // The last two heal with no edit of the class.
+    for (field, ..) in &faults[..faults.len() - 2] {
+        sandbox.apply(class(&field.to_lowercase())).await;
+    }
+    sandbox.hetzner.add_subnet(NETWORK_ID, "10.0.7.0/24", "eu-central").unwrap();
+    sandbox.apply(secret("join", "#cloud-config")).await;
+    for (field, ..) in &faults {
+        ready(&sandbox, &field.to_lowercase()).await;
+    }
+    running(&sandbox, "networkid", 1).await;
+}
+
+#[tokio::test]
+async fn an_outage_of_hetzner_leaves_a_ready_class_ready() {
+    let (sandbox, controller) = start(&[("CLASS_CHECK_INTERVAL", "300ms")]).await;
+    sandbox.apply(class_with("web", json!({"firewallIDs": FIREWALL_IDS}))).await;
+    let before = ready(&sandbox, "web").await;
+
+    for effect in [Effect::error(503, "unavailable"), Effect::Html502] {
+        sandbox.hetzner.clear_faults();
+        sandbox.hetzner.inject(Fault::request("*", "/**", effect));
+        let failures =
+            || sandbox.hetzner.requests().iter().filter(|it| it.path == "/images" && it.fault.is_some()).count();
+        let wanted = failures() + 2;
+        sandbox.wait_for("a whole check to fail", async || failures() >= wanted).await;
+    }
+    let after = sandbox.get("HCloudNodeClass", "web").await.unwrap();
+    assert_eq!(after["metadata"]["resourceVersion"], before["metadata"]["resourceVersion"], "{after}");
+    assert!(controller.is_running());
+}
+
+#[tokio::test]
+async fn a_deleted_class_stays_until_its_last_claim_is_gone_and_launches_nothing() {
+    let (sandbox, _controller) = start(&[]).await;
+    fleet(&sandbox, "web", 1).await;
+    sandbox.delete("HCloudNodeClass", "web").await;
+    event(&sandbox, "WaitingOnNodeClaimTermination", "no NodeClaim uses it").await;
+    sandbox.scale("web", 2).await;
+    event(&sandbox, "FailedScheduling", "it is being deleted").await;
+    assert!(sandbox.get("HCloudNodeClass", "web").await.is_some());
+    assert!(sandbox.hetzner.deleted().is_empty());
+
+    let claim = sandbox.list("NodeClaim").await.remove(0);
+    sandbox.delete("NodeClaim", claim.name()).await;
+    sandbox.wait_for("the class to go", async || sandbox.get("HCloudNodeClass", "web").await.is_none()).await;
+    assert_eq!((sandbox.hetzner.created().len(), sandbox.hetzner.servers().len()), (1, 0));
+}

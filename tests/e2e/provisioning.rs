@@ -1,0 +1,200 @@
+//! Which servers pending pods get, and when they get none.
+
+use sandbox::{hetzner::*, manifests::*, *};
+use serde_json::{Value, json};
+
+use crate::{
+    classes::class_with,
+    collection::{insert_orphan, listings},
+    lifecycle::{claim_that_is, claims_of, lone_claim, with_reason},
+    support::*,
+};
+
+fn pod_in(pool: &str, name: &str, cpu: &str, memory: &str) -> Value {
+    pod(name, cpu, memory).with(json!({"spec": {"nodeSelector": {"karpenter.sh/nodepool": pool}}}))
+}
+
+fn requires(key: &str, operator: &str, values: &[&str]) -> Value {
+    json!({"requirements": [{"key": key, "operator": operator, "values": values}]})
+}
+
+/// Waits until the pod runs.
+async fn node_of(sandbox: &Sandbox, pod: &str) -> Value {
+    let pod = sandbox.wait_for(&format!("{pod} to run"), async || sandbox.ready_pods(pod).await.pop()).await;
+    sandbox.get("Node", pod["spec"]["nodeName"].as_str().unwrap()).await.unwrap()
+}
+
+#[tokio::test]
+async fn a_pod_gets_the_cheapest_server_that_meets_its_own_and_its_pools_demands() {
+    let (sandbox, _controller) = start(&[]).await;
+    let (zone, family) = ("topology.kubernetes.io/zone", "karpenter.hetzner.cloud/server-family");
+    let select = |key: &str, value: &str| json!({"nodeSelector": {key: value}});
+    let term = json!({"matchExpressions": requires("topology.kubernetes.io/region", "NotIn", &["fsn1", "nbg1"])["requirements"]});
+    let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}});
+    let (taint, any) = (json!({"key": "dedicated", "effect": "NoSchedule"}), || json!({}));
+    let cases = [
+        ("small", "500m", "1Gi", any(), any(), "cx23 fsn1"),
+        ("cpu", "3", "1Gi", any(), any(), "cx33 fsn1"),
+        ("memory", "500m", "8Gi", any(), any(), "cx43 fsn1"),
+        ("daemon", "1500m", "1Gi", any(), any(), "cx33 fsn1"),
+        ("arm", "500m", "1Gi", any(), select("kubernetes.io/arch", "arm64"), "cax11 fsn1"),
+        ("zone", "500m", "1Gi", any(), select(zone, "nbg1-dc3"), "cx23 nbg1"),
+        ("affinity", "500m", "1Gi", any(), json!({"affinity": {"nodeAffinity": required}}), "cx23 hel1"),
+        ("tainted", "500m", "1Gi", json!({"taints": [taint]}), json!({"tolerations": [taint]}), "cx23 fsn1"),
+        ("family", "500m", "1Gi", requires(family, "In", &["ccx"]), any(), "ccx13 fsn1"),
+        ("location", "500m", "1Gi", requires(zone, "In", &["hel1"]), any(), "cx23 hel1"),
+        ("custom", "500m", "1Gi", requires("team", "In", &["a", "b"]), select("team", "b"), "cx23 fsn1"),
+    ];
+    sandbox.apply(class_with("all", json!({"locations": ["fsn1", "nbg1", "hel1"]}))).await;
+    sandbox
+        .apply(daemon_set("agent", "1", "100Mi").with(template_spec(select("karpenter.sh/nodepool", "daemon"))))
+        .await;
+    for (name, cpu, memory, of_pool, of_pod, _) in &cases {
+        let of_pool = of_pool.clone().with(json!({"nodeClassRef": {"name": "all"}}));
+        sandbox.apply(steady_pool(name).with(template_spec(of_pool))).await;
+        sandbox.create(pod_in(name, name, cpu, memory).with(json!({"spec": of_pod}))).await;
+    }
+    for (name, .., expected) in &cases {
+        let node = node_of(&sandbox, name).await;
+        let server = sandbox.hetzner.server_named(node.name()).unwrap();
+        assert_eq!(format!("{} {}", server.server_type, server.location), *expected, "{name}");
+        assert_eq!(node.label("karpenter.sh/capacity-type"), Some("on-demand"));
+    }
+    running(&sandbox, "agent", 1).await;
+    assert_eq!(sandbox.hetzner.created().len(), cases.len());
+}
+
+#[tokio::test]
+async fn pods_that_arrive_one_after_another_are_planned_together() {
+    let (sandbox, _controller) = start(&[("BATCH_IDLE_DURATION", "5s"), ("BATCH_MAX_DURATION", "30s")]).await;
+    sandbox.apply(class("web")).await;
+    sandbox.apply(steady_pool("web")).await;
+    sandbox.wait_for("a ready pool", async || sandbox.get("NodePool", "web").await.filter(|it| it.is("Ready"))).await;
+    for name in ["first", "second"] {
+        sandbox.create(pod(name, "1500m", "1Gi")).await;
+        with_reason(&sandbox, ("Pod", name), "PodScheduled", "Unschedulable").await;
+    }
+    assert_eq!(node_of(&sandbox, "first").await.name(), node_of(&sandbox, "second").await.name());
+    assert_eq!(sandbox.hetzner.created().len(), 1, "one cx33 costs less than two cx23");
+}
+
+#[tokio::test]
+async fn room_on_foreign_booting_and_running_nodes_is_used_before_a_server_is_ordered() {
+    let (sandbox, controller) = start(&[]).await;
+    sandbox.create(pod("guest", "1", "1Gi")).await;
+    event(&sandbox, "FailedScheduling", "there is no NodePool").await;
+    // The controller goes on taking the pod for pending, as it does until kube-scheduler gets to it.
+    controller.proxy.freeze("pods");
+    sandbox.kubelets.add_foreign_node("metal", 2, 4.0).await;
+    let sees_it = async || controller.metric("karpenter_cluster_state_node_count", &[]).await == 1.0;
+    sandbox.wait_for("the controller to see the foreign node", sees_it).await;
+    sandbox.apply(class("web")).await;
+    sandbox.apply(steady_pool("web")).await;
+    sandbox.wait_for("a ready pool", async || sandbox.get("NodePool", "web").await.filter(|it| it.is("Ready"))).await;
+    passes(&sandbox, &controller, "provisioner", 2).await;
+    assert!(sandbox.list("NodeClaim").await.is_empty());
+    controller.proxy.thaw("pods");
+
+    sandbox.kubelets.set_join(|_| Join::NeverRegisters);
+    sandbox.create(pod_in("web", "first", "1", "1Gi")).await;
+    let claim = claim_that_is(&sandbox, "web", "Launched").await;
+    sandbox.create(pod_in("web", "second", "500m", "512Mi")).await;
+    with_reason(&sandbox, ("Pod", "second"), "PodScheduled", "Unschedulable").await;
+    passes(&sandbox, &controller, "provisioner", 2).await;
+    sandbox.kubelets.set_join(|_| Join::Joins);
+    for name in ["first", "second"] {
+        assert_eq!(node_of(&sandbox, name).await.name(), claim.name());
+    }
+    sandbox.create(pod_in("web", "third", "200m", "128Mi")).await;
+    assert_eq!(node_of(&sandbox, "third").await.name(), claim.name());
+    assert_eq!(sandbox.hetzner.created().len(), 1);
+    assert!(controller.proxy.writes().iter().all(|write| write.name() != "metal"));
+}
+
+#[tokio::test]
+async fn the_heavier_pool_is_filled_first_and_no_burst_takes_a_pool_past_its_limit() {
+    let (sandbox, controller) = start(&[]).await;
+    for (name, server_type, spec) in [
+        ("heavy", "cpx22", json!({"weight": 50, "limits": {"cpu": "4"}})),
+        ("light", "cx23", json!({"limits": {"nodes": "3"}})),
+    ] {
+        sandbox.apply(class(name)).await;
+        sandbox.apply(steady_pool(name).with(only_types(&[server_type])).with(json!({"spec": spec}))).await;
+        sandbox
+            .wait_for("a ready pool", async || sandbox.get("NodePool", name).await.filter(|it| it.is("Ready")))
+            .await;
+    }
+    sandbox.apply(deployment("web", 1, "1500m", "1Gi")).await;
+    assert_eq!(node_of(&sandbox, "web").await.label("karpenter.sh/nodepool"), Some("heavy"));
+
+    // Limits must hold even though the watch does not show the new claims.
+    controller.proxy.freeze("nodeclaims");
+    sandbox.scale("web", 12).await;
+    running(&sandbox, "web", 5).await;
+    event(&sandbox, "FailedScheduling", "limits.cpu (4) of NodePool heavy is reached").await;
+    passes(&sandbox, &controller, "provisioner", 2).await;
+    assert_eq!((claims_of(&sandbox, "heavy").await.len(), claims_of(&sandbox, "light").await.len()), (2, 3));
+    assert_eq!(sandbox.hetzner.created().len(), 5);
+}
+
+#[tokio::test]
+async fn a_pod_that_no_server_would_help_gets_an_event_that_says_why() {
+    let (sandbox, _controller) = start(&[]).await;
+    let image = sandbox.hetzner.add_snapshot(NewSnapshot::described("x86 only"));
+    sandbox.apply(class_with("x86", json!({"imageSelector": {"family": "snapshot", "ids": [image]}}))).await;
+    let any = || json!({});
+    for (name, cpu, of_pool, of_pod, why) in [
+        ("huge", "100", any(), any(), "no server type has room"),
+        ("arm", "1", any(), json!({"nodeSelector": {"kubernetes.io/arch": "arm64"}}), "would have amd64"),
+        ("tainted", "1", json!({"taints": [{"key": "gpu", "effect": "NoSchedule"}]}), any(), "does not tolerate"),
+        ("spot", "1", requires("karpenter.sh/capacity-type", "In", &["spot"]), any(), "sells only on-demand"),
+    ] {
+        let of_pool = of_pool.with(json!({"nodeClassRef": {"name": "x86"}}));
+        sandbox.apply(steady_pool(name).with(template_spec(of_pool))).await;
+        sandbox.create(pod_in(name, name, cpu, "1Gi").with(json!({"spec": of_pod}))).await;
+        let explains = |it: &Value| it["involvedObject"]["name"] == name && it["message"].to_string().contains(why);
+        let is_explained = async || sandbox.events("FailedScheduling").await.iter().any(explains);
+        sandbox.wait_for(&format!("an event on {name} that says {why:?}"), is_explained).await;
+    }
+    let spot = with_reason(&sandbox, ("NodePool", "spot"), "Ready", "NodePoolValidationFailed").await;
+    assert_eq!(condition(&spot, "Ready")["status"], "False");
+    assert!(sandbox.list("NodeClaim").await.is_empty());
+}
+
+#[tokio::test]
+async fn malformed_objects_and_those_of_other_providers_are_left_alone_and_stop_nothing() {
+    let sandbox = Sandbox::start(BINARY).await;
+    // Such objects outlive a looser CRD, as another release or provider may have installed.
+    for (crd, broken) in [
+        ("nodepools.karpenter.sh", pool("broken", "web").with(json!({"spec": {"weight": "heavy"}}))),
+        ("nodeclaims.karpenter.sh", lone_claim("broken", "web").with(json!({"spec": {"requirements": "none"}}))),
+        ("hcloudnodeclasses.karpenter.hetzner.cloud", class_with("broken", json!({"locations": 7}))),
+    ] {
+        let mut versions = sandbox.get("CustomResourceDefinition", crd).await.unwrap()["spec"]["versions"].take();
+        versions[0]["schema"]["openAPIV3Schema"] =
+            json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+        sandbox.patch("CustomResourceDefinition", crd, json!({"spec": {"versions": versions}})).await;
+        sandbox.wait_for("the looser schema", async || sandbox.try_create(broken.clone()).await.is_ok()).await;
+    }
+    let elsewhere = json!({"nodeClassRef": {"group": "karpenter.k8s.aws", "kind": "EC2NodeClass"}});
+    sandbox
+        .create(pool("aws", "web").with(template_spec(elsewhere.clone())).with(json!({"spec": {"weight": 100}})))
+        .await;
+    sandbox.create(lone_claim("aws", "web").with(json!({"spec": elsewhere}))).await;
+    sandbox.kubelets.set_join(|server| if server.name.starts_with("web") { Join::Joins } else { Join::NeverRegisters });
+    let (kept, orphan) =
+        (insert_orphan(&sandbox, "broken", CLUSTER_NAME), insert_orphan(&sandbox, "lost", CLUSTER_NAME));
+
+    let controller = sandbox.controller().envs(BRISK).env("ORPHAN_GRACE_PERIOD", "0s").start().await;
+    sandbox.apply(class("web")).await;
+    sandbox.apply(steady_pool("web")).await;
+    sandbox.create(pod("web", "1", "1Gi")).await;
+    assert_eq!(node_of(&sandbox, "web").await.label("karpenter.sh/nodepool"), Some("web"));
+    sandbox.wait_for("the true orphan to go", async || sandbox.hetzner.server(orphan).is_none()).await;
+    listings(&sandbox, 2).await;
+    assert!(sandbox.hetzner.server(kept).is_some());
+    assert!(controller.proxy.writes().iter().all(|write| !["aws", "broken"].contains(&write.name())));
+    for object in ["NodePool/broken", "NodeClaim/broken", "HCloudNodeClass/broken"] {
+        assert!(controller.log_records().iter().any(|line| line["object"] == object), "{object} is not reported");
+    }
+}

@@ -1,0 +1,181 @@
+//! Taking a node out of service: what is waited for, in which order, and what is never deleted.
+
+use std::time::{Duration, Instant};
+
+use sandbox::{manifests::*, *};
+use serde_json::{Value, json};
+
+use crate::{
+    collection::listings,
+    lifecycle::{all_gone, claim_that_is, claims_of, with_reason},
+    support::*,
+};
+
+fn annotated(key: &str, value: Option<&str>) -> Value {
+    json!({"metadata": {"annotations": {key: value}}})
+}
+
+/// Starts one node for these pods, and returns its name.
+async fn node_with(sandbox: &Sandbox, pool: Value, pods: &[Value]) -> String {
+    sandbox.apply(class("web")).await;
+    sandbox.apply(pool.with(only_types(&["cx23"]))).await;
+    for pod in pods {
+        sandbox.create(pod.clone()).await;
+    }
+    for pod in pods {
+        running(sandbox, pod.name(), 1).await;
+    }
+    claim_that_is(sandbox, "web", "Ready").await.name().to_owned()
+}
+
+/// The apps of the pods whose eviction was accepted, in order.
+fn evicted(controller: &Controller) -> Vec<String> {
+    let mut requests = controller.proxy.writes();
+    requests.retain(|it| it.is("POST", "pods/eviction") && it.status.is_some_and(|status| status < 300));
+    let mut apps = Vec::from_iter(requests.iter().map(|it| it.name().split('-').next().unwrap().to_owned()));
+    apps.dedup();
+    apps
+}
+
+#[tokio::test]
+async fn deleting_a_node_evicts_ordinary_pods_then_daemons_then_critical_pods_and_deletes_the_server() {
+    let (sandbox, controller) = start(&[]).await;
+    let slow = "sandbox/hold-termination";
+    sandbox.apply(daemon_set("daemon", "10m", "10Mi")).await;
+    let pods = [
+        pod("ordinary", "100m", "64Mi").with(annotated(slow, Some("true"))),
+        pod("critical", "100m", "64Mi").with(json!({"spec": {"priorityClassName": "system-cluster-critical"}})),
+        pod("tolerant", "100m", "64Mi")
+            .with(json!({"spec": {"tolerations": [{"key": "karpenter.sh/disrupted", "operator": "Exists"}]}})),
+    ];
+    let name = node_with(&sandbox, steady_pool("web"), &pods).await;
+    running(&sandbox, "daemon", 1).await;
+
+    sandbox.delete("Node", &name).await;
+    event(&sandbox, "Evicted", &name).await;
+    listings(&sandbox, 4).await;
+    assert_eq!(evicted(&controller), ["ordinary"]);
+    let node = sandbox.get("Node", &name).await.unwrap();
+    assert!(node.has_taint("karpenter.sh/disrupted") && node["spec"]["unschedulable"].is_null(), "{node}");
+    assert_eq!(node.label("node.kubernetes.io/exclude-from-external-load-balancers"), Some("karpenter"));
+    assert!(sandbox.hetzner.deleted().is_empty());
+
+    sandbox.patch("Pod", "ordinary", annotated(slow, None)).await;
+    all_gone(&sandbox, &name).await;
+    assert_eq!(evicted(&controller), ["ordinary", "daemon", "critical"]);
+}
+
+#[tokio::test]
+async fn a_disruption_budget_and_do_not_disrupt_each_hold_a_drain_until_they_are_lifted() {
+    let (sandbox, controller) = start(&[]).await;
+    let protection = "karpenter.sh/do-not-disrupt";
+    let pods =
+        [pod("budgeted", "100m", "64Mi"), pod("precious", "100m", "64Mi").with(annotated(protection, Some("true")))];
+    let name = node_with(&sandbox, steady_pool("web"), &pods).await;
+    sandbox.apply(disruption_budget("budgeted", 1)).await;
+
+    sandbox.delete("NodeClaim", &name).await;
+    event(&sandbox, "FailedDraining", "default/budgeted").await;
+    event(&sandbox, "FailedDraining", "default/precious").await;
+    assert!(evicted(&controller).is_empty());
+
+    sandbox.delete("PodDisruptionBudget", "budgeted").await;
+    sandbox.wait_for("the budgeted pod to go", async || sandbox.get("Pod", "budgeted").await.is_none()).await;
+    listings(&sandbox, 4).await;
+    assert_eq!(sandbox.ready_pods("precious").await.len(), 1);
+    assert!(sandbox.hetzner.deleted().is_empty());
+
+    sandbox.patch("Pod", "precious", annotated(protection, None)).await;
+    all_gone(&sandbox, &name).await;
+    assert_eq!(evicted(&controller), ["budgeted", "precious"]);
+}
+
+#[tokio::test]
+async fn the_termination_grace_period_overrides_what_protects_a_pod_but_not_early() {
+    let (sandbox, controller) = start(&[]).await;
+    let brief = |name| pod(name, "100m", "64Mi").with(json!({"spec": {"terminationGracePeriodSeconds": 2}}));
+    let pods = [brief("budgeted"), brief("precious").with(annotated("karpenter.sh/do-not-disrupt", Some("true")))];
+    let pool = steady_pool("web").with(template_spec(json!({"terminationGracePeriod": "6s"})));
+    let name = node_with(&sandbox, pool, &pods).await;
+    sandbox.apply(disruption_budget("budgeted", 1)).await;
+
+    let began = Instant::now();
+    sandbox.delete("NodeClaim", &name).await;
+    all_gone(&sandbox, &name).await;
+    let mut deletions = controller.proxy.writes();
+    deletions.retain(|request| request.is("DELETE", "pods"));
+    for pod in &pods {
+        let deletion = deletions.iter().find(|request| request.name() == pod.name()).expect("the pod is deleted");
+        // Six seconds, less the pod's own two and up to one that the claim's timestamp drops.
+        assert!(deletion.at >= began + Duration::from_secs(2), "{deletion:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_server_is_deleted_only_once_its_volumes_have_detached() {
+    let (sandbox, mut controller) = start(&[]).await;
+    let name = node_with(&sandbox, steady_pool("web"), &[pod("database", "100m", "64Mi")]).await;
+    let spec = json!({"attacher": "csi.hetzner.cloud", "nodeName": name, "source": {"persistentVolumeName": "data"}});
+    let attachment = json!({"apiVersion": "storage.k8s.io/v1", "kind": "VolumeAttachment", "spec": spec});
+    sandbox.create(attachment.with(json!({"metadata": {"name": "data"}}))).await;
+    // A new process is sure to have seen the attachment.
+    controller.restart().await;
+
+    sandbox.delete("NodeClaim", &name).await;
+    let claim = with_reason(&sandbox, ("NodeClaim", &name), "VolumesDetached", "AwaitingVolumeDetachment").await;
+    assert!(claim.is("Drained"));
+    listings(&sandbox, 3).await;
+    assert!(sandbox.hetzner.deleted().is_empty());
+
+    sandbox.delete("VolumeAttachment", "data").await;
+    all_gone(&sandbox, &name).await;
+}
+
+#[tokio::test]
+async fn a_protected_server_is_waited_for_and_a_foreign_one_is_left_running() {
+    let (sandbox, controller) = start(&[]).await;
+    fleet(&sandbox, "web", 2).await;
+    let [protected, foreign] = sandbox.hetzner.servers().try_into().unwrap();
+    sandbox.hetzner.set_protected(protected.id, true).unwrap();
+    sandbox.hetzner.set_label(foreign.id, "karpenter.sh/cluster", "another").unwrap();
+
+    sandbox.delete("NodeClaim", &foreign.name).await;
+    sandbox.wait_for("the claim to go", async || sandbox.get("NodeClaim", &foreign.name).await.is_none()).await;
+    event(&sandbox, "ForeignServer", "left running").await;
+    assert!(evicted(&controller).is_empty());
+    assert!(!sandbox.get("Node", &foreign.name).await.unwrap().is_deleting());
+
+    sandbox.delete("NodeClaim", &protected.name).await;
+    event(&sandbox, "ServerProtected", "lift the protection").await;
+    assert!(sandbox.get("NodeClaim", &protected.name).await.is_some());
+    sandbox.hetzner.set_protected(protected.id, false).unwrap();
+    all_gone(&sandbox, &protected.name).await;
+    assert_eq!(Vec::from_iter(sandbox.hetzner.deleted().iter().map(|it| it.server.id)), [protected.id]);
+}
+
+#[tokio::test]
+async fn empty_nodes_go_after_consolidate_after_down_to_zero_and_never_with_never() {
+    let (sandbox, controller) = start(&[]).await;
+    sandbox.apply(daemon_set("daemon", "10m", "10Mi")).await;
+    let remove_after =
+        |wait| json!({"spec": {"disruption": {"consolidationPolicy": "WhenEmpty", "consolidateAfter": wait}}});
+    for (name, nodes, wait) in [("never", 1, "Never"), ("later", 1, "1h"), ("soon", 2, "1s")] {
+        fleet(&sandbox, name, nodes).await;
+        sandbox.patch("NodePool", name, remove_after(wait)).await;
+    }
+    for name in ["never", "later", "soon"] {
+        sandbox.scale(name, 0).await;
+    }
+    sandbox.wait_for("the pool to be empty", async || claims_of(&sandbox, "soon").await.is_empty()).await;
+    passes(&sandbox, &controller, "disruption", 10).await;
+    let remaining = sandbox.list("NodeClaim").await;
+    assert_eq!(remaining.iter().filter(|claim| !claim.is_deleting()).count(), 2);
+
+    for name in ["never", "later"] {
+        sandbox.patch("NodePool", name, remove_after("0s")).await;
+    }
+    for claim in remaining {
+        all_gone(&sandbox, claim.name()).await;
+    }
+    assert_eq!((sandbox.hetzner.created().len(), sandbox.hetzner.hourly_cost()), (4, 0.0));
+}
