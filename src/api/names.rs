@@ -81,6 +81,8 @@ pub mod annotation {
 pub mod taint {
     pub const DISRUPTED: &str = "karpenter.sh/disrupted";
     pub const UNREGISTERED: &str = "karpenter.sh/unregistered";
+    /// Holds a new node until the pods that it was ordered for have been nominated to it.
+    pub const STEERING: &str = "karpenter.hetzner.cloud/steering";
     pub const CLOUD_UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
     pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
     pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";

@@ -55,6 +55,10 @@ impl Taint {
         Self::new(taint::DISRUPTED, Effect::NoSchedule)
     }
 
+    pub fn steering() -> Self {
+        Self::new(taint::STEERING, Effect::NoSchedule)
+    }
+
     /// A Node holds at most one taint per key and effect.
     pub fn same_slot(&self, other: &Self) -> bool {
         self.key == other.key && self.effect == other.effect
@@ -62,7 +66,8 @@ impl Taint {
 
     /// Whether every new node carries this taint for a while and loses it unasked.
     pub fn is_ephemeral(&self) -> bool {
-        [taint::NOT_READY, taint::UNREACHABLE, taint::CLOUD_UNINITIALIZED, taint::UNREGISTERED].contains(&&*self.key)
+        [taint::NOT_READY, taint::UNREACHABLE, taint::CLOUD_UNINITIALIZED, taint::UNREGISTERED, taint::STEERING]
+            .contains(&&*self.key)
             || self.key.starts_with("readiness.k8s.io/")
     }
 }

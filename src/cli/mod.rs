@@ -1,6 +1,7 @@
 //! The command line, with a file per subcommand.
 
 mod crds;
+mod explain;
 mod manifest;
 mod output;
 mod plan;
@@ -32,6 +33,8 @@ enum Command {
     /// Show what applying manifests would replace, order and cost; changes nothing
     #[command(after_help = plan::EXIT_CODES)]
     Plan(Box<plan::Arguments>),
+    /// Say where a pending pod is headed, or pool by pool why it gets no node
+    Explain(Box<explain::Arguments>),
     /// Have nodes replaced, within their pool's budgets
     Replace(Box<replace::Arguments>),
     /// Print the CustomResourceDefinitions
@@ -66,6 +69,7 @@ impl Command {
             Self::Run(settings) => run::run(*settings).await?,
             Self::Status(arguments) => status::run(*arguments).await?,
             Self::Plan(arguments) => return plan::run(*arguments).await,
+            Self::Explain(arguments) => explain::run(*arguments).await?,
             Self::Replace(arguments) => replace::run(*arguments).await?,
             Self::Crds(arguments) => crds::run(&arguments)?,
         }

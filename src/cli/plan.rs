@@ -1,6 +1,7 @@
 //! `zimmerer plan`
 
 mod edits;
+mod workload;
 
 use std::{path::PathBuf, process::ExitCode};
 

@@ -43,9 +43,8 @@ async fn read(connection: &Connection) -> Report {
         |node: &&mut NodeReport| node.drift_reason.is_some() && node.state == State::Ready && node.blocker.is_none();
     let mut unexplained = report.nodes.iter_mut().filter(is_unexplained).peekable();
     if unexplained.peek().is_some() {
-        let told = BTreeMap::from_iter(view::recent_events(&connection.cluster, "default", "DisruptionBlocked").await);
-        let is_about_supply = |cause: &&String| cause.contains("sold out") || cause.contains("Hetzner quota");
-        unexplained.for_each(|node| node.blocker = told.get(&node.claim).filter(is_about_supply).cloned());
+        let told = view::recent_shortages(&connection.cluster, "default", "DisruptionBlocked").await;
+        unexplained.for_each(|node| node.blocker = told.get(&node.claim).cloned());
     }
     report
 }

@@ -1,6 +1,6 @@
 //! The controller's view of the cluster, for commands that work beside it.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context as _, anyhow};
 use k8s_openapi::api::core::v1::Event;
@@ -32,10 +32,10 @@ pub async fn follow(cluster: &Cluster) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The controller's current events with this reason, oldest first, as the object's name and the message.
+/// The controller's current events with this reason that blame a stock-out or a quota, by the object's name.
 ///
 /// Only the controller knows what Hetzner has refused lately, and this is how it tells.
-pub async fn recent_events(cluster: &Cluster, namespace: &str, reason: &str) -> Vec<(String, String)> {
+pub async fn recent_shortages(cluster: &Cluster, namespace: &str, reason: &str) -> BTreeMap<String, String> {
     let events = Api::<Event>::namespaced(cluster.client(), namespace);
     let fields = ListParams::default().fields(&format!("source=zimmerer,reason={reason}"));
     // They only add detail, so a user who may not read events does without.
@@ -43,5 +43,8 @@ pub async fn recent_events(cluster: &Cluster, namespace: &str, reason: &str) -> 
     let now = jiff::Timestamp::now();
     events.retain(|event| event.last_timestamp.as_ref().is_some_and(|at| span::between(at.0, now) < EVENT_HOLDS_FOR));
     events.sort_by_key(|event| event.last_timestamp.as_ref().map(|at| at.0));
-    events.into_iter().filter_map(|event| Some((event.involved_object.name?, event.message?))).collect()
+    let mut latest: BTreeMap<_, _> =
+        events.into_iter().filter_map(|it| Some((it.involved_object.name?, it.message?))).collect();
+    latest.retain(|_, message| message.contains("sold out") || message.contains("Hetzner quota"));
+    latest
 }

@@ -35,6 +35,7 @@ pub struct Context {
     pub(super) claims: Workers,
     pub(super) pod_arrived: Notify,
     pub(super) provision_due: Notify,
+    pub(super) steer_due: Notify,
     pub(super) disrupt_due: Notify,
 }
 
@@ -63,6 +64,7 @@ impl Context {
             claims: Workers::default(),
             pod_arrived: Notify::new(),
             provision_due: Notify::new(),
+            steer_due: Notify::new(),
             disrupt_due: Notify::new(),
         }
     }

@@ -7,6 +7,7 @@ mod context;
 mod disrupt;
 mod pool;
 mod provision;
+mod steer;
 mod worker;
 
 use std::sync::Arc;
@@ -35,6 +36,7 @@ pub fn tasks(
         ("claims", worker::run::<claim::Claim>(shared(), |context| &context.claims).boxed()),
         ("actions", follow_actions(shared()).boxed()),
         ("provision", provision::run(shared()).boxed()),
+        ("steer", steer::run(shared()).boxed()),
         ("disrupt", disrupt::run(shared()).boxed()),
         ("collect", collect::run(shared()).boxed()),
         ("catalogue", collect::refresh_catalogue(shared()).boxed()),
@@ -79,6 +81,9 @@ async fn dispatch(context: Arc<Context>, mut changes: mpsc::UnboundedReceiver<Ch
         }
         if !matches!(change, Change::OnNode(_)) {
             context.provision_due.notify_one();
+        }
+        if matches!(change, Change::Node { .. } | Change::Claim { .. }) {
+            context.steer_due.notify_one();
         }
         context.disrupt_due.notify_one();
     }

@@ -5,7 +5,7 @@ mod election;
 mod events;
 mod health;
 pub mod metrics;
-mod settings;
+pub mod settings;
 
 use std::sync::Arc;
 

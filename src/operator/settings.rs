@@ -81,6 +81,9 @@ pub struct Planning {
     /// How long a new node is kept for the pods that it was ordered for
     #[arg(long, env, default_value = "20s", value_parser = span::parse, hide_short_help = true)]
     nomination_window: Duration,
+    /// How long a new node may be held so that its pods can be steered to it; 0s turns steering off
+    #[arg(long, env, default_value = "1m", value_parser = span::parse, hide_short_help = true)]
+    steering_window: Duration,
     /// How long a node must stay removable, beyond consolidateAfter, before it is removed
     #[arg(long, env, default_value = "15s", value_parser = span::parse, hide_short_help = true)]
     consolidation_validation_period: Duration,
@@ -120,6 +123,7 @@ impl Planning {
             ignores_preferences: self.preference_policy == PreferencePolicy::Ignore,
             relaxes_min_values: self.min_values_policy == MinValuesPolicy::BestEffort,
             nomination_window: self.nomination_window,
+            steering_window: self.steering_window,
             validation_period: self.consolidation_validation_period,
             launch_timeout: self.launch_timeout,
             launch_backoff: self.launch_backoff,

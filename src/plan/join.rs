@@ -2,19 +2,22 @@
 
 use std::time::Duration;
 
-use super::{Amounts, Node, Snapshot, amounts::NAMES, node::NodeEdit, offering, zone};
+use super::{Amounts, Node, Snapshot, amounts::NAMES, node::NodeEdit, offering, steer, zone};
 use crate::api::{
-    Meta, NodeClaim,
+    Meta, NodeClaim, Taint,
     condition::{self, Cause, State},
     names::{TERMINATION_FINALIZER, label, taint},
     span,
 };
 
 /// What the Node still lacks of its claim.
-pub fn edit(claim: &NodeClaim, node: &Node) -> NodeEdit {
+pub fn edit(snapshot: &Snapshot, claim: &NodeClaim, node: &Node) -> NodeEdit {
     let mut edit = NodeEdit::default();
     if !node.labels.contains_key(label::REGISTERED) {
         register(claim, node, &mut edit);
+        if steer::is_worth_holding(snapshot, claim) {
+            edit.taint(node, &Taint::steering());
+        }
     }
     if !node.finalizers.iter().any(|held| held == TERMINATION_FINALIZER) {
         edit.finalizers = Some(node.finalizers.iter().cloned().chain([TERMINATION_FINALIZER.to_owned()]).collect());
@@ -68,8 +71,12 @@ pub fn initialization(claim: &NodeClaim, node: Option<&Node>) -> State {
     if claim.is_initialized() {
         return State::True;
     }
-    let Some(node) = node else { return no_node() };
-    let is_startup = |taint: &&crate::api::Taint| claim.spec.node.startup_taints.iter().any(|it| it.same_slot(taint));
+    node.map_or_else(no_node, |node| readiness(claim, node, |_| true))
+}
+
+/// Whether the node could take pods, as far as the taints that `counts` picks are concerned.
+pub fn readiness(claim: &NodeClaim, node: &Node, counts: impl Fn(&Taint) -> bool) -> State {
+    let is_startup = |taint: &&Taint| claim.spec.node.startup_taints.iter().any(|it| it.same_slot(taint));
     let requested = Amounts::of_quantities(&claim.spec.resources.requests);
     let unreported = (0..NAMES.len()).find(|dimension| requested[*dimension] > 0 && node.allocatable[*dimension] == 0);
     let waiting = |reason, message: String| State::Unknown(Cause::new(reason, message));
@@ -77,7 +84,7 @@ pub fn initialization(claim: &NodeClaim, node: Option<&Node>) -> State {
         waiting("NodeNotReady", "the Node is not Ready".to_owned())
     } else if let Some(taint) = node.taints.iter().find(is_startup) {
         waiting("StartupTaintsExist", format!("the Node still has the startup taint {taint}"))
-    } else if let Some(taint) = node.taints.iter().find(|taint| taint.is_ephemeral()) {
+    } else if let Some(taint) = node.taints.iter().find(|taint| taint.is_ephemeral() && counts(taint)) {
         waiting("KnownEphemeralTaintsExist", format!("the Node still has the taint {taint}"))
     } else if let Some(dimension) = unreported {
         waiting("ResourceNotRegistered", format!("the Node reports no allocatable {}", NAMES[dimension]))

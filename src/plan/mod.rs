@@ -13,6 +13,7 @@ pub mod collect;
 pub mod disrupt;
 pub mod drain;
 pub mod drift;
+pub mod explain;
 pub mod fleet;
 pub mod join;
 pub mod launch;
@@ -27,6 +28,7 @@ pub mod provision;
 pub mod report;
 pub mod schedule;
 pub mod snapshot;
+pub mod steer;
 pub mod volume;
 pub mod zone;
 
@@ -34,3 +36,6 @@ pub use amounts::Amounts;
 pub use node::Node;
 pub use pod::Pod;
 pub use snapshot::Snapshot;
+
+#[cfg(test)]
+mod tests;

@@ -53,6 +53,7 @@ pub struct Policy {
     pub ignores_preferences: bool,
     pub relaxes_min_values: bool,
     pub nomination_window: Duration,
+    pub steering_window: Duration,
     pub validation_period: Duration,
     pub launch_timeout: Duration,
     pub launch_backoff: Duration,

@@ -14,6 +14,7 @@ pub const BRISK: &[(&str, &str)] = &[
     ("INVENTORY_INTERVAL", "500ms"),
     ("CLASS_RETRY_INTERVAL", "500ms"),
     ("NOMINATION_WINDOW", "3s"),
+    ("STEERING_WINDOW", "5s"),
     ("CONSOLIDATION_VALIDATION_PERIOD", "1s"),
     ("MIN_DRAIN_DURATION", "200ms"),
     ("LAUNCH_BACKOFF", "1s"),

@@ -4,6 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{anyhow, bail};
 
+use super::workload::Workload;
 use crate::{
     api::{
         HCloudNodeClass, Meta, NodePool,
@@ -22,6 +23,7 @@ use crate::{
 pub struct Edits {
     classes: Vec<(String, HCloudNodeClass)>,
     pools: Vec<(String, NodePool)>,
+    workloads: Vec<Workload>,
 }
 
 impl Edits {
@@ -39,13 +41,15 @@ impl Edits {
                 {
                     validate::pool(&pool).and(budget::problem(&pool).map_or(Ok(()), Err)).map_err(invalid)?;
                     edits.pools.push((origin, pool));
+                } else if let Some(workload) = Workload::read(&manifest)? {
+                    edits.workloads.push(workload);
                 } else {
                     eprintln!("{origin}: skipped, as it has no bearing on the plan");
                 }
             }
         }
-        if edits.classes.is_empty() && edits.pools.is_empty() {
-            bail!("the files hold no HCloudNodeClass or NodePool; check the paths");
+        if edits.classes.is_empty() && edits.pools.is_empty() && edits.workloads.is_empty() {
+            bail!("the files hold no HCloudNodeClass, NodePool or workload; check the paths");
         }
         Ok(edits)
     }
@@ -77,6 +81,8 @@ impl Edits {
             }
             after.pools.insert(pool.name().to_owned(), Arc::new(pool));
         }
+        let namespace = connection.cluster.client().default_namespace().to_owned();
+        self.workloads.into_iter().for_each(|workload| workload.apply(&mut after, &namespace));
         Ok(after)
     }
 }

@@ -1,12 +1,12 @@
 //! Fills one container at a time, choosing among a few promising ones the best value for money.
 
-use std::{array, collections::BTreeMap};
+use std::collections::BTreeMap;
 
 use super::{
     Tally,
-    problem::{Lot, Pattern, Problem, merge},
+    problem::{Lot, Pattern, Problem, merge, shares},
 };
-use crate::plan::{Amounts, amounts::DIMENSIONS};
+use crate::plan::amounts::DIMENSIONS;
 
 /// Filling a container looks at every lot, so larger problems are dealt into hands of this size to stay linear.
 const HAND: usize = 192;
@@ -73,11 +73,7 @@ fn items_in(lots: &[Lot]) -> i64 {
     lots.iter().map(|lot| lot.count).sum()
 }
 
-fn shares(demand: Amounts, room: Amounts) -> [f64; DIMENSIONS] {
-    array::from_fn(|dimension| demand[dimension] as f64 / room[dimension].max(1) as f64)
-}
-
-/// The containers, by what it would cost to put everything into that one kind.
+/// Items that limit their own kind per node force a number of bins, which favours smaller containers.
 fn by_economy(problem: &Problem, lots: &[Lot]) -> Vec<usize> {
     let mut forced: BTreeMap<usize, f64> = BTreeMap::new();
     for lot in lots {
@@ -85,14 +81,7 @@ fn by_economy(problem: &Problem, lots: &[Lot]) -> Vec<usize> {
             *forced.entry(group).or_default() += share * lot.count as f64;
         }
     }
-    let fewest = forced.into_values().fold(1.0, f64::max);
-    let demand = problem.demand(lots);
-    let mut containers = problem.usable.clone();
-    containers.sort_by_cached_key(|&container| {
-        let container = &problem.containers[container];
-        (shares(demand, container.room).into_iter().fold(fewest, f64::max) * container.price as f64) as i64
-    });
-    containers
+    problem.by_economy(lots, forced.into_values().fold(1.0, f64::max))
 }
 
 /// What one item of each lot costs in the most economical container that holds it, where the scarcest resources

@@ -3,6 +3,8 @@
 mod greedy;
 mod limited;
 mod problem;
+mod refit;
+mod relax;
 mod tally;
 
 use std::rc::Rc;
@@ -10,7 +12,7 @@ use std::rc::Rc;
 use fixedbitset::FixedBitSet;
 pub use tally::Tally;
 
-use self::problem::Problem;
+use self::problem::{Lot, Pattern, Problem, merge};
 use super::Amounts;
 
 #[derive(Clone, Copy, Debug)]
@@ -52,7 +54,7 @@ pub fn pack(containers: &[Container], usable: &[usize], items: &[Item], limits: 
     let within_limits = |bins: &[Bin]| limits.iter().all(|limit| limit.spent_on(bins) <= limit.left.max(0));
     let cheapest = |chosen: &mut dyn Iterator<Item = usize>| {
         let problem = Problem::new(containers, usable, items, chosen);
-        problem.bins(&greedy::solve(&problem, &problem.all_lots()))
+        problem.bins(&solve(&problem))
     };
     let unlimited = cheapest(&mut (0..items.len()));
     if within_limits(&unlimited) {
@@ -62,4 +64,17 @@ pub fn pack(containers: &[Container], usable: &[usize], items: &[Item], limits: 
     let repacked = cheapest(&mut admitted.iter().flat_map(|bin| bin.items.iter().copied()));
     let price = |bins: &[Bin]| bins.iter().map(|bin| containers[bin.container].price).sum::<i64>();
     if within_limits(&repacked) && price(&repacked) < price(&admitted) { repacked } else { admitted }
+}
+
+fn solve(problem: &Problem) -> Vec<Pattern> {
+    let price = |patterns: &Vec<Pattern>| patterns.iter().map(|pattern| problem.price(pattern)).sum::<i64>();
+    let mut starts = vec![greedy::solve(problem, &problem.all_lots())];
+    if (2..=relax::MOST_CLASSES).contains(&problem.classes.len()) && starts[0].len() > 2 {
+        let mut bulk = relax::solve(problem);
+        let packed = bulk.iter().flat_map(|pattern| &pattern.lots).map(|lot| Lot { count: -lot.count, ..*lot });
+        let rest = merge(problem.all_lots().into_iter().chain(packed));
+        bulk.extend(greedy::solve(problem, &rest));
+        starts.push(bulk);
+    }
+    refit::improve(problem, starts.into_iter().min_by_key(price).unwrap_or_default())
 }

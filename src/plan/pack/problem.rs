@@ -1,11 +1,11 @@
 //! A packing problem in the form that the solvers share: equal items merged, useless containers dropped.
 
-use std::{collections::HashMap, rc::Rc};
+use std::{array, collections::HashMap, rc::Rc};
 
 use fixedbitset::FixedBitSet;
 
 use super::{Bin, Container, Item, Tally};
-use crate::plan::Amounts;
+use crate::plan::{Amounts, amounts::DIMENSIONS};
 
 /// Items that are alike.
 pub struct Class<'a> {
@@ -84,6 +84,26 @@ impl<'a> Problem<'a> {
         class.allowed.contains(container) && class.demand.fits_in(&self.containers[container].room)
     }
 
+    pub fn price(&self, pattern: &Pattern) -> i64 {
+        self.containers[pattern.container].price
+    }
+
+    /// How many of the lot's items a bin can still take.
+    pub fn room_for(&self, lot: Lot, free: &Amounts, tally: &Tally) -> i64 {
+        let class = &self.classes[lot.class];
+        class.demand.times_in(free).min(tally.room_for(class.tally)).min(lot.count)
+    }
+
+    /// The containers, by what it would cost to put the lots into at least `fewest` of that one kind.
+    pub fn by_economy(&self, lots: &[Lot], fewest: f64) -> Vec<usize> {
+        let (demand, mut containers) = (self.demand(lots), self.usable.clone());
+        containers.sort_by_cached_key(|&container| {
+            let container = &self.containers[container];
+            (shares(demand, container.room).into_iter().fold(fewest, f64::max) * container.price as f64) as i64
+        });
+        containers
+    }
+
     /// Moves the pattern into the cheapest container that holds it.
     pub fn shrink(&self, pattern: &mut Pattern) {
         let demand = self.demand(&pattern.lots);
@@ -125,12 +145,17 @@ fn undominated(containers: &[Container], usable: &[usize], sets: &[&FixedBitSet]
 
 /// Adds up the lots of each class, in the order of the classes.
 pub fn merge(lots: impl IntoIterator<Item = Lot>) -> Vec<Lot> {
-    let mut lots: Vec<Lot> = lots.into_iter().filter(|lot| lot.count > 0).collect();
+    let mut lots: Vec<Lot> = lots.into_iter().collect();
     lots.sort_by_key(|lot| lot.class);
     lots.dedup_by(|next, kept| {
         let same = next.class == kept.class;
         kept.count += if same { next.count } else { 0 };
         same
     });
+    lots.retain(|lot| lot.count > 0);
     lots
+}
+
+pub fn shares(demand: Amounts, room: Amounts) -> [f64; DIMENSIONS] {
+    array::from_fn(|dimension| demand[dimension] as f64 / room[dimension].max(1) as f64)
 }

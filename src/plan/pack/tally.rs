@@ -3,6 +3,8 @@
 //! Host ports, hostname anti-affinity and hostname spread all come down to this: a pod counts towards some groups,
 //! and caps some groups on its node.
 
+use std::borrow::Cow;
+
 const UNCAPPED: i32 = i32::MAX;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -49,6 +51,14 @@ impl Tally {
             entry.count += added.count * times as i32;
             entry.cap = entry.cap.min(added.cap);
         }
+    }
+
+    pub fn with(&self, other: &Self, times: i64) -> Cow<'_, Self> {
+        let mut sum = Cow::Borrowed(self);
+        if times > 0 && !other.0.is_empty() {
+            sum.to_mut().add(other, times);
+        }
+        sum
     }
 
     /// How many times `other` can be added.

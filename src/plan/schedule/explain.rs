@@ -57,10 +57,15 @@ impl<'a> Trial<'a> {
         }
         let refusal = |pool: &NodePool| {
             let relied_on = || "the pods that it must be spread from or placed with have no room".to_owned();
-            let reason = self.rule_out(pod, pool).err().unwrap_or_else(relied_on);
-            Refusal { pool: Some(pool.name().to_owned()), reason }
+            self.refusal(pod, pool)
+                .unwrap_or_else(|| Refusal { pool: Some(pool.name().to_owned()), reason: relied_on() })
         };
         snapshot.pools.values().map(|pool| refusal(pool)).collect()
+    }
+
+    /// `None` if the pool could order a node for the pod.
+    pub fn refusal(&self, pod: &'a Pod, pool: &NodePool) -> Option<Refusal> {
+        Some(Refusal { pool: Some(pool.name().to_owned()), reason: self.rule_out(pod, pool).err()? })
     }
 
     /// Why the pool cannot order any node at all.

@@ -1,0 +1,72 @@
+//! Measures what `docs/performance.md` reports. Run it through `hack/bench`.
+//!
+//! zimmerer has no library, so the planner's sources are compiled into this program.
+
+#[path = "../src"]
+#[allow(dead_code, unused_imports, reason = "the benchmarks use only part of the planner")]
+mod product {
+    pub mod api;
+    pub mod plan;
+    pub mod cluster {
+        pub mod pod;
+    }
+    pub mod operator {
+        pub mod settings;
+    }
+    #[path = "plan/tests/world.rs"]
+    pub mod world;
+}
+
+mod cases;
+mod first_fit;
+mod packing;
+mod speed;
+
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+use comfy_table::{Table, presets::ASCII_MARKDOWN};
+use product::{api, cluster, operator, plan, world};
+
+#[global_allocator]
+static HEAP: peak_alloc::PeakAlloc = peak_alloc::PeakAlloc;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Benchmark {
+    /// Planned cost on the packing cases
+    Packing,
+    /// Time and memory of one plan
+    Speed,
+}
+
+#[derive(Parser)]
+#[command(name = "hack/bench")]
+struct Arguments {
+    /// By default, all of them
+    benchmarks: Vec<Benchmark>,
+    /// The packing cases
+    #[arg(long, default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/packing-cases.json"))]
+    cases: PathBuf,
+}
+
+fn print_table<const N: usize>(title: &str, header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+    println!("{title}\n\n{}\n", Table::new().load_style(ASCII_MARKDOWN).set_header(header).add_rows(rows));
+}
+
+fn mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
+    let count = values.len();
+    values.sum::<f64>() / count as f64
+}
+
+fn main() -> anyhow::Result<()> {
+    let arguments = Arguments::parse();
+    let cases = cases::read(&arguments.cases)?;
+    for benchmark in Benchmark::value_variants() {
+        match benchmark {
+            _ if !arguments.benchmarks.is_empty() && !arguments.benchmarks.contains(benchmark) => {}
+            Benchmark::Packing => packing::run(&cases),
+            Benchmark::Speed => speed::run(),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,59 @@
+//! `zimmerer explain`
+
+use anyhow::Context as _;
+use clap::Args;
+
+use super::{output::Output, view};
+use crate::{
+    operator::Access,
+    plan::{
+        explain::{self, Explanation, Outlook},
+        schedule::Refusal,
+    },
+};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The pod, as NAME or NAMESPACE/NAME
+    pod: String,
+    /// The pod's namespace; by default the kubeconfig's
+    #[arg(short, long)]
+    namespace: Option<String>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    access: Access,
+}
+
+pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
+    let cluster = view::read_only(&arguments.access).await?.cluster;
+    let (snapshot, client) = (cluster.store.snapshot(), cluster.client());
+    let given = arguments.pod.strip_prefix("pod/").unwrap_or(&arguments.pod);
+    let default = arguments.namespace.as_deref().unwrap_or(client.default_namespace());
+    let (namespace, name) = given.split_once('/').unwrap_or((default, given));
+    let pod = snapshot.pods.get(&format!("{namespace}/{name}"));
+    let pod =
+        pod.with_context(|| format!("no unfinished pod {name} is in namespace {namespace}; check the name and -n"))?;
+    let mut explanation = explain::of(&snapshot, pod);
+    if matches!(explanation.outlook, Outlook::NewNode { .. })
+        && let Some(reason) = view::recent_shortages(&cluster, namespace, "FailedScheduling").await.remove(name)
+    {
+        (explanation.outlook, explanation.ruled_out) = (Outlook::Unschedulable, vec![Refusal { pool: None, reason }]);
+    }
+    arguments.output.print(&explanation, as_text)
+}
+
+fn as_text(explanation: &Explanation) -> String {
+    let outlook = match &explanation.outlook {
+        Outlook::Bound { node } => format!("is bound to {node}."),
+        Outlook::Ignored { reason } => format!("is not planned for: {reason}."),
+        Outlook::Fits { node, in_flight: true } => format!("waits for {node}, which is on its way."),
+        Outlook::Fits { node, in_flight: false } => format!("fits on {node}, and waits for kube-scheduler."),
+        Outlook::NewNode { pool, server_type, location, hourly_cost } => {
+            format!("gets a new {server_type} in {location} from NodePool {pool}, at {hourly_cost} an hour.")
+        }
+        Outlook::Unschedulable => "gets no node.".to_owned(),
+    };
+    let ruled_out: String = explanation.ruled_out.iter().map(|refusal| format!("\n  {refusal}")).collect();
+    format!("{} {outlook}{ruled_out}", explanation.pod)
+}

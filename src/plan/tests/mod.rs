@@ -1,0 +1,3 @@
+//! Tests of the planner as a whole, on snapshots made in memory.
+
+pub mod world;
