@@ -157,6 +157,21 @@ spec:
                 - spread
                 - none
                 type: string
+              repair:
+                description: What happens to nodes that fail. Editing it replaces nothing.
+                properties:
+                  after:
+                    default: 10m
+                    description: How long a node may stay NotReady before it is replaced, or Never.
+                    pattern: ^(([0-9]+[smh])+|Never)$
+                    type: string
+                  keepFailedServer:
+                    default: false
+                    description: >-
+                      Keeps one server per pool that failed to join, for inspection. It is billed
+                      until you delete its NodeClaim.
+                    type: boolean
+                type: object
               revision:
                 description: Free text. Change it to replace every node on purpose.
                 maxLength: 253
@@ -186,6 +201,25 @@ spec:
                     - Wait
                     - DeleteFirst
                     type: string
+                type: object
+              scaleDown:
+                description: When nodes are removed to save money. Editing it replaces nothing.
+                properties:
+                  minSavingsPercent:
+                    default: 5
+                    description: >-
+                      Nodes are replaced with cheaper ones only if that saves this share of their
+                      price.
+                    format: int32
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                  usePaidHour:
+                    default: false
+                    description: >-
+                      Hetzner bills every started hour. This keeps an empty or underused node, as
+                      free spare capacity, until shortly before its paid hour ends.
+                    type: boolean
                 type: object
               sshKeyIDs:
                 description: SSH keys for root. Editing the set replaces every node.

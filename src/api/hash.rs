@@ -94,6 +94,8 @@ fn class_form(spec: &ClassSpec) -> Form {
         // Never a reason to replace a node.
         kubelet: _,
         rollout: _,
+        scale_down: _,
+        repair: _,
     } = spec;
     let mut form = Form::default();
     form.put("imageSelector.family", json!(family.name()), Value::Null);

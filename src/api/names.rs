@@ -71,10 +71,14 @@ pub mod annotation {
     pub const SIZING: &str = "karpenter.hetzner.cloud/sizing";
     pub const PLANNED_FOR: &str = "karpenter.hetzner.cloud/planned-for";
     pub const DISRUPTION: &str = "karpenter.hetzner.cloud/disruption";
+    pub const CONSOLIDATION: &str = "karpenter.hetzner.cloud/consolidation";
+    /// Why a claim failed, on one that is kept for inspection.
+    pub const KEPT: &str = "karpenter.hetzner.cloud/kept-for-inspection";
     pub const LAUNCH_FAILURES: &str = "karpenter.hetzner.cloud/launch-failures";
     pub const MIN_VALUES_RELAXED: &str = "karpenter.sh/nodeclaim-min-values-relaxed";
     pub const TERMINATION_DEADLINE: &str = "karpenter.sh/nodeclaim-termination-timestamp";
     pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+    pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
     pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 }
 

@@ -169,6 +169,11 @@ impl NodeClaim {
         self.conditions().is_true(condition::INITIALIZED)
     }
 
+    /// Failed, and kept only to be looked at. If it joins after all, it is a node like any other.
+    pub fn is_kept(&self) -> bool {
+        self.annotation(annotation::KEPT).is_some() && !self.is_initialized()
+    }
+
     pub fn is_adopted(&self) -> bool {
         self.annotation(annotation::ADOPTED).is_some()
     }

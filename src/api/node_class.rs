@@ -12,6 +12,7 @@ use super::{
     condition::{self, Cause, State},
     is_default,
     node_claim::Quantities,
+    span::Span,
 };
 
 /// How servers are built. Each field says whether editing it replaces nodes.
@@ -91,6 +92,12 @@ pub struct ClassSpec {
     /// How nodes that no longer match are replaced. Editing it replaces nothing.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rollout: Rollout,
+    /// When nodes are removed to save money. Editing it replaces nothing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub scale_down: ScaleDown,
+    /// What happens to nodes that fail. Editing it replaces nothing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub repair: Repair,
 }
 
 fn enabled() -> bool {
@@ -196,6 +203,39 @@ pub enum WhenNoCapacity {
     #[default]
     Wait,
     DeleteFirst,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ScaleDown {
+    /// Nodes are replaced with cheaper ones only if that saves this share of their price.
+    #[schemars(range(min = 0, max = 100))]
+    pub min_savings_percent: i32,
+    /// Hetzner bills every started hour. This keeps an empty or underused node, as free spare capacity, until shortly
+    /// before its paid hour ends.
+    pub use_paid_hour: bool,
+}
+
+impl Default for ScaleDown {
+    fn default() -> Self {
+        Self { min_savings_percent: 5, use_paid_hour: false }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Repair {
+    /// How long a node may stay NotReady before it is replaced, or Never.
+    #[schemars(regex(pattern = r"^(([0-9]+[smh])+|Never)$"))]
+    pub after: Span,
+    /// Keeps one server per pool that failed to join, for inspection. It is billed until you delete its NodeClaim.
+    pub keep_failed_server: bool,
+}
+
+impl Default for Repair {
+    fn default() -> Self {
+        Self { after: Span("10m".to_owned()), keep_failed_server: false }
+    }
 }
 
 /// What the class resolves to, and whether servers can be built from it.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{HCloudNodeClass, Meta, NodeClaim, NodePool, names::annotation, node_pool::BudgetReason, span};
+use super::{HCloudNodeClass, Meta, NodeClaim, NodePool, Price, names::annotation, node_pool::BudgetReason, span};
 
 pub const OWNER: &str = "zimmerer";
 /// This many failures in a row pause a pool and halt its rollout.
@@ -16,14 +16,27 @@ const MOST_DOUBLINGS: u32 = 6;
 pub enum Reason {
     Drifted,
     Empty,
+    Underutilized,
+    Expired,
+    Unhealthy,
+    /// A static pool has more nodes than `replicas`.
+    Surplus,
 }
 
 impl Reason {
-    pub fn budget(self) -> BudgetReason {
+    /// `None` obeys only the budgets that name no reasons.
+    pub fn budget(self) -> Option<BudgetReason> {
         match self {
-            Self::Drifted => BudgetReason::Drifted,
-            Self::Empty => BudgetReason::Empty,
+            Self::Drifted | Self::Expired => Some(BudgetReason::Drifted),
+            Self::Empty => Some(BudgetReason::Empty),
+            Self::Underutilized | Self::Surplus => Some(BudgetReason::Underutilized),
+            Self::Unhealthy => None,
         }
+    }
+
+    /// Whether the node is replaced for being out of date, which is what `rollout` in the class governs.
+    pub fn is_rollout(self) -> bool {
+        matches!(self, Self::Drifted | Self::Expired)
     }
 
     pub fn metric_label(self) -> String {
@@ -46,6 +59,24 @@ pub struct Move {
     /// The node leaves before its replacement is ordered, to make room for it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub delete_first: bool,
+    /// The most that the replacements may cost an hour, if the move is to save money.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub affordable: Option<Price>,
+}
+
+/// Written on a pool: how things stood at its last attempt to consolidate.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Attempt {
+    pub at: Timestamp,
+    /// A digest of the pool's claims.
+    pub nodes: String,
+    /// A digest of the cluster's pods.
+    pub workload: u32,
+    /// The least that the cluster has cost an hour with that workload.
+    pub lowest_cost: Price,
+    /// How often the wait between attempts has doubled.
+    pub doublings: u32,
 }
 
 /// Written on a pool: its launches that failed since the last success or edit.
@@ -90,7 +121,8 @@ impl LaunchFailures {
     pub fn halt(&self) -> Option<String> {
         (self.count >= TOLERATED).then(|| {
             format!(
-                "{} launches in a row failed, last {}: {}; fix and edit the class or the pool to resume",
+                "{} launches in a row failed, last {}: {}; the pool now orders one server at a time, with growing \
+                 waits, and replaces no node; fix and edit the class or the pool to resume",
                 self.count, self.last_claim, self.last_cause
             )
         })

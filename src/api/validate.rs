@@ -119,6 +119,9 @@ pub fn class(spec: &ClassSpec) -> Result<(), String> {
             "spec.networkID is missing; a subnet needs it, and so does a server with no public address".to_owned()
         );
     }
+    if !spec.repair.after.is_valid() {
+        return Err("spec.repair.after is not a usable duration; write it like 10m, or Never".to_owned());
+    }
     let kubelet = &spec.kubelet;
     for (field, reserved) in [("systemReserved", &kubelet.system_reserved), ("kubeReserved", &kubelet.kube_reserved)] {
         for (name, amount) in reserved {

@@ -58,6 +58,7 @@ impl Profiles {
 pub fn trim(pod: core::Pod, profiles: &mut Profiles) -> Pod {
     let (owner, protection, created, deleted) = (owner(&pod), protection(&pod), pod.created(), pod.deleted());
     let deletion_cost = pod.annotation("controller.kubernetes.io/pod-deletion-cost").and_then(|cost| cost.parse().ok());
+    let safe_to_evict = pod.annotation(annotation::SAFE_TO_EVICT).and_then(|safe| safe.parse().ok());
     let (metadata, mut spec, status) = (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
     let (name, namespace) = (metadata.name.unwrap_or_default(), metadata.namespace.unwrap_or_default());
     let labels = metadata.labels.unwrap_or_default();
@@ -90,6 +91,7 @@ pub fn trim(pod: core::Pod, profiles: &mut Profiles) -> Pod {
         labels,
         owner,
         protection,
+        safe_to_evict,
         extended,
         constraints,
     };

@@ -4,12 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use futures::future::{join_all, try_join_all};
 use k8s_openapi::api::core::v1 as core;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{Context, worker};
 use crate::{
     api::{
-        HCloudNodeClass, Meta, NodeClaim, NodePool,
+        HCloudNodeClass, Meta, NodeClaim, NodePool, labels,
+        names::annotation,
         records::{Move, Reason},
     },
     cluster,
@@ -31,12 +32,21 @@ const NAME: &str = "disruption";
 const ATTEMPTS: usize = 5;
 /// The pause after each pass, which merges a flurry of changes into one.
 const REST: Duration = Duration::from_secs(1);
+/// The search for savings takes at most one part in this many of the time.
+const CONSOLIDATION_SHARE: u32 = 20;
 
 pub async fn run(context: Arc<Context>) {
     let interval = context.settings.disruption_interval;
+    let mut consolidate_at = Instant::now();
     loop {
         let deciding = context.deciding.lock().await;
-        let Disruption { steps, blocked } = context.decide(NAME, plan::disrupt::plan).await;
+        let started = Instant::now();
+        let consolidates = started >= consolidate_at;
+        let planner = if consolidates { plan::disrupt::plan } else { plan::disrupt::plan_without_consolidation };
+        let Disruption { steps, blocked } = context.decide(NAME, planner).await;
+        if consolidates {
+            consolidate_at = started + interval.max(started.elapsed() * CONSOLIDATION_SHARE);
+        }
         for error in
             join_all(steps.into_iter().map(|step| take(&context, step))).await.iter().filter_map(|it| it.as_ref().err())
         {
@@ -60,7 +70,21 @@ fn tell(context: &Context, target: &Target, reason: &str, note: &str) {
 
 async fn take(context: &Context, step: Step) -> anyhow::Result<()> {
     match step {
-        Step::Begin { targets, record, orders } => begin(context, &targets, record, orders).await,
+        Step::Begin { targets, record, orders, attempt } => {
+            if let Some((pool, attempt)) = attempt {
+                let Some(pool) = context.snapshot().pools.get(&pool).cloned() else { return Ok(()) };
+                context
+                    .cluster
+                    .annotate(&*pool, &labels([(annotation::CONSOLIDATION, &serde_json::to_string(&attempt)?)]))
+                    .await?;
+            }
+            begin(context, &targets, record, orders).await
+        }
+        Step::Delete { claim, reason, cause } => {
+            let Some(claim) = context.snapshot().claims.get(&claim).cloned() else { return Ok(()) };
+            context.events.note(&*claim, "DisruptionTerminating", format!("{reason:?}: {cause}"));
+            context.delete_claim(&claim, &reason.metric_label(), &cause).await
+        }
         Step::Finish { targets, record } => finish(context, &targets, &record).await,
         Step::Release { targets, cause, discard } => {
             let snapshot = context.snapshot();
@@ -175,8 +199,28 @@ async fn still_holds(context: &Context, target: &Target, claim: &NodeClaim, reco
         None => None,
     };
     let holds = match record.reason {
-        Reason::Empty => !context.cluster.read_pods_on(&target.node).await?.iter().any(plan::Pod::needs_another_node),
-        Reason::Drifted => {
+        Reason::Empty | Reason::Underutilized => {
+            let (pods, planned_on) = (context.cluster.read_pods_on(&target.node).await?, context.snapshot());
+            let is_planned_for = |pod: &plan::Pod| {
+                record.reason == Reason::Underutilized
+                    && planned_on.pods_on(&target.node).any(|known| known.uid == pod.uid)
+            };
+            pods.iter().all(|pod| {
+                (is_planned_for(pod) || !pod.needs_another_node())
+                    && refusal::of_pod(&planned_on, pod, record.reason).is_ok()
+            })
+        }
+        Reason::Unhealthy => context.snapshot().nodes.get(&target.node).is_some_and(|node| !node.ready),
+        Reason::Surplus => {
+            let known = context.snapshot().pool_of(claim).map(|pool| pool.spec.replicas);
+            context
+                .cluster
+                .read::<NodePool>(claim.pool_name().unwrap_or_default())
+                .await?
+                .map(|pool| pool.spec.replicas)
+                == known
+        }
+        Reason::Drifted | Reason::Expired => {
             let pool = context.cluster.read::<NodePool>(claim.pool_name().unwrap_or_default()).await?;
             // The pool may name another class by now, which then steers the rollout.
             let next_class = pool.as_ref().map(|pool| pool.class_name()).filter(|name| *name != claim.class_name());

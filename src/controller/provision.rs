@@ -25,13 +25,16 @@ pub async fn run(context: Arc<Context>) {
         while Instant::now() < closes && timeout_at(idle_until(), context.pod_arrived.notified()).await.is_ok() {}
 
         let _deciding = context.deciding.lock().await;
-        let Provision { orders, refused } = context.decide(NAME, plan::provision::plan).await;
+        let Provision { orders, refused, short } = context.decide(NAME, plan::provision::plan).await;
         for error in join_all(orders.into_iter().map(|order| create(&context, order)))
             .await
             .iter()
             .filter_map(|it| it.as_ref().err())
         {
             worker::report(NAME, "", error);
+        }
+        for (pool, cause) in &short {
+            context.events.warn(&**pool, "ReplicasUnmet", format!("No further node can be launched: {cause}"));
         }
         METRICS.unschedulable_pods.set(refused.len() as i64);
         for (pod, refusals) in &refused {

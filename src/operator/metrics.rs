@@ -135,11 +135,17 @@ fn of_fleet(snapshot: &Snapshot) -> Registry {
                 .set(in_base_units(resource, amounts::parse(resource, &amount.0)));
         }
         for reason in [BudgetReason::Drifted, BudgetReason::Empty, BudgetReason::Underutilized] {
-            let nodes = budget::allowed(&fleet, pool, reason).min(staying().count());
+            let nodes = budget::allowed(&fleet, pool, Some(reason)).min(staying().count());
             allowed.with_label_values(&[name, &format!("{reason:?}")]).set(nodes as f64);
         }
-        cost.with_label_values(&[name])
-            .set(fleet.in_pool(pool).filter_map(|member| member.price(snapshot)).sum::<Price>().as_f64());
+        cost.with_label_values(&[name]).set(
+            fleet
+                .in_pool(pool)
+                .chain(fleet.kept.iter().filter(|kept| kept.is_in(pool)))
+                .filter_map(|member| member.price(snapshot))
+                .sum::<Price>()
+                .as_f64(),
+        );
         let claims = || staying().filter_map(|member| member.claim);
         adopted.with_label_values(&[name]).set(claims().filter(|claim| claim.is_adopted()).count() as f64);
         for condition in claims().filter_map(|claim| claim.conditions().if_true(condition::DRIFTED)) {

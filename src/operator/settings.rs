@@ -87,6 +87,12 @@ pub struct Planning {
     /// How long a node must stay removable, beyond consolidateAfter, before it is removed
     #[arg(long, env, default_value = "15s", value_parser = span::parse, hide_short_help = true)]
     consolidation_validation_period: Duration,
+    /// The first wait after a consolidation that was cancelled or saved nothing; it grows with each
+    #[arg(long, env, default_value = "1m", value_parser = span::parse, hide_short_help = true)]
+    consolidation_backoff: Duration,
+    /// With scaleDown.usePaidHour, how long before the end of its paid hour a node may be removed
+    #[arg(long, env, default_value = "5m", value_parser = positive, hide_short_help = true)]
+    paid_hour_margin: Duration,
     /// How long a claim may go without Hetzner accepting its order
     #[arg(long, env, default_value = "5m", value_parser = positive, hide_short_help = true)]
     launch_timeout: Duration,
@@ -125,6 +131,8 @@ impl Planning {
             nomination_window: self.nomination_window,
             steering_window: self.steering_window,
             validation_period: self.consolidation_validation_period,
+            consolidation_backoff: self.consolidation_backoff,
+            paid_hour_margin: self.paid_hour_margin,
             launch_timeout: self.launch_timeout,
             launch_backoff: self.launch_backoff,
             create_timeout: self.create_timeout,

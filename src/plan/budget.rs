@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 
-use super::fleet::Fleet;
+use super::fleet::{Fleet, Member};
 use crate::api::{
     NodePool, condition,
     node_pool::{Budget, BudgetReason},
@@ -37,7 +37,8 @@ pub fn problem(pool: &NodePool) -> Option<String> {
     })
 }
 
-pub fn allowed(fleet: &Fleet, pool: &NodePool, reason: BudgetReason) -> usize {
+/// Without a reason it is for repair, which the unhealthy nodes themselves must not use up.
+pub fn allowed(fleet: &Fleet, pool: &NodePool, reason: Option<BudgetReason>) -> usize {
     if problem(pool).is_some() {
         return 0;
     }
@@ -49,10 +50,14 @@ pub fn allowed(fleet: &Fleet, pool: &NodePool, reason: BudgetReason) -> usize {
         counted.iter().flat_map(|member| &member.our_move).flat_map(|it| &it.replacements).map(|it| &**it).collect();
     let nodes = counted.iter().filter(|member| !replacements.contains(member.name())).count();
     let applies = |budget: &&Budget| {
-        (budget.reasons.is_empty() || budget.reasons.contains(&reason))
+        (budget.reasons.is_empty() || reason.is_some_and(|reason| budget.reasons.contains(&reason)))
             && is_active(budget, fleet.snapshot.now).unwrap_or(true)
     };
     let sizes = pool.spec.disruption.budgets.iter().filter(applies).map(|budget| size(budget, nodes));
     let smallest = sizes.map(Result::unwrap_or_default).min().unwrap_or(usize::MAX);
-    smallest.saturating_sub(counted.iter().filter(|member| !member.is_serving()).count())
+    // Until its server is gone, so that a rollout never has more extra servers than its budget.
+    let uses_it = |member: &&Member| {
+        !member.is_in_flight() && if reason.is_some() { !member.is_serving() } else { member.is_leaving() }
+    };
+    smallest.saturating_sub(fleet.in_pool(pool).filter(uses_it).count())
 }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 
 use super::{
-    Node, Pod, Snapshot,
+    Node, Pod, Snapshot, expiry,
     node::NodeEdit,
     pod::{Owner, tolerates},
     volume,
@@ -13,11 +13,14 @@ use super::{
 use crate::api::{
     Meta, NodeClaim, Taint,
     names::{annotation, label},
+    records::Reason,
     span,
 };
 
 /// A pod that outstays its grace period by this much has lost its kubelet, and waiting longer will not help.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
+
+const LEAST_GRACE: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Drain {
@@ -33,7 +36,9 @@ pub fn deadline(claim: &NodeClaim) -> Option<Timestamp> {
     let annotated = claim.annotation(annotation::TERMINATION_DEADLINE).and_then(|time| time.parse().ok());
     let by_spec =
         || Some(span::after(claim.deleted()?, claim.spec.node.termination_grace_period.as_ref()?.duration()?));
-    annotated.or_else(by_spec)
+    // A deletion that comes late, as after an outage of ours, still leaves the pods a moment.
+    let by_expiry = || Some(expiry::deadline(claim)?.max(span::after(claim.deleted()?, LEAST_GRACE)));
+    annotated.or_else(|| by_spec().into_iter().chain(by_expiry()).min())
 }
 
 /// Keeps new pods and new traffic off the node.
@@ -44,11 +49,18 @@ pub fn fence(node: &Node) -> NodeEdit {
     edit
 }
 
+/// No kubelet will finish the pods of such a node or unmount its volumes. Deleting the server does both.
+fn is_dead(node: &Node) -> bool {
+    !node.ready && node.our_move().is_some_and(|record| record.reason == Reason::Unhealthy)
+}
+
 /// A pod that tolerates the fence would come straight back.
 pub fn is_drainable(snapshot: &Snapshot, pod: &Pod) -> bool {
+    let is_on_dead_node =
+        || pod.node.as_ref().and_then(|name| snapshot.nodes.get(name)).is_some_and(|node| is_dead(node));
     pod.profile.owner != Owner::Node
         && !tolerates(&pod.profile.constraints.tolerations, &Taint::disrupted())
-        && !pod.deleted.is_some_and(|deleted| snapshot.has_passed(deleted, STUCK_AFTER))
+        && !pod.deleted.is_some_and(|deleted| snapshot.has_passed(deleted, STUCK_AFTER) || is_on_dead_node())
 }
 
 pub fn next(snapshot: &Snapshot, node: &Node, deadline: Option<Timestamp>) -> Drain {
@@ -72,6 +84,8 @@ pub fn next(snapshot: &Snapshot, node: &Node, deadline: Option<Timestamp>) -> Dr
             _ => drain.evict.push(pod.clone()),
         }
     }
+    // Large pods find a place more easily before the small ones have broken up the room.
+    drain.evict.sort_by_key(|pod| std::cmp::Reverse(pod.requests));
     drain
 }
 
@@ -81,6 +95,6 @@ pub fn attached_volumes(snapshot: &Snapshot, node: &Node) -> Vec<String> {
     let claims =
         staying.flat_map(|pod| pod.volume_claims.iter().filter_map(|name| volume::claim_of(snapshot, pod, name)));
     let in_use: Vec<_> = claims.filter_map(|claim| claim.volume.as_ref()).collect();
-    let attached = snapshot.attachments.values().filter(|attachment| attachment.node == node.name);
+    let attached = snapshot.attachments.values().filter(|attachment| attachment.node == node.name && !is_dead(node));
     attached.filter_map(|attachment| attachment.volume.clone()).filter(|volume| !in_use.contains(&volume)).collect()
 }

@@ -29,6 +29,8 @@ pub struct Fleet<'a> {
     pub snapshot: &'a Snapshot,
     /// Usable machines first, so that first fit prefers them to those in flight.
     pub members: Vec<Member<'a>>,
+    /// Failed claims that are kept for inspection. Planning takes no account of them.
+    pub kept: Vec<Member<'a>>,
     pub waiting: Vec<&'a Pod>,
     by_name: HashMap<&'a str, usize>,
     daemons: OnceCell<Vec<Pod>>,
@@ -63,10 +65,11 @@ impl<'a> Fleet<'a> {
             members.push(member(Some(claim), node));
         }
         members.extend(unclaimed.into_values().map(|node| member(None, Some(node))));
+        let kept = members.extract_if(.., |member| member.claim.is_some_and(NodeClaim::is_kept)).collect();
         members.sort_by_key(Member::is_in_flight);
         let claims = members.iter().enumerate().filter_map(|(index, member)| Some((member.claim?.name(), index)));
         let by_name = claims.collect();
-        Self { snapshot, members, waiting, by_name, daemons: OnceCell::new() }
+        Self { snapshot, members, kept, waiting, by_name, daemons: OnceCell::new() }
     }
 
     /// The pod that each DaemonSet adds to a node. Admission may have enlarged it, so the newest live one counts too.
@@ -133,6 +136,20 @@ impl<'a> Member<'a> {
         })
     }
 
+    /// As the claim's condition has it.
+    pub fn has_drifted(&self) -> bool {
+        self.claim.is_some_and(|claim| claim.conditions().is_true(condition::DRIFTED))
+    }
+
+    /// How much it hurts to lose the node, in Karpenter's measure: about one for the node and one for each pod.
+    pub fn disruption_cost(&self) -> f64 {
+        let of_pod = |pod: &Pod| {
+            1.0 + f64::from(pod.deletion_cost) / f64::from(1 << 27)
+                + f64::from(pod.profile.priority) / f64::from(1 << 25)
+        };
+        1.0 + self.movable_pods().map(|pod| of_pod(pod).clamp(0.0, 10.0)).sum::<f64>()
+    }
+
     pub fn has_drain_deadline(&self) -> bool {
         self.claim.is_some_and(|claim| claim.spec.node.termination_grace_period.is_some())
     }
@@ -167,12 +184,18 @@ impl<'a> Member<'a> {
         self.node.map(|node| node.capacity).or_else(predicted).unwrap_or_default()
     }
 
-    /// The price recorded at launch, else today's list price. `None` is unknown, not free.
+    /// Written at launch, or by an operator on the claim or the Node.
+    pub fn recorded_price(&self) -> Option<Price> {
+        let on_node = || self.node?.annotations.get(annotation::HOURLY_PRICE).map(String::as_str);
+        self.claim?.annotation(annotation::HOURLY_PRICE).or_else(on_node).and_then(Price::parse)
+    }
+
+    /// The recorded price, else today's list price. `None` is unknown, not free.
     pub fn price(&self, snapshot: &Snapshot) -> Option<Price> {
         let listed = || {
             let server_type = snapshot.catalogue.server_type(self.server_type()?)?;
             snapshot.catalogue.price(server_type, self.location()?, self.server.is_none_or(|server| server.has_ipv4))
         };
-        self.claim?.annotation(annotation::HOURLY_PRICE).and_then(Price::parse).or_else(listed)
+        self.recorded_price().or_else(listed)
     }
 }

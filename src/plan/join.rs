@@ -93,6 +93,17 @@ pub fn readiness(claim: &NodeClaim, node: &Node, counts: impl Fn(&Taint) -> bool
     }
 }
 
+fn keeps_failed(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
+    snapshot.class(claim.class_name()).is_some_and(|class| class.spec.repair.keep_failed_server)
+}
+
+/// Whether a claim that failed to join is the one that its pool keeps for inspection.
+pub fn is_to_be_kept(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
+    let is_its_pools =
+        |other: &NodeClaim| other.is_kept() && other.deleted().is_none() && other.pool_name() == claim.pool_name();
+    claim.is_launched() && keeps_failed(snapshot, claim) && !snapshot.claims.values().any(|other| is_its_pools(other))
+}
+
 /// The deadline of the step that a claim is at.
 pub struct Deadline {
     /// Zero once it has passed.
@@ -102,6 +113,9 @@ pub struct Deadline {
 
 pub fn deadline(snapshot: &Snapshot, claim: &NodeClaim) -> Option<Deadline> {
     let (policy, conditions) = (&snapshot.policy, claim.conditions());
+    if claim.is_kept() && keeps_failed(snapshot, claim) {
+        return None;
+    }
     let since = |kind| conditions.get(kind).map_or(claim.created(), |it| it.last_transition_time.0);
     let pending = |kind| conditions.get(kind).map_or("", |it| &it.message);
     let (start, timeout, reason, problem) = if claim.server_id().is_none() {

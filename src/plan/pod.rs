@@ -46,6 +46,8 @@ pub struct Profile {
     pub critical: bool,
     pub grace_period: Duration,
     pub protection: Protection,
+    /// cluster-autoscaler's annotation.
+    pub safe_to_evict: Option<bool>,
     pub extended: BTreeMap<String, i64>,
     pub constraints: Constraints,
     /// Something that the pod asks for and that zimmerer cannot plan.

@@ -56,12 +56,17 @@ pub fn status(fleet: &Fleet, pool: &NodePool) -> PoolStatus {
     set(condition::NODE_CLASS_READY, ready_class(snapshot, pool.class_name()).map(|_| ()).into());
     let halt = class.and_then(|class| LaunchFailures::of(pool, class).halt());
     let registration = match &halt {
-        Some(halt) => State::False(Cause::new("RegistrationFailed", halt)),
+        Some(halt) => {
+            let kept = fleet.kept.iter().find(|kept| kept.is_in(pool));
+            let kept =
+                kept.map(|kept| format!("; {} is kept for inspection until you delete its NodeClaim", kept.name()));
+            State::False(Cause::new("RegistrationFailed", format!("{halt}{}", kept.unwrap_or_default())))
+        }
         None if members.iter().any(|member| !member.is_in_flight()) => State::True,
         None => State::Unknown(Cause::new("NoNodeYet", "no node of this pool has joined")),
     };
     set(condition::REGISTRATION_HEALTHY, registration);
-    let drifted = members.iter().any(|member| member.claim.is_some_and(|c| c.conditions().is_true(condition::DRIFTED)));
+    let drifted = members.iter().any(|member| member.has_drifted());
     let halted = halt.filter(|_| drifted).map(|halt| Cause::new("ReplacementsFailed", halt));
     conditions.set_or_remove(condition::ROLLOUT_HALTED, halted, generation, snapshot.now);
     conditions.summarize(&[condition::VALIDATION_SUCCEEDED, condition::NODE_CLASS_READY], generation, snapshot.now);

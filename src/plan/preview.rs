@@ -112,7 +112,7 @@ fn with_claims_judged(before: &Snapshot, after: &Snapshot) -> Snapshot {
 
 pub fn of(before: &Snapshot, after: &Snapshot) -> Preview {
     let after = &with_claims_judged(before, after);
-    let (fleet, blocked) = (Fleet::new(after), disrupt::plan(after).blocked);
+    let (fleet, blocked) = (Fleet::new(after), disrupt::plan_without_consolidation(after).blocked);
     let staying = || fleet.members.iter().enumerate().filter(|(_, member)| !member.is_deleting());
     let (mut nodes, mut replaced) = (Vec::new(), Vec::new());
     for (host, member, claim) in staying().filter_map(|(host, member)| Some((host, member, member.claim?))) {

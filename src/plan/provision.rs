@@ -1,4 +1,4 @@
-//! Which nodes to order for the pods that have none.
+//! Which nodes to order for the pods that have none, and for static pools.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -8,27 +8,46 @@ use super::{
     fleet::Fleet,
     order::Order,
     pod::PodRef,
+    replicas,
     schedule::{Refusal, Scheduler},
 };
+use crate::api::NodePool;
+
+const MOST_REPLICAS_AT_ONCE: usize = 100;
 
 #[derive(Default)]
 pub struct Provision {
     pub orders: Vec<Order>,
     pub refused: Vec<(PodRef, Arc<[Refusal]>)>,
+    /// Static pools that cannot reach their replicas, and why.
+    pub short: Vec<(Arc<NodePool>, String)>,
 }
 
 pub fn plan(snapshot: &Snapshot) -> Provision {
     let fleet = Fleet::new(snapshot);
     let pods = baseline::unsettled(&fleet);
-    if pods.is_empty() {
+    let static_pools = || {
+        snapshot.pools.values().map(|pool| (pool, replicas::to_order(&fleet, pool))).filter(|(_, missing)| *missing > 0)
+    };
+    if pods.is_empty() && static_pools().next().is_none() {
         return Provision::default();
     }
     let scheduler = Scheduler::new(&fleet, &pods);
-    let Baseline { trial, outcome, .. } = Baseline::new(&scheduler);
+    let Baseline { trial, mut outcome, .. } = Baseline::new(&scheduler);
+    let mut short = Vec::new();
+    let mut filling = trial.clone();
+    for (pool, missing) in static_pools() {
+        filling.order_only(|candidate| std::ptr::eq(candidate.pool, &**pool));
+        let wanted = outcome.new_nodes.len() + missing.min(MOST_REPLICAS_AT_ONCE);
+        outcome.new_nodes.extend(std::iter::from_fn(|| filling.order_bare()).take(missing.min(MOST_REPLICAS_AT_ONCE)));
+        if outcome.new_nodes.len() < wanted {
+            short.push((pool.clone(), filling.explain_bare(pool)));
+        }
+    }
     let mut explained = HashMap::new();
     let refused = outcome.unplaced.iter().map(|pod| {
         let refusals = explained.entry(pod.shape()).or_insert_with(|| Arc::from(trial.explain(pod)));
         (pod.reference(), Arc::clone(refusals))
     });
-    Provision { orders: outcome.new_nodes.iter().map(Order::new).collect(), refused: refused.collect() }
+    Provision { orders: outcome.new_nodes.iter().map(Order::new).collect(), refused: refused.collect(), short }
 }

@@ -68,11 +68,14 @@ pub enum State {
     NotReady,
     Replacing,
     Terminating,
+    /// Failed, and kept for inspection.
+    Kept,
 }
 
 fn state(member: &Member) -> State {
     match member.claim {
         _ if member.is_deleting() => State::Terminating,
+        Some(claim) if claim.is_kept() => State::Kept,
         _ if member.our_move.is_some() => State::Replacing,
         Some(claim) if !claim.is_launched() => State::Launching,
         _ if member.is_in_flight() => State::Joining,
@@ -114,8 +117,11 @@ fn of_node(snapshot: &Snapshot, member: &Member, blocked: Option<&Blocked>) -> O
 pub fn of(snapshot: &Snapshot) -> Report {
     let (fleet, blocked) = (Fleet::new(snapshot), disrupt::plan(snapshot).blocked);
     let blocked: HashMap<&str, &Blocked> = blocked.iter().map(|blocked| (&*blocked.target.claim, blocked)).collect();
-    let nodes =
-        fleet.members.iter().filter_map(|member| of_node(snapshot, member, blocked.get(member.name()).copied()));
+    let nodes = fleet
+        .members
+        .iter()
+        .chain(&fleet.kept)
+        .filter_map(|member| of_node(snapshot, member, blocked.get(member.name()).copied()));
     let mut nodes: Vec<NodeReport> = nodes.collect();
     nodes.sort_by(|one, other| (&one.pool, &one.claim).cmp(&(&other.pool, &other.claim)));
     let of_pool = |pool: &NodePool| {

@@ -55,6 +55,8 @@ pub struct Policy {
     pub nomination_window: Duration,
     pub steering_window: Duration,
     pub validation_period: Duration,
+    pub consolidation_backoff: Duration,
+    pub paid_hour_margin: Duration,
     pub launch_timeout: Duration,
     pub launch_backoff: Duration,
     pub create_timeout: Duration,
@@ -64,6 +66,13 @@ pub struct Policy {
     pub min_drain: Duration,
     pub volume_detach_timeout: Duration,
     pub orphan_grace_period: Duration,
+}
+
+impl Policy {
+    /// The longest that a replacement can take to be ready.
+    pub fn move_timeout(&self) -> Duration {
+        self.create_timeout + self.registration_timeout + self.initialization_timeout
+    }
 }
 
 impl Snapshot {

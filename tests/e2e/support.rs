@@ -18,6 +18,7 @@ pub const BRISK: &[(&str, &str)] = &[
     ("CONSOLIDATION_VALIDATION_PERIOD", "1s"),
     ("MIN_DRAIN_DURATION", "200ms"),
     ("LAUNCH_BACKOFF", "1s"),
+    ("CONSOLIDATION_BACKOFF", "1s"),
     ("DISABLE_LEADER_ELECTION", "true"),
 ];
 

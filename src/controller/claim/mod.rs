@@ -18,6 +18,7 @@ use crate::{
     api::{
         Meta, NodeClaim,
         condition::{self, Cause, State},
+        labels,
         names::{TERMINATION_FINALIZER, annotation},
         node_claim::ClaimStatus,
         records::LaunchFailures,
@@ -68,7 +69,7 @@ impl Reconciler for Claim {
         // A server that may be running well is not given up on because we cannot ask about it.
         if deadline.left.is_zero() && is_up_to_date && (step.is_ok() || claim.server_id().is_none()) {
             let run = Run { context, snapshot: &snapshot, claim };
-            let is_its_fault = claim.server_id().is_some() && !claim.is_initialized();
+            let is_its_fault = claim.server_id().is_some() && !claim.is_initialized() && !claim.is_kept();
             return if is_its_fault { run.fail(deadline.cause).await } else { run.abandon(deadline.cause).await };
         }
         Ok(Next::After(if let Next::After(wait) = step? { wait.min(deadline.left) } else { deadline.left }))
@@ -121,7 +122,15 @@ impl Run<'_> {
     /// Abandons a claim whose failure speaks against its class or pool, and counts it.
     async fn fail(&self, cause: Cause) -> anyhow::Result<Next> {
         self.record_launch(Some(&cause.message)).await?;
-        self.abandon(cause).await
+        // Under the lock, so that of the claims that fail together only one is kept.
+        let _deciding = self.context.deciding.lock().await;
+        if !join::is_to_be_kept(&self.context.snapshot(), self.claim) {
+            return self.abandon(cause).await;
+        }
+        self.context.cluster.annotate(self.claim, &labels([(annotation::KEPT, &cause.message)])).await?;
+        let note = format!("{}; the server is kept, and billed, until you delete this NodeClaim", cause.message);
+        self.context.events.warn(self.claim, "KeptForInspection", note);
+        Ok(Next::Idle)
     }
 
     /// Counts a failure on the pool, or clears the count. A claim of an earlier spec says nothing of the present one.

@@ -119,8 +119,7 @@ impl Run<'_> {
         let (claim, snapshot, mut status) = (self.claim, self.snapshot, self.status());
         self.set(&mut status, condition::REGISTERED, join::registration(node));
         self.set(&mut status, condition::INITIALIZED, join::initialization(claim, node));
-        let reason =
-            node.and_then(Node::our_move).map(|record| Cause::new(format!("{:?}", record.reason.budget()), ""));
+        let reason = node.and_then(Node::our_move).map(|record| Cause::new(format!("{:?}", record.reason), ""));
         status.conditions.set_or_remove(condition::DISRUPTION_REASON, reason, claim.generation(), snapshot.now);
         status.conditions.set_or_remove(condition::DRIFTED, drifted, claim.generation(), snapshot.now);
         let Some(node) = node else { return status };

@@ -3,24 +3,28 @@
 //! Every reason shares one path: check the budget, claim the node, launch replacements, wait until they are
 //! initialized, check again, delete the claim. The move's record on the Node is all the state that there is.
 
+mod consolidate;
 mod empty;
 mod progress;
 pub mod refusal;
+mod repair;
 pub mod rollout;
+mod setback;
+mod surplus;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::{
     Snapshot,
     baseline::{self, Baseline},
-    budget,
+    budget, expiry,
     fleet::{Fleet, Member},
     order::Order,
     schedule::{Outcome, Scheduler, Trial},
 };
 use crate::api::{
-    Meta, NodePool,
-    records::{Move, OWNER, Reason},
+    Meta, NodePool, Price,
+    records::{Attempt, Move, OWNER, Reason},
 };
 
 /// A node, as it was when the decision was made.
@@ -33,8 +37,10 @@ pub struct Target {
 
 #[derive(Debug)]
 pub enum Step {
-    /// Claim the nodes, then create the orders, whose names join the record's replacements.
-    Begin { targets: Vec<Target>, record: Move, orders: Vec<Order> },
+    /// Note the attempt on its pool, claim the nodes, then create the orders, whose names join the record's replacements.
+    Begin { targets: Vec<Target>, record: Move, orders: Vec<Order>, attempt: Option<(String, Attempt)> },
+    /// Delete a claim without a move: it serves nothing yet, or it can wait no longer.
+    Delete { claim: String, reason: Reason, cause: String },
     /// Delete the claims.
     Finish { targets: Vec<Target>, record: Move },
     /// Delete the replacements in `discard`, then give the nodes back.
@@ -55,6 +61,14 @@ pub struct Disruption {
     pub blocked: Vec<Blocked>,
 }
 
+#[derive(Default)]
+struct Terms {
+    delete_first: bool,
+    affordable: Option<Price>,
+    /// With the name of its pool.
+    attempt: Option<(String, Attempt)>,
+}
+
 struct Planner<'a> {
     fleet: &'a Fleet<'a>,
     /// With every move so far carried out.
@@ -69,13 +83,32 @@ struct Planner<'a> {
 }
 
 pub fn plan(snapshot: &Snapshot) -> Disruption {
+    plan_with(snapshot, consolidate::candidates)
+}
+
+/// Leaves out the search for savings, which is the only costly part.
+pub fn plan_without_consolidation(snapshot: &Snapshot) -> Disruption {
+    plan_with(snapshot, |_| Vec::new())
+}
+
+fn plan_with(snapshot: &Snapshot, underused: fn(&Fleet) -> Vec<usize>) -> Disruption {
     let fleet = Fleet::new(snapshot);
-    let (drifted, idle) = (rollout::candidates(&fleet), empty::candidates(&fleet));
-    if drifted.is_empty() && idle.is_empty() && fleet.members.iter().all(|member| member.our_move.is_none()) {
-        return Disruption::default();
+    let candidates = [surplus::candidates, repair::candidates, rollout::candidates, empty::candidates, underused]
+        .map(|find| find(&fleet));
+    let is_overdue = |member: &&Member| !member.is_deleting() && expiry::is_overdue(snapshot, member);
+    let overdue = fleet.members.iter().filter(is_overdue).map(|member| {
+        let cause = "it has expired, and its terminationGracePeriod is running out".to_owned();
+        Step::Delete { claim: member.name().to_owned(), reason: Reason::Expired, cause }
+    });
+    let steps: Vec<Step> = overdue.collect();
+    // The next pass sees these deletions, and counts them against the budgets.
+    if !steps.is_empty()
+        || (candidates.iter().all(Vec::is_empty) && fleet.members.iter().all(|it| it.our_move.is_none()))
+    {
+        return Disruption { steps, blocked: Vec::new() };
     }
     let mut pods = baseline::unsettled(&fleet);
-    pods.extend(drifted.iter().flat_map(|host| fleet.members[*host].movable_pods()));
+    pods.extend(candidates.iter().flatten().flat_map(|host| fleet.members[*host].movable_pods()));
     let scheduler = Scheduler::new(&fleet, &pods);
     let Baseline { trial, moves, outcome } = Baseline::new(&scheduler);
     let mut planner = Planner {
@@ -87,8 +120,12 @@ pub fn plan(snapshot: &Snapshot) -> Disruption {
         decided: Disruption::default(),
     };
     planner.advance(moves);
-    planner.roll_out(&drifted);
-    planner.remove_empty(&idle);
+    let [surplus, unhealthy, outdated, idle, underused] = &candidates;
+    planner.remove_surplus(surplus);
+    planner.repair(unhealthy);
+    planner.roll_out(outdated);
+    planner.remove_empty(idle);
+    planner.consolidate(underused);
     planner.decided
 }
 
@@ -111,7 +148,9 @@ impl<'a> Planner<'a> {
 
     fn budget_left(&self, pool: &NodePool, reason: Reason) -> usize {
         let members = &self.fleet.members;
-        let taken = self.taken.keys().filter(|host| members[**host].is_in(pool) && members[**host].is_serving());
+        // For every reason but repair, a node that is not Ready has been counted already.
+        let adds_to_it = |member: &Member| member.is_serving() || (reason == Reason::Unhealthy && !member.is_leaving());
+        let taken = self.taken.keys().filter(|host| members[**host].is_in(pool) && adds_to_it(&members[**host]));
         budget::allowed(self.fleet, pool, reason.budget()).saturating_sub(taken.count())
     }
 
@@ -126,7 +165,7 @@ impl<'a> Planner<'a> {
         has_room
     }
 
-    fn begin(&mut self, hosts: &[usize], reason: Reason, outcome: &Outcome<'a>, delete_first: bool) {
+    fn begin(&mut self, hosts: &[usize], reason: Reason, outcome: &Outcome<'a>, terms: Terms) {
         let members = &self.fleet.members;
         let receivers: BTreeSet<usize> = outcome.on_hosts.iter().map(|(_, host)| *host).collect();
         let awaited = receivers.iter().map(|host| &members[*host]).filter(|member| member.is_in_flight());
@@ -139,10 +178,11 @@ impl<'a> Planner<'a> {
             since: self.fleet.snapshot.now,
             leaving: hosts.iter().map(|host| members[*host].name().to_owned()).collect(),
             replacements: replacements.into_iter().map(str::to_owned).collect(),
-            delete_first,
+            delete_first: terms.delete_first,
+            affordable: terms.affordable,
         };
         let orders = outcome.new_nodes.iter().map(Order::new).collect();
-        self.decided.steps.push(Step::Begin { targets: self.targets(hosts), record, orders });
+        self.decided.steps.push(Step::Begin { targets: self.targets(hosts), record, orders, attempt: terms.attempt });
         self.shielded.extend(receivers);
         self.taken.extend(hosts.iter().map(|host| (*host, reason)));
     }

@@ -1,13 +1,13 @@
 //! Takes the moves that have begun to their end: on to deletion, or back to where they started.
 
 use super::{
-    Planner, Step,
+    Planner, Step, Terms, consolidate,
     refusal::{self, Refusal},
-    rollout,
+    repair, rollout,
 };
 use crate::{
-    api::{condition, names::taint, records::Reason},
-    plan::{baseline::Underway, drift, fleet::Member},
+    api::{Price, condition, names::taint, records::Reason},
+    plan::{baseline::Underway, drift, expiry, fleet::Member, replicas},
 };
 
 enum Verdict {
@@ -62,7 +62,7 @@ impl<'a> Planner<'a> {
         let mut outcome = rollout::rehouse(&mut trial, underway.outcome.unplaced)?;
         outcome.on_hosts.extend(underway.outcome.on_hosts);
         self.trial = trial;
-        self.begin(&underway.hosts, underway.record.reason, &outcome, false);
+        self.begin(&underway.hosts, underway.record.reason, &outcome, Terms::default());
         Ok(())
     }
 
@@ -83,6 +83,7 @@ impl<'a> Planner<'a> {
         }
         for name in &record.replacements {
             match member_named(name).filter(|member| !member.is_deleting()) {
+                None if record.affordable.is_some() => return Verdict::Undo(format!("its replacement {name} is gone")),
                 None => return Verdict::Release(format!("its replacement {name} is gone")),
                 Some(member) if member.claim.is_some_and(|claim| drift::of(snapshot, claim).needs_replacement()) => {
                     return Verdict::Undo(format!("its replacement {name} was outdated by another edit"));
@@ -90,24 +91,33 @@ impl<'a> Planner<'a> {
                 Some(_) => {}
             }
         }
-        let pool = members.first().and_then(|member| member.pool).filter(|_| record.reason == Reason::Drifted);
+        let cost: Price = record.replacements.iter().filter_map(|name| member_named(name)?.price(snapshot)).sum();
+        if record.affordable.is_some_and(|affordable| cost > affordable) {
+            return Verdict::Undo(format!("its replacements came to {cost} an hour, which saves too little"));
+        } else if record.reason == Reason::Underutilized && !underway.outcome.unplaced.is_empty() {
+            return Verdict::Undo("its pods no longer fit elsewhere".to_owned());
+        }
+        let pool = members.first().and_then(|member| member.pool).filter(|_| record.reason.is_rollout());
         if let Some(pool) = pool
             && let Err(cause) = rollout::clearance(snapshot, pool)
         {
             return Verdict::Wait { cause, is_queued: rollout::awaits_check(snapshot, pool) };
         }
-        let policy = &snapshot.policy;
-        let patience = policy.create_timeout + policy.registration_timeout + policy.initialization_timeout;
         let receivers = underway.outcome.on_hosts.iter().map(|(_, host)| &fleet.members[*host]);
         let mut awaited = record.replacements.iter().filter_map(member_named).chain(receivers);
         let awaited = awaited.find(|member| !member.is_serving());
         let waiting = awaited.map(|member| (format!("{} must be ready first", member.name()), true));
         match waiting.or(obstacle.map(|cause| (cause, false))) {
-            Some((cause, _)) if snapshot.has_passed(record.since, patience) => {
+            Some((cause, _)) if snapshot.has_passed(record.since, snapshot.policy.move_timeout()) => {
                 Verdict::Release(format!("timed out: {cause}"))
             }
             Some((cause, is_queued)) => Verdict::Wait { cause, is_queued },
-            None if !underway.outcome.unplaced.is_empty() && !record.delete_first => Verdict::Extend,
+            None if !underway.outcome.unplaced.is_empty()
+                && !record.delete_first
+                && record.reason != Reason::Surplus =>
+            {
+                Verdict::Extend
+            }
             None if self.counts_on_unproven_room(underway) => {
                 Verdict::Wait { cause: "the room for its pods must stay free for a while".to_owned(), is_queued: true }
             }
@@ -126,21 +136,27 @@ impl<'a> Planner<'a> {
     /// Whether the node may still go, and still has to.
     fn judge_member(&self, member: &Member, reason: Reason) -> Option<Verdict> {
         let snapshot = self.fleet.snapshot;
-        let Some(claim) = member.claim.filter(|_| member.pool.is_some()) else {
+        let Some((claim, pool)) = member.claim.zip(member.pool) else {
             return Some(Verdict::Release("its NodeClaim or NodePool is gone".to_owned()));
         };
         let wait = |cause: String| Some(Verdict::Wait { cause, is_queued: false });
+        let undo = |cause: &str| Some(Verdict::Undo(cause.to_owned()));
         match reason {
-            Reason::Empty if !member.is_empty() => return Some(Verdict::Undo("it is no longer empty".to_owned())),
+            Reason::Empty if !member.is_empty() => return undo("it is no longer empty"),
             Reason::Drifted if !rollout::is_drifted(snapshot, member) => {
                 let drift = drift::of(snapshot, claim);
                 let is_in_doubt = drift.mismatches.is_empty() && drift.condition(claim).is_some();
                 if is_in_doubt && claim.conditions().is_true(condition::DRIFTED) {
                     return wait("its drift cannot be confirmed".to_owned());
                 }
-                return Some(Verdict::Undo("it no longer needs replacing".to_owned()));
+                return undo("it no longer needs replacing");
             }
-            Reason::Empty | Reason::Drifted => {}
+            Reason::Expired if !expiry::is_expired(snapshot, claim) => return undo("it has not expired after all"),
+            Reason::Underutilized if !consolidate::is_allowed(pool) => return undo("its pool no longer consolidates"),
+            Reason::Surplus if replicas::missing(self.fleet, pool) > 0 => return undo("its pool needs it again"),
+            Reason::Unhealthy if !repair::is_due(snapshot, member) => return undo("it is Ready again"),
+            Reason::Unhealthy if let Err(cause) = repair::outage(self.fleet, pool) => return wait(cause),
+            _ => {}
         }
         match refusal::of_member(snapshot, member, reason) {
             // Other drains use up such a budget for a moment, and a listing may have missed the server.

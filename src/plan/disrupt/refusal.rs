@@ -9,7 +9,7 @@ use crate::{
         names::{annotation, taint},
         records::{Move, Reason},
     },
-    plan::{Node, Snapshot, fleet::Member, node::NodeEdit},
+    plan::{Node, Pod, Snapshot, fleet::Member, node::NodeEdit, pod::Owner},
 };
 
 #[derive(Clone, Debug, Error, PartialEq)]
@@ -32,6 +32,10 @@ pub enum Refusal {
     ServerUnknown,
     #[error("pod {0} has the annotation {key}", key = annotation::DO_NOT_DISRUPT)]
     PodProtected(String),
+    #[error("pod {0} has the annotation {key}: \"false\"", key = annotation::SAFE_TO_EVICT)]
+    PodUnsafeToEvict(String),
+    #[error("pod {0} has no controller that would recreate it")]
+    PodWithoutController(String),
     #[error("PodDisruptionBudget {budget} allows no eviction of pod {pod}")]
     BudgetExhausted { budget: String, pod: String },
     #[error("pod {0} matches more than one PodDisruptionBudget, so it cannot be evicted")]
@@ -77,6 +81,16 @@ pub fn of_claim(claim: &NodeClaim) -> Result<(), Refusal> {
     }
 }
 
+pub fn of_pod(snapshot: &Snapshot, pod: &Pod, reason: Reason) -> Result<(), Refusal> {
+    let is_for_money = reason == Reason::Underutilized && pod.needs_another_node() && pod.deleted.is_none();
+    match pod.profile.safe_to_evict {
+        _ if pod.is_protected(snapshot.now) => Err(Refusal::PodProtected(pod.key())),
+        Some(false) if is_for_money => Err(Refusal::PodUnsafeToEvict(pod.key())),
+        None if is_for_money && pod.profile.owner == Owner::Nobody => Err(Refusal::PodWithoutController(pod.key())),
+        _ => Ok(()),
+    }
+}
+
 pub fn of_member(snapshot: &Snapshot, member: &Member, reason: Reason) -> Result<(), Refusal> {
     of_node(member.node.ok_or(Refusal::Gone)?, member.is_empty())?;
     member.claim.map_or(Ok(()), of_claim)?;
@@ -84,13 +98,11 @@ pub fn of_member(snapshot: &Snapshot, member: &Member, reason: Reason) -> Result
     if server.ok_or(Refusal::ServerUnknown)?.protected {
         return Err(Refusal::ServerProtected);
     }
-    // With a terminationGracePeriod the operator has said that drift outranks what protects the pods.
-    if reason == Reason::Drifted && member.has_drain_deadline() {
+    // With a terminationGracePeriod the operator has said that a needed replacement outranks what protects the pods.
+    if (reason.is_rollout() || reason == Reason::Unhealthy) && member.has_drain_deadline() {
         return Ok(());
     }
-    if let Some(pod) = member.pods.iter().find(|pod| pod.is_protected(snapshot.now)) {
-        return Err(Refusal::PodProtected(pod.key()));
-    }
+    member.pods.iter().try_for_each(|pod| of_pod(snapshot, pod, reason))?;
     for pod in member.movable_pods().filter(|pod| pod.deleted.is_none()) {
         let mut budgets = snapshot.disruption_budgets.values().filter(|budget| budget.guards(pod));
         match (budgets.next(), budgets.next()) {

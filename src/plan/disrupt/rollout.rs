@@ -1,8 +1,8 @@
-//! Replaces drifted nodes: one canary first, then as many at once as the budget allows.
+//! Replaces drifted and expired nodes: one canary first, then as many at once as the budget allows.
 
 use std::time::Duration;
 
-use super::{Planner, empty, refusal};
+use super::{Planner, Terms, empty, refusal};
 use crate::{
     api::{
         HCloudNodeClass, Meta, NodeClaim, NodePool, condition,
@@ -10,7 +10,7 @@ use crate::{
         records::{LaunchFailures, Reason},
     },
     plan::{
-        Pod, Snapshot, drift,
+        Pod, Snapshot, drift, expiry,
         fleet::{Fleet, Member},
         pool,
         schedule::{Outcome, Trial},
@@ -23,13 +23,22 @@ pub fn is_drifted(snapshot: &Snapshot, member: &Member) -> bool {
     reported.is_some_and(|claim| drift::of(snapshot, claim).needs_replacement())
 }
 
-/// Empty nodes first, then the longest drifted.
+fn reason(snapshot: &Snapshot, member: &Member) -> Option<Reason> {
+    let is_expired = || member.claim.is_some_and(|claim| expiry::is_expired(snapshot, claim));
+    if is_drifted(snapshot, member) { Some(Reason::Drifted) } else { is_expired().then_some(Reason::Expired) }
+}
+
+/// Empty nodes first, then those that have been due the longest.
 pub fn candidates(fleet: &Fleet) -> Vec<usize> {
-    let is_due = |member: &Member| !member.is_in_flight() && !member.is_leaving() && is_drifted(fleet.snapshot, member);
+    let is_due =
+        |member: &Member| !member.is_in_flight() && !member.is_leaving() && reason(fleet.snapshot, member).is_some();
     let mut hosts: Vec<usize> = (0..fleet.members.len()).filter(|host| is_due(&fleet.members[*host])).collect();
     hosts.sort_by_cached_key(|host| {
         let member = &fleet.members[*host];
-        (!member.is_empty(), member.claim.and_then(|claim| claim.conditions().true_since(condition::DRIFTED)))
+        (
+            !member.is_empty(),
+            member.claim.and_then(|claim| claim.conditions().true_since(condition::DRIFTED).or(expiry::expires(claim))),
+        )
     });
     hosts
 }
@@ -46,7 +55,7 @@ pub fn clearance<'a>(snapshot: &'a Snapshot, pool: &NodePool) -> Result<&'a HClo
 /// Whether the claim still has to be replaced, and its pool's rollout may go on.
 pub fn is_due(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
     snapshot.pool_of(claim).is_some_and(|pool| clearance(snapshot, pool).is_ok())
-        && drift::of(snapshot, claim).needs_replacement()
+        && (drift::of(snapshot, claim).needs_replacement() || expiry::is_expired(snapshot, claim))
 }
 
 /// Every edit leaves the class unchecked for a moment, which is not worth an event on each node.
@@ -54,16 +63,13 @@ pub(super) fn awaits_check(snapshot: &Snapshot, pool: &NodePool) -> bool {
     pool::usable(snapshot, pool).is_err_and(|cause| cause.reason == "NodeClassReadinessUnknown")
 }
 
-fn has_drifted(member: &Member) -> bool {
-    member.claim.is_some_and(|claim| claim.conditions().is_true(condition::DRIFTED))
-}
-
 /// Whether a node that was built from the present specs has been seen to work.
 fn is_proven(fleet: &Fleet, pool: &NodePool) -> bool {
-    let is_current = |claim| drift::of(fleet.snapshot, claim).mismatches.is_empty();
+    let is_current =
+        |claim| drift::of(fleet.snapshot, claim).mismatches.is_empty() && !expiry::is_expired(fleet.snapshot, claim);
     let built_by_us = |member: &Member<'_>| member.claim.is_some_and(|claim| !claim.is_adopted());
     let mut witnesses =
-        fleet.in_pool(pool).filter(|member| member.is_serving() && !has_drifted(member) && built_by_us(member));
+        fleet.in_pool(pool).filter(|member| member.is_serving() && !member.has_drifted() && built_by_us(member));
     witnesses.any(|member| member.claim.is_some_and(is_current))
 }
 
@@ -85,12 +91,13 @@ impl<'a> Planner<'a> {
         let mut proven = std::collections::HashMap::new();
         for &host in hosts {
             let member = &fleet.members[host];
-            let Some(pool) = member.pool else { continue };
+            let (pool, reason) = (member.pool.filter(|_| !self.taken.contains_key(&host)), reason(snapshot, member));
+            let Some((pool, reason)) = pool.zip(reason) else { continue };
             let is_unwanted = member.is_empty() && empty::is_settled(snapshot, member, Duration::ZERO);
             if is_unwanted && self.budget_left(pool, Reason::Empty) > 0 {
                 continue;
             }
-            let cleared = refusal::of_member(snapshot, member, Reason::Drifted).map_err(|refusal| refusal.to_string());
+            let cleared = refusal::of_member(snapshot, member, reason).map_err(|refusal| refusal.to_string());
             let class = match cleared.and_then(|()| clearance(snapshot, pool)) {
                 Ok(class) => class,
                 Err(cause) => {
@@ -105,8 +112,8 @@ impl<'a> Planner<'a> {
                 self.block(host, "pending pods are about to be placed on it", true);
             } else if class.spec.rollout.when_no_capacity == WhenNoCapacity::DeleteFirst && self.owes_room(pool) {
                 self.block(host, "pending pods get their room first, as DeleteFirst may have freed it for them", false);
-            } else if self.is_within_budget(host, pool, Reason::Drifted)
-                && let Err(cause) = self.replace(host, pool, class, needs_canary)
+            } else if self.is_within_budget(host, pool, reason)
+                && let Err(cause) = self.replace(host, pool, reason, needs_canary)
             {
                 self.block(host, cause, false);
             }
@@ -118,9 +125,9 @@ impl<'a> Planner<'a> {
         let is_planned = self.pending.new_nodes.iter().any(|it| it.candidate.pool.class_name() == pool.class_name());
         is_planned
             || self.fleet.members.iter().enumerate().any(|(host, member)| {
-                let is_on_its_way = member.is_in_flight() && !member.is_deleting() && !has_drifted(member);
+                let is_on_its_way = member.is_in_flight() && !member.is_deleting() && !member.has_drifted();
                 member.pool.is_some_and(|its| its.class_name() == pool.class_name())
-                    && (is_on_its_way || self.taken.get(&host) == Some(&Reason::Drifted))
+                    && (is_on_its_way || self.taken.get(&host).is_some_and(|reason| reason.is_rollout()))
             })
     }
 
@@ -131,13 +138,15 @@ impl<'a> Planner<'a> {
             || on_hosts.iter().any(|(pod, host)| pod.node.is_none() && self.fleet.members[*host].is_in(pool))
     }
 
-    fn replace(
+    pub(super) fn replace(
         &mut self,
         host: usize,
         pool: &NodePool,
-        class: &HCloudNodeClass,
+        reason: Reason,
         is_canary: bool,
     ) -> Result<(), String> {
+        let class = self.fleet.snapshot.class(pool.class_name());
+        let may_delete_first = class.is_some_and(|it| it.spec.rollout.when_no_capacity == WhenNoCapacity::DeleteFirst);
         let mut vacated = self.trial.clone();
         vacated.vacate(host);
         let no_room = match self.find_room(vacated.clone(), host, pool, is_canary) {
@@ -145,23 +154,30 @@ impl<'a> Planner<'a> {
                 // The rest is ordered once this one has initialized.
                 outcome.new_nodes.truncate(if is_canary { 1 } else { usize::MAX });
                 self.trial = trial;
-                self.begin(&[host], Reason::Drifted, &outcome, false);
+                self.begin(&[host], reason, &outcome, Terms::default());
                 return Ok(());
             }
-            Err(cause) if class.spec.rollout.when_no_capacity == WhenNoCapacity::Wait => return Err(cause),
+            Err(cause) if !may_delete_first && reason != Reason::Unhealthy => return Err(cause),
             Err(cause) => cause,
         };
         vacated.refund(host);
-        match self.objection_to_deleting_first(&vacated, host, pool, is_canary) {
+        let objection = match reason {
+            // A dead node serves nobody, so it is better gone if that makes room.
+            Reason::Unhealthy if self.find_room(vacated.clone(), host, pool, false).is_ok() => None,
+            Reason::Unhealthy => return Err(no_room),
+            _ => self.objection_to_deleting_first(&vacated, host, pool, is_canary),
+        };
+        match objection {
             Some(objection) => Err(format!("{no_room}; DeleteFirst does not apply, as {objection}")),
             None => {
-                self.begin(&[host], Reason::Drifted, &Outcome::default(), true);
+                self.begin(&[host], reason, &Outcome::default(), Terms { delete_first: true, ..Terms::default() });
                 Ok(())
             }
         }
     }
 
-    /// A canary is always a new node in the same pool, so that the pool is never left without one.
+    /// A canary is always a new node in the same pool, so that the pool is never left without one. A static pool
+    /// always gets one node for one.
     fn find_room(
         &self,
         mut trial: Trial<'a>,
@@ -173,7 +189,9 @@ impl<'a> Planner<'a> {
         let mut within_pool = trial.clone();
         within_pool.order_only(|candidate| std::ptr::eq(candidate.pool, pool));
         within_pool.close_hosts(|_, _| true);
-        if is_canary
+        within_pool.most_nodes = if pool.is_static() { 1 } else { i64::MAX };
+        let needs_own_node = is_canary || pool.is_static();
+        if needs_own_node
             && !pods.is_empty()
             && let Ok(outcome) = rehouse(&mut within_pool.clone(), pods.clone())
         {
@@ -181,7 +199,7 @@ impl<'a> Planner<'a> {
             return Ok((trial, outcome));
         }
         let mut outcome = rehouse(&mut trial, pods)?;
-        if is_canary && !outcome.new_nodes.first().is_some_and(|node| std::ptr::eq(node.candidate.pool, pool)) {
+        if needs_own_node && !outcome.new_nodes.first().is_some_and(|node| std::ptr::eq(node.candidate.pool, pool)) {
             let refused = |trial: &Trial| format!("there is no room for a replacement: {}", trial.explain_bare(pool));
             outcome.new_nodes.insert(0, within_pool.order_bare().ok_or_else(|| refused(&within_pool))?);
         }

@@ -11,16 +11,14 @@ use super::{
 };
 use crate::plan::{Amounts, amounts::DIMENSIONS};
 
-/// All effort is counted in steps, so that the result does not depend on the machine.
-const STEPS: usize = 3_000_000;
 const STEPS_PER_FIT: usize = 20_000;
 const STEPS_PER_LISTING: usize = 10_000;
 const MOST_BINS: usize = 12;
 const MOST_CONTAINERS: usize = 16;
 const MOST_SETS: usize = 24;
 
-pub fn improve(problem: &Problem, mut patterns: Vec<Pattern>) -> Vec<Pattern> {
-    let (mut steps, mut size) = (STEPS, 1);
+pub fn improve(problem: &Problem, mut patterns: Vec<Pattern>, mut steps: usize) -> Vec<Pattern> {
+    let mut size = 1;
     while size <= MOST_BINS.min(patterns.len()) && steps > 0 {
         // The bins that waste the most money are at the end.
         patterns.sort_by_cached_key(|pattern| waste(problem, pattern));
@@ -52,9 +50,10 @@ fn cheaper(problem: &Problem, patterns: &[Pattern], steps: &mut usize) -> Option
         // The largest container comes last and takes whatever is left.
         set.sort_by_key(|container| problem.containers[*container].room);
         for leniency in [Some(1.5), None] {
-            let mut fit = Fit::new(problem, &lots, &set, leniency);
-            let fits = *steps > 0 && fit.open(0);
-            *steps = steps.saturating_sub(STEPS_PER_FIT - fit.steps);
+            let granted = STEPS_PER_FIT.min(*steps);
+            let mut fit = Fit::new(problem, &lots, &set, leniency, granted);
+            let fits = fit.open(0);
+            *steps -= granted - fit.steps;
             if fits {
                 return Some(fit.into_patterns());
             }
@@ -152,8 +151,8 @@ struct Fit<'p> {
 }
 
 impl<'p> Fit<'p> {
-    fn new(problem: &'p Problem<'p>, lots: &[Lot], set: &'p [usize], leniency: Option<f64>) -> Self {
-        Self { problem, set, left: lots.to_vec(), bins: vec![Vec::new(); set.len()], leniency, steps: STEPS_PER_FIT }
+    fn new(problem: &'p Problem<'p>, lots: &[Lot], set: &'p [usize], leniency: Option<f64>, steps: usize) -> Self {
+        Self { problem, set, left: lots.to_vec(), bins: vec![Vec::new(); set.len()], leniency, steps }
     }
 
     fn open(&mut self, bin: usize) -> bool {

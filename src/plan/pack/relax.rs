@@ -13,12 +13,11 @@ use crate::plan::{Amounts, amounts::DIMENSIONS};
 /// Beyond this many classes the relaxation costs more time than it saves money.
 pub const MOST_CLASSES: usize = 48;
 const STEPS_PER_KNAPSACK: usize = 1_500;
-const STEPS: usize = 1_500_000;
 /// A pattern must beat its price by this share, which keeps rounding errors from cycling.
 const MARGIN: f64 = 1e-4;
 
 /// Whole patterns that together hold most, and never more than all, of the items.
-pub fn solve(problem: &Problem) -> Vec<Pattern> {
+pub fn solve(problem: &Problem, mut steps: usize) -> Vec<Pattern> {
     let wanted = problem.all_lots();
     let Some(mut basis) = wanted.iter().map(|lot| alone(problem, *lot)).collect::<Option<Vec<Pattern>>>() else {
         return Vec::new();
@@ -30,7 +29,6 @@ pub fn solve(problem: &Problem) -> Vec<Pattern> {
         inverse[row][row] = 1.0 / pattern.lots[0].count as f64;
         times[row] = wanted[row].count as f64 * inverse[row][row];
     }
-    let mut steps = STEPS;
     while steps > 0 {
         let price_of =
             |class: usize| (0..size).map(|row| problem.price(&basis[row]) as f64 * inverse[row][class]).sum();

@@ -13,6 +13,7 @@ use crate::{
     api::{Price, Requirement, names::label},
     plan::{
         Amounts, Pod,
+        amounts::{CPU, MEMORY, PODS},
         pack::{self, Bin, Item, Limit},
     },
 };
@@ -63,6 +64,18 @@ pub struct NewNode<'a> {
 impl NewNode<'_> {
     pub fn price(&self) -> Price {
         self.candidate.offering.price
+    }
+
+    /// Drops the server types that cost more than this in any of the locations.
+    pub fn cap_price(&mut self, most: Price) {
+        let too_dear: Vec<_> = self.alternatives.iter().map(|it| &it.offering).filter(|it| it.price > most).collect();
+        let (own, is_too_dear) =
+            (&self.candidate.offering, |name: &str| too_dear.iter().any(|it| it.server_type.name == name));
+        let stays_put = is_too_dear(&own.server_type.name);
+        self.alternatives.retain(|Candidate { offering, .. }| match stays_put {
+            true => offering.location == own.location && offering.price <= most,
+            false => !is_too_dear(&offering.server_type.name),
+        });
     }
 }
 
@@ -126,7 +139,10 @@ impl<'a> Trial<'a> {
             let (indexes, items): (Vec<usize>, Vec<Item>) =
                 waiting.iter().filter_map(|&unit| Some((unit, self.item_among(&units[unit].item, &usable)?))).unzip();
             let limits = scheduler.ceilings.iter().zip(&self.left).map(|((_, cost), left)| Limit { cost, left: *left });
-            let packed = pack::pack(&scheduler.containers, &usable, &items, &limits.collect::<Vec<_>>());
+            let each = vec![1; candidates.len()];
+            let limits: Vec<Limit> =
+                limits.chain([Limit { cost: &each, left: self.most_nodes - bins.len() as i64 }]).collect();
+            let packed = pack::pack(&scheduler.containers, &usable, &items, &limits, self.effort);
             let mut is_packed = FixedBitSet::with_capacity(units.len());
             for bin in packed.into_iter().flat_map(|bin| self.with_enough_choice(bin, &items)).collect::<Vec<_>>() {
                 if self.charge(bin.container) {
@@ -211,6 +227,17 @@ impl<'a> Trial<'a> {
         let (allowed, demand) = joint(bin.items.iter().map(|unit| &units[*unit].item));
         let pods = bin.items.iter().flat_map(|unit| &units[*unit].pods).map(|(pod, _)| *pod);
         self.node_at(bin.container, &allowed, demand, pods.collect())
+    }
+
+    /// No set of nodes that holds the demand can cost less than this.
+    pub fn least_price(&self, demand: Amounts) -> Price {
+        let containers = || self.orderable.ones().map(|spot| &self.scheduler.containers[spot]);
+        let of_dimension = |dimension: usize| {
+            containers()
+                .map(|it| (it.price as f64 * demand[dimension] as f64 / it.room[dimension].max(1) as f64) as i64)
+                .min()
+        };
+        Price([CPU, MEMORY, PODS].into_iter().filter_map(of_dimension).max().unwrap_or_default())
     }
 
     /// The cheapest node that may be ordered, for no pod in particular.

@@ -15,11 +15,19 @@ use super::{
     spots::Spot,
     topology::{Counts, GroupId},
 };
-use crate::plan::{Amounts, Pod, ceiling::Use, fleet::Member, pack::Tally};
+use crate::plan::{
+    Amounts, Pod,
+    ceiling::Use,
+    fleet::Member,
+    pack::{Effort, Tally},
+};
 
 #[derive(Clone)]
 pub struct Trial<'a> {
     pub(super) scheduler: &'a Scheduler<'a>,
+    pub effort: Effort,
+    /// Caps the new nodes of each call to `place`.
+    pub most_nodes: i64,
     pub(super) counts: Counts,
     /// What is left of each ceiling.
     pub(super) left: Vec<i64>,
@@ -70,6 +78,8 @@ impl<'a> Scheduler<'a> {
         }
         let mut trial = Trial {
             scheduler: self,
+            effort: Effort::FULL,
+            most_nodes: i64::MAX,
             counts,
             left: self.ceilings.iter().map(|(ceiling, _)| ceiling.left).collect(),
             orderable: FixedBitSet::with_capacity(self.containers.len()),

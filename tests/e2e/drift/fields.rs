@@ -83,6 +83,10 @@ fn class_rows() -> Vec<Row> {
         ("rollout.whenNoCapacity", json!("DeleteFirst"), Nothing),
         ("rollout.inPlace", json!(true), Nothing),
         ("rollout.followImage", json!(true), Nothing),
+        ("scaleDown.minSavingsPercent", json!(20), Nothing),
+        ("scaleDown.usePaidHour", json!(true), Nothing),
+        ("repair.after", json!("1h"), Nothing),
+        ("repair.keepFailedServer", json!(true), Nothing),
     ]
 }
 

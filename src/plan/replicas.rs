@@ -1,0 +1,32 @@
+//! How far a static pool is from its `replicas`.
+
+use std::collections::HashSet;
+
+use super::fleet::{Fleet, Member};
+use crate::api::{NodePool, records::Reason};
+
+/// The members that make up the pool's size. A node and its replacement count as one, and one that is claimed as
+/// surplus as none.
+pub fn counted(fleet: &Fleet, pool: &NodePool) -> Vec<usize> {
+    let staying = || {
+        (0..fleet.members.len()).filter(|host| fleet.members[*host].is_in(pool) && !fleet.members[*host].is_deleting())
+    };
+    let moves = staying().flat_map(|host| &fleet.members[host].our_move);
+    let replacements: HashSet<&str> = moves.flat_map(|record| &record.replacements).map(String::as_str).collect();
+    let is_surplus = |member: &Member| member.our_move.as_ref().is_some_and(|record| record.reason == Reason::Surplus);
+    staying()
+        .filter(|host| !replacements.contains(fleet.members[*host].name()) && !is_surplus(&fleet.members[*host]))
+        .collect()
+}
+
+/// Negative if the pool has too many nodes, and zero for a pool that is not static.
+pub fn missing(fleet: &Fleet, pool: &NodePool) -> i64 {
+    pool.spec.replicas.map_or(0, |replicas| replicas.saturating_sub(counted(fleet, pool).len() as i64))
+}
+
+/// The nodes to order. Those claimed as surplus are given back before any is.
+pub fn to_order(fleet: &Fleet, pool: &NodePool) -> usize {
+    let claimed = fleet.in_pool(pool).filter(|member| !member.is_deleting()).flat_map(|member| &member.our_move);
+    let returning = claimed.filter(|record| record.reason == Reason::Surplus).count();
+    usize::try_from(missing(fleet, pool)).unwrap_or_default().saturating_sub(returning)
+}
