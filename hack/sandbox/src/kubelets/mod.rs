@@ -57,6 +57,8 @@ pub struct Settings {
     pub reserved_millicores: u64,
     pub reserved_memory_mib: u64,
     pub max_pods: u32,
+    /// The share of the advertised memory that Nodes report, in place of the shares seen on real ones.
+    pub memory_share: Option<f64>,
 }
 
 impl Default for Settings {
@@ -72,6 +74,7 @@ impl Default for Settings {
             reserved_millicores: 0,
             reserved_memory_mib: 0,
             max_pods: 110,
+            memory_share: None,
         }
     }
 }

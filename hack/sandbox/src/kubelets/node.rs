@@ -124,7 +124,7 @@ fn resources(cores: u32, memory_gb: f64, disk_gb: u32, settings: &Settings) -> V
         _ => 0.95,
     };
     let millicores = u64::from(cores) * 1000;
-    let memory_kib = (memory_gb * visible * 1024.0 * 1024.0) as u64;
+    let memory_kib = (memory_gb * settings.memory_share.unwrap_or(visible) * 1024.0 * 1024.0) as u64;
     let disk_bytes = u64::from(disk_gb) * 1_000_000_000;
     let list = |millicores: u64, memory_kib: u64, disk_bytes: u64| {
         json!({
