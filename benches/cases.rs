@@ -39,7 +39,8 @@ pub struct Pods {
 
 pub fn read(path: &Path) -> anyhow::Result<Vec<Case>> {
     let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    serde_json::from_str(&text).with_context(|| format!("{} does not hold packing cases", path.display()))
+    let cases: Option<Vec<Case>> = serde_json::from_str(&text).ok();
+    cases.filter(|cases| !cases.is_empty()).with_context(|| format!("{} does not hold packing cases", path.display()))
 }
 
 /// A pod that a controller would make again.

@@ -18,8 +18,12 @@ mod product {
 }
 
 mod cases;
+mod consolidation;
+mod day;
 mod first_fit;
+mod model;
 mod packing;
+mod scheduled;
 mod speed;
 
 use std::path::PathBuf;
@@ -37,6 +41,14 @@ enum Benchmark {
     Packing,
     /// Time and memory of one plan
     Speed,
+    /// Cost once the real kube-scheduler runs every pod of the 100-pod cases
+    Scheduled,
+    /// Cost after consolidating, once half the pods are gone
+    Consolidation,
+    /// Time of one consolidation decision on a large cluster
+    Decision,
+    /// Billed cost and evictions over a simulated day
+    Day,
 }
 
 #[derive(Parser)]
@@ -66,6 +78,10 @@ fn main() -> anyhow::Result<()> {
             _ if !arguments.benchmarks.is_empty() && !arguments.benchmarks.contains(benchmark) => {}
             Benchmark::Packing => packing::run(&cases),
             Benchmark::Speed => speed::run(),
+            Benchmark::Scheduled => scheduled::run(&cases)?,
+            Benchmark::Consolidation => consolidation::run(&cases),
+            Benchmark::Decision => consolidation::decision(&cases[0]),
+            Benchmark::Day => day::run(&cases[0]),
         }
     }
     Ok(())

@@ -20,7 +20,7 @@ const SERVER_TYPES: i64 = 400;
 const WORKLOADS: usize = 7;
 const RUNS: usize = 5;
 
-fn constrained(fifth: usize, app: &str) -> Value {
+pub fn constrained(fifth: usize, app: &str) -> Value {
     let selector = json!({"matchLabels": {"app": app}});
     let spread = |key| json!([{"topologyKey": key, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector}]);
     let term = |key| json!({"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": key, "labelSelector": selector}]});

@@ -1,6 +1,6 @@
 //! Saves money by deleting nodes whose pods fit elsewhere, and by replacing N nodes with M cheaper ones.
 
-use std::{cmp::Reverse, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
@@ -23,6 +23,9 @@ const PRICE_RISE: Timestamp = Timestamp::constant(1_781_568_000, 0);
 /// Under `Balanced`, the share of the price that a move saves must be at least this times the share of pods it moves.
 const BALANCE: f64 = 0.5;
 
+/// The hosts that may be removed later but not now, each with its waste.
+type Unripe = BTreeMap<usize, i64>;
+
 struct Proposal<'a> {
     hosts: Vec<usize>,
     outcome: Outcome<'a>,
@@ -39,11 +42,12 @@ impl Proposal<'_> {
     }
 }
 
+fn can_shrink(pool: &NodePool) -> bool {
+    !pool.is_static() && pool.spec.disruption.consolidate_after.duration().is_some()
+}
+
 pub fn is_allowed(pool: &NodePool) -> bool {
-    let disruption = &pool.spec.disruption;
-    !pool.is_static()
-        && disruption.consolidation_policy != ConsolidationPolicy::WhenEmpty
-        && disruption.consolidate_after.duration().is_some()
+    can_shrink(pool) && pool.spec.disruption.consolidation_policy != ConsolidationPolicy::WhenEmpty
 }
 
 pub fn candidates(fleet: &Fleet) -> Vec<usize> {
@@ -76,6 +80,12 @@ impl<'a> Planner<'a> {
             member.pool.is_some_and(is_allowed) && !empty::is_settled(snapshot, member, Duration::ZERO)
         };
         self.trial.close_hosts(|_, member| member.is_in_flight() || member.has_drifted() || is_busy(member));
+        let is_next = |host: &usize| {
+            let member = &fleet.members[*host];
+            let can_go = member.pool.is_some_and(|pool| is_allowed(pool) || (member.is_empty() && can_shrink(pool)));
+            can_go && (member.is_empty() || !empty::is_ripe(snapshot, member))
+        };
+        let unripe: Unripe = (0..fleet.members.len()).filter(is_next).map(|host| (host, self.waste(host))).collect();
         for pool in snapshot.pools.values() {
             let is_free = |host: &usize| !self.shielded.contains(host) && !self.taken.contains_key(host);
             let is_its_own = |host: &usize| fleet.members[*host].is_in(pool) && !fleet.members[*host].has_drifted();
@@ -86,7 +96,9 @@ impl<'a> Planner<'a> {
             let refusal =
                 |host: &usize| refusal::of_member(snapshot, &fleet.members[*host], Reason::Underutilized).err();
             let (movable, held): (Vec<usize>, Vec<usize>) = own.into_iter().partition(|host| refusal(host).is_none());
-            if let Some(Proposal { hosts, mut outcome, after, affordable, .. }) = self.search(pool, &movable, most) {
+            if let Some(Proposal { hosts, mut outcome, after, affordable, .. }) =
+                self.search(pool, &unripe, &movable, most)
+            {
                 let spare = Price((affordable - after).0 / outcome.new_nodes.len().max(1) as i64);
                 outcome.new_nodes.iter_mut().for_each(|node| node.cap_price(node.price() + spare));
                 self.close_receivers(&hosts, &outcome);
@@ -99,7 +111,8 @@ impl<'a> Planner<'a> {
                 continue;
             }
             for &host in held.iter().take(SHORTLIST) {
-                if let Some(refusal) = refusal(&host).filter(|_| self.propose(pool, &[host], Effort::GLANCE).is_some())
+                if let Some(refusal) =
+                    refusal(&host).filter(|_| self.propose(pool, &unripe, &[host], Effort::GLANCE).is_some())
                 {
                     self.block(host, format!("it could be consolidated, but {refusal}"), false);
                 }
@@ -123,15 +136,16 @@ impl<'a> Planner<'a> {
     }
 
     /// `hosts` are the most wasteful first.
-    fn search(&self, pool: &NodePool, hosts: &[usize], most: usize) -> Option<Proposal<'a>> {
+    fn search(&self, pool: &NodePool, unripe: &Unripe, hosts: &[usize], most: usize) -> Option<Proposal<'a>> {
         let (shortlist, others) = hosts.split_at(hosts.len().min(SHORTLIST));
         let sizes = std::iter::successors(Some(most.min(hosts.len())), |size| size.checked_sub((size / 4).max(1)));
         let leading = sizes.take_while(|size| *size > 1).map(|size| &hosts[..size]);
         let best = |sets: &mut dyn Iterator<Item = &[usize]>, effort| {
-            sets.filter_map(|set| self.propose(pool, set, effort)).min_by_key(|proposal| Reverse(proposal.merit()))
+            sets.filter_map(|set| self.propose(pool, unripe, set, effort))
+                .min_by_key(|proposal| Reverse(proposal.merit()))
         };
         best(&mut leading.chain(shortlist.chunks(1)), Effort::SOME)
-            .or_else(|| others.chunks(1).find_map(|alone| self.propose(pool, alone, Effort::GLANCE)))
+            .or_else(|| others.chunks(1).find_map(|alone| self.propose(pool, unripe, alone, Effort::GLANCE)))
             .or_else(|| {
                 let pairs =
                     (0..shortlist.len()).flat_map(|one| (0..one).map(move |other| [shortlist[other], shortlist[one]]));
@@ -139,11 +153,14 @@ impl<'a> Planner<'a> {
             })
     }
 
-    fn propose(&self, pool: &NodePool, hosts: &[usize], effort: Effort) -> Option<Proposal<'a>> {
+    fn propose(&self, pool: &NodePool, unripe: &Unripe, hosts: &[usize], effort: Effort) -> Option<Proposal<'a>> {
         let snapshot = self.fleet.snapshot;
         let members = || hosts.iter().map(|host| &self.fleet.members[*host]);
         let (mut trial, mut outcome): (Trial, _) = (self.trial.clone(), Outcome::default());
         hosts.iter().for_each(|host| trial.vacate(*host));
+        // Filling a node that is emptier than these, and only waits for its turn to go, evicts pods for nothing.
+        let waste = hosts.iter().map(|host| self.waste(*host)).min()?;
+        trial.close_hosts(|host, _| unripe.get(&host).is_some_and(|its_waste| *its_waste > waste));
         trial.effort = effort;
         trial.place(members().flat_map(Member::movable_pods).collect(), &mut outcome);
         let before = if outcome.new_nodes.is_empty() {

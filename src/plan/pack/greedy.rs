@@ -10,6 +10,7 @@ use crate::plan::amounts::DIMENSIONS;
 
 /// Filling a container looks at every lot, so larger problems are dealt into hands of this size to stay linear.
 const HAND: usize = 192;
+const CARRIED_OVER: i64 = 48;
 /// How many of the cheapest containers, and how many of the most economical ones, are tried for each bin.
 const CHEAPEST_TRIED: usize = 2;
 const ECONOMICAL_TRIED: usize = 4;
@@ -25,8 +26,11 @@ pub fn solve(problem: &Problem, lots: &[Lot]) -> Vec<Pattern> {
     }
     let mut patterns: Vec<Pattern> = Vec::new();
     for hand in hands {
-        // The last bin of a hand holds its leftovers, which may fit better among the next hand.
-        let leftovers = patterns.pop().map(|pattern| pattern.lots).unwrap_or_default();
+        // The last bins of a hand hold its leftovers, which may fit better among the next hand.
+        let mut leftovers: Vec<Lot> = Vec::new();
+        while let Some(last) = patterns.pop_if(|_| items_in(&leftovers) < CARRIED_OVER) {
+            leftovers.extend(last.lots);
+        }
         patterns.extend(solve_hand(problem, merge(hand.into_iter().chain(leftovers))));
     }
     patterns

@@ -1,0 +1,122 @@
+//! What consolidation achieves, and how long it takes to decide.
+
+use std::{sync::Arc, time::Duration};
+
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
+use serde_json::json;
+
+use crate::{
+    api::span,
+    cases::{Case, Offering, Pods},
+    mean,
+    model::Model,
+    plan::{
+        Pod, Snapshot,
+        amounts::{CPU, MEMORY},
+        disrupt, provision,
+    },
+    print_table,
+    speed::{constrained, measure},
+    world::World,
+};
+
+const NODES: usize = 1000;
+const PODS_PER_NODE: usize = 20;
+const WATCHED_FOR: Duration = Duration::from_secs(24 * 3600);
+
+fn provisioned(mut world: World) -> World {
+    world.carry_out(provision::plan(&world.snapshot).orders);
+    world.wait(Duration::from_secs(600));
+    world
+}
+
+/// The cost over a fresh plan's, before and after; the evictions; and when the fleet last changed.
+fn halve(case: &Case, budget: &str) -> (f64, f64, usize, Duration) {
+    let (mut world, mut fresh) = (provisioned(case.world()), case.world());
+    world.set_pool("default", json!({"disruption": {"budgets": [{"nodes": budget}]}}));
+    let mut pods: Vec<String> = world.snapshot.pods.keys().cloned().collect();
+    pods.shuffle(&mut StdRng::seed_from_u64(1));
+    for pod in &pods[..pods.len() / 2] {
+        world.snapshot.pods.remove(pod);
+        fresh.snapshot.pods.remove(pod);
+    }
+    let (fresh, before, started) = (provisioned(fresh).hourly_cost(), world.hourly_cost(), world.snapshot.now);
+    let (mut model, mut settled) = (Model::new(world), Duration::ZERO);
+    while let elapsed = span::between(started, model.world.snapshot.now)
+        && elapsed < WATCHED_FOR
+    {
+        // Nothing happens between two decisions, so a quiet fleet is looked at less often.
+        if model.tick(Duration::from_secs(10).max((elapsed - settled) / 4)) {
+            settled = elapsed;
+        }
+    }
+    assert!(model.world.snapshot.pods.values().all(|pod| pod.node.is_some()), "{} has pods without a node", case.name);
+    (before / fresh, model.world.hourly_cost() / fresh, model.evictions, settled)
+}
+
+pub fn run(cases: &[Case]) {
+    let cases: Vec<&Case> = cases.iter().filter(|case| case.size() >= 50).collect();
+    let results: Vec<_> = cases.iter().map(|case| ["10%", "100%"].map(|budget| halve(case, budget))).collect();
+    let rows = cases.iter().zip(&results).map(|(case, both)| {
+        let [paced, free] = both.map(|(_, after, evictions, settled)| {
+            format!("{after:.3}, {evictions} evictions, {} min", settled.as_secs() / 60)
+        });
+        [case.name.clone(), format!("{:.3}", both[0].0), paced, free]
+    });
+    let columns = || [0, 1, 2].map(|column| results.iter().map(move |both| [both[0].0, both[0].1, both[1].1][column]));
+    let summary = [("mean", columns().map(mean)), ("worst", columns().map(|column| column.fold(0.0, f64::max)))];
+    let summary = summary.map(|(name, [before, paced, free])| {
+        [name.to_owned(), format!("{before:.3}"), format!("{paced:.3}"), format!("{free:.3}")]
+    });
+    print_table(
+        "Cost over a fresh plan, once half the pods are gone",
+        ["Case", "Before", "Budget 10%", "Budget 100%"],
+        rows.chain(summary),
+    );
+}
+
+/// 1,000 nodes of the type with the cheapest cores, each filled with one pod of each of 20 workloads.
+fn full_fleet(case: &Case) -> World {
+    let per_core = |it: &&Offering| (it.hourly * 1e9) as i64 / it.cpu_milli;
+    let offering = case.offerings.iter().min_by_key(per_core).unwrap();
+    let filler = Pods { cpu_milli: offering.cpu_milli, memory_mib: 1, count: NODES };
+    let mut world = provisioned(Case { pods: vec![filler], ..case.clone() }.world());
+    world.snapshot.pods.clear();
+    let apps: Vec<Pod> = (0..NODES).map(|app| world.read_pod(constrained(app % 5, &format!("app-{app}")))).collect();
+    let (nodes, mut random) = (world.snapshot.nodes.clone(), StdRng::seed_from_u64(1));
+    for (index, node) in nodes.keys().enumerate() {
+        let weights = [(); PODS_PER_NODE].map(|()| random.random_range(1..=14));
+        for (slot, weight) in weights.iter().enumerate() {
+            let mut pod = Pod {
+                name: format!("{node}-{slot}"),
+                node: Some(node.clone()),
+                ..apps[(index + slot * 7) % NODES].clone()
+            };
+            pod.requests[CPU] = offering.cpu_milli * weight / weights.iter().sum::<i64>();
+            pod.requests[MEMORY] = random.random_range(1..=5) << 28;
+            world.put_pod(pod);
+        }
+    }
+    world
+}
+
+pub fn decision(case: &Case) {
+    let full = full_fleet(case).snapshot;
+    let halve = |pod: &Pod| Arc::new(Pod { requests: pod.requests.with(CPU, pod.requests[CPU] / 2), ..pod.clone() });
+    let halved =
+        Snapshot { pods: full.pods.iter().map(|(key, pod)| (key.clone(), halve(pod))).collect(), ..full.clone() };
+    let rows = [("Half empty", halved), ("Full, so that every node is tried in vain", full)].map(|(name, snapshot)| {
+        let (time, _) = measure(|| disrupt::plan(&snapshot));
+        let moves = disrupt::plan(&snapshot).steps.into_iter();
+        let moved: usize =
+            moves.map(|step| if let disrupt::Step::Begin { targets, .. } = step { targets.len() } else { 0 }).sum();
+        [
+            name.to_owned(),
+            snapshot.nodes.len().to_string(),
+            snapshot.pods.len().to_string(),
+            format!("{} ms", time.as_millis()),
+            moved.to_string(),
+        ]
+    });
+    print_table("One consolidation decision", ["Fleet", "Nodes", "Pods", "Time", "Nodes in the move"], rows);
+}

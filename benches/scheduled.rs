@@ -1,0 +1,55 @@
+//! Cost once the real kube-scheduler runs every pod, in the sandbox.
+
+use std::{path::Path, time::Duration};
+
+use sandbox::{Object, Sandbox, manifests::*};
+use serde_json::json;
+
+use crate::{cases::Case, first_fit, mean, print_table};
+
+async fn cost(binary: &Path, case: &Case, steering_window: &str) -> anyhow::Result<f64> {
+    let sandbox = Sandbox::builder().binary(binary).start().await?;
+    // So that each node has exactly the room that the case gives its type.
+    sandbox.kubelets.configure(|kubelet| {
+        (kubelet.memory_share, kubelet.reserved_millicores, kubelet.reserved_memory_mib) = (Some(0.93), 100, 100);
+    });
+    for (index, pods) in case.pods.iter().enumerate() {
+        let (cpu, memory) = (format!("{}m", pods.cpu_milli), format!("{}Mi", pods.memory_mib));
+        sandbox.apply(deployment(&format!("app-{index}"), pods.count as u32, &cpu, &memory)).await;
+    }
+    let all_have = async |kind: &str, status: &str| {
+        let pods = sandbox.list("Pod").await;
+        pods.len() == case.size() && pods.iter().all(|pod| sandbox::condition(pod, kind)["status"] == status)
+    };
+    sandbox.wait_for("every pod to be pending", async || all_have("PodScheduled", "False").await).await;
+    let names: Vec<&str> = case.offerings.iter().map(|offering| &*offering.name).collect();
+    let requirement = json!({"key": "node.kubernetes.io/instance-type", "operator": "In", "values": names});
+    let pool = pool("default", "default").with(template_spec(json!({"requirements": [requirement]})));
+    sandbox.apply(class("default")).await;
+    sandbox.apply(pool.with(json!({"spec": {"disruption": {"consolidateAfter": "Never"}}}))).await;
+    let _controller = sandbox.controller().env("STEERING_WINDOW", steering_window).start().await;
+    sandbox
+        .try_wait_for("every pod to run", Duration::from_secs(300), async || all_have("Ready", "True").await)
+        .await?;
+    Ok(sandbox.hetzner.hourly_cost() / case.best_known_hourly)
+}
+
+pub fn run(cases: &[Case]) -> anyhow::Result<()> {
+    // Cargo puts this program into a folder beside the binary.
+    let binary = std::env::current_exe()?.with_file_name("../zimmerer");
+    let (runtime, mut results) = (tokio::runtime::Runtime::new()?, Vec::new());
+    for case in cases.iter().filter(|case| (50..500).contains(&case.size())) {
+        let baseline = first_fit::hourly_cost(&first_fit::plan(&case.world().snapshot)) / case.best_known_hourly;
+        let (steered, unsteered) =
+            (runtime.block_on(cost(&binary, case, "1m"))?, runtime.block_on(cost(&binary, case, "0s"))?);
+        results.push((case.name.clone(), [steered, unsteered, baseline]));
+    }
+    results.push(("mean".to_owned(), [0, 1, 2].map(|column| mean(results.iter().map(|(_, ratios)| ratios[column])))));
+    let rows = results.into_iter().map(|(name, ratios)| {
+        let [steered, unsteered, baseline] = ratios.map(|ratio| format!("{ratio:.3}"));
+        [name, steered, unsteered, baseline]
+    });
+    let header = ["Case", "zimmerer", "Without steering", "First fit, as planned"];
+    print_table("Cost over the best known, once kube-scheduler runs every pod", header, rows);
+    Ok(())
+}
