@@ -10,6 +10,7 @@ mod explain;
 mod host;
 mod need;
 mod new_node;
+mod settle;
 mod spots;
 mod topology;
 mod trial;

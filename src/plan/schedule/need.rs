@@ -72,6 +72,8 @@ pub struct DomainRule {
     is_member: bool,
     /// For spread, the domains that have a node or could get one for this pod.
     cells: Vec<usize>,
+    /// For required spread, the domains that could get a node only for other pods.
+    foreign_cells: Vec<usize>,
 }
 
 /// A pod's profile, and where its volumes are.
@@ -88,10 +90,16 @@ impl Kind {
         self.wishes.preferences.len()
     }
 
-    /// Such pods are placed last, when the pods that they want to be near have their place.
-    pub fn follows_others(&self) -> bool {
+    /// Pods are placed after those that they may spread from or want to be near. kube-scheduler takes pods in any
+    /// order, so a place is safe only if it still holds once those others run.
+    pub fn turn(&self) -> u8 {
         let preferred = self.wishes.preferences.iter().any(|it| matches!(it, Preference::Rule(Rule::Near(_))));
-        preferred || self.wishes.required.iter().any(|rule| matches!(rule, Rule::Near(_)))
+        let turns = self.wishes.required.iter().map(|rule| match rule {
+            Rule::Apart(_) => 0,
+            Rule::Spread { .. } => 1,
+            Rule::Near(_) => 2,
+        });
+        turns.chain(preferred.then_some(2)).max().unwrap_or_default()
     }
 }
 
@@ -166,11 +174,17 @@ impl<'a> Scheduler<'a> {
                 (Rule::Apart(group), None) => tally.cap(group, i32::from(is_member)),
                 (Rule::Near(group), None) => beside.push(group),
                 (Rule::Spread { .. }, Some(domains)) => {
-                    let possible = self.orderable(&allowed).chain(self.spots.of_host(0)..self.spots.len());
+                    // A preference for some nodes takes no domain out of the spread.
+                    let possible = self.orderable(&wishes.allowed).chain(self.spots.of_host(0)..self.spots.len());
                     let cells: BTreeSet<usize> = possible.filter_map(|spot| domains.cell(spot)).collect();
-                    domain_rules.push(DomainRule { rule, is_member, cells: cells.into_iter().collect() });
+                    let any = (0..self.containers.len()).filter(|_| wishes.required.contains(&rule));
+                    let any: BTreeSet<usize> = any.filter_map(|spot| domains.cell(spot)).collect();
+                    let foreign_cells = any.difference(&cells).copied().collect();
+                    domain_rules.push(DomainRule { rule, is_member, cells: Vec::from_iter(cells), foreign_cells });
                 }
-                (_, Some(_)) => domain_rules.push(DomainRule { rule, is_member, cells: Vec::new() }),
+                (_, Some(_)) => {
+                    domain_rules.push(DomainRule { rule, is_member, cells: Vec::new(), foreign_cells: Vec::new() })
+                }
             }
         }
         let concerned = wishes.member_of.iter().copied().chain(domain_rules.iter().map(|it| it.rule.group()));
@@ -211,16 +225,24 @@ pub struct DomainCheck<'c> {
 
 impl Need {
     pub fn check<'c>(&self, scheduler: &'c Scheduler, counts: &'c Counts) -> DomainCheck<'c> {
-        let bounds = self.domain_rules.iter().map(|DomainRule { rule, is_member, cells }| match *rule {
+        let bounds = self.domain_rules.iter().map(|DomainRule { rule, is_member, cells, foreign_cells }| match *rule {
             Rule::Spread { max_skew, min_domains, .. } => {
-                let fewest =
-                    cells.iter().map(|cell| counts.cells[*cell]).min().filter(|_| cells.len() as i32 >= min_domains);
+                let cells = cells.iter().chain(foreign_cells.iter().filter(|cell| counts.opened.contains(**cell)));
+                let has_enough = cells.clone().count() as i32 >= min_domains;
+                let fewest = cells.map(|cell| counts.cells[*cell]).min().filter(|_| has_enough);
                 (*rule, 0, fewest.unwrap_or(0).saturating_add(max_skew) - i32::from(*is_member))
             }
             Rule::Near(group) => (*rule, i32::from(!*is_member || counts.totals[group] > 0), i32::MAX),
             Rule::Apart(_) => (*rule, 0, 0),
         });
         DomainCheck { groups: &scheduler.topology.groups, counts, bounds: bounds.collect() }
+    }
+
+    /// The domains that its spread leaves out, and that kube-scheduler would count if they had a node.
+    pub fn absent_domains(&self, counts: &Counts) -> impl Iterator<Item = (GroupId, usize)> {
+        let foreign =
+            self.domain_rules.iter().flat_map(|it| it.foreign_cells.iter().map(|cell| (it.rule.group(), *cell)));
+        foreign.filter(|(_, cell)| !counts.opened.contains(*cell))
     }
 
     /// Whether a node with this tally has the company that the pod asks for.

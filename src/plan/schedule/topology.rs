@@ -149,7 +149,11 @@ impl<'a> Topology<'a> {
     }
 
     pub fn no_counts(&self) -> Counts {
-        Counts { cells: vec![0; self.cells], totals: vec![0; self.groups.len()] }
+        Counts {
+            cells: vec![0; self.cells],
+            totals: vec![0; self.groups.len()],
+            opened: FixedBitSet::with_capacity(self.cells),
+        }
     }
 
     fn register(&mut self, spots: &Spots<'a>, profile: &'a Profile) -> Rules {
@@ -314,6 +318,8 @@ fn required(terms: &[PodTerm]) -> impl Iterator<Item = &PodTerm> {
 pub struct Counts {
     pub cells: Vec<i32>,
     pub totals: Vec<i32>,
+    /// The cells whose domain gets its first node in this plan, for other pods than those that spread over it.
+    pub opened: FixedBitSet,
 }
 
 impl Counts {

@@ -2,7 +2,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, HashMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
     rc::Rc,
 };
 
@@ -39,6 +39,8 @@ pub struct Trial<'a> {
     tallies: Vec<Rc<Tally>>,
     extended_taken: BTreeMap<(usize, &'a str), i64>,
     seats_taken: BTreeMap<(usize, u32), u32>,
+    /// The spread domains that placed pods rely on having no node.
+    pub(super) assumed_absent: BTreeSet<(GroupId, usize)>,
 }
 
 #[derive(Default)]
@@ -88,6 +90,7 @@ impl<'a> Scheduler<'a> {
             tallies,
             extended_taken: BTreeMap::new(),
             seats_taken: BTreeMap::new(),
+            assumed_absent: BTreeSet::new(),
         };
         let takes_pods = |member: &Member| !member.is_leaving() && (member.node.is_some() || member.is_in_flight());
         trial.open.extend((0..members.len()).filter(|host| takes_pods(&members[*host])));
@@ -170,14 +173,7 @@ impl<'a> Trial<'a> {
         placed.unplaced
     }
 
-    pub fn place(&mut self, pods: Vec<&'a Pod>, outcome: &mut Outcome<'a>) {
-        let (mut placed, units) = self.place_units(pods, true);
-        outcome.on_hosts.append(&mut placed.on_hosts);
-        outcome.unplaced.append(&mut placed.unplaced);
-        self.merge_units(units, outcome);
-    }
-
-    fn place_units(&mut self, pods: Vec<&'a Pod>, may_order: bool) -> (Outcome<'a>, Vec<Unit<'a>>) {
+    pub(super) fn place_units(&mut self, pods: Vec<&'a Pod>, may_order: bool) -> (Outcome<'a>, Vec<Unit<'a>>) {
         let (mut outcome, mut round, mut queue) = (Outcome::default(), Round::default(), Vec::new());
         for pod in pods {
             match self.scheduler.request(pod) {
@@ -185,12 +181,13 @@ impl<'a> Trial<'a> {
                 None => outcome.unplaced.push(pod),
             }
         }
-        queue.sort_by_cached_key(|it| (Reverse(it.pod.profile.priority), it.kind.follows_others(), Reverse(it.demand)));
+        queue.sort_by_cached_key(|it| (Reverse(it.pod.profile.priority), it.kind.turn(), Reverse(it.demand)));
         // Placing one pod can satisfy another's affinity or even out its spread, so go on until nothing moves.
         loop {
             let before = queue.len();
             queue.retain(|request| {
                 let Some((target, need)) = self.find_best(request, &mut round, may_order) else { return true };
+                self.assumed_absent.extend(need.absent_domains(&self.counts));
                 match target {
                     Target::Host(host) => {
                         self.occupy(host, request, &need);
