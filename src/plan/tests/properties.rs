@@ -1,0 +1,68 @@
+//! What must hold for every random workload. `SEEDS=0..5000` tries more of them, or `SEEDS=7..8` one.
+
+use std::ops::Range;
+
+use serde_json::json;
+
+use super::{generator::workload, scene::Scene};
+
+fn seeds() -> Range<u64> {
+    let range = std::env::var("SEEDS").unwrap_or("0..50".to_owned());
+    let (first, end) = range.split_once("..").expect("SEEDS is written like 0..5000");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+fn for_every_seed(mut property: impl FnMut(u64) -> Result<(), String>) {
+    let failures: Vec<_> = seeds().filter_map(|seed| Some(format!("seed {seed}: {}", property(seed).err()?))).collect();
+    assert!(failures.is_empty(), "{} seeds fail:\n{}", failures.len(), failures.join("\n"));
+}
+
+#[test]
+fn the_checker_accepts_every_plan() {
+    let (mut pods, mut seated) = (0, 0);
+    for_every_seed(|seed| {
+        let workload = workload(seed);
+        let mut scene = Scene::new(workload.objects);
+        for (number, wave) in workload.waves.into_iter().enumerate() {
+            pods += wave.len();
+            scene.apply(wave);
+            let ordered = scene.order();
+            seated += ordered.seats.len();
+            scene.check(&ordered).map_err(|problem| format!("wave {number}: {problem}"))?;
+            scene.carry_out(&ordered);
+        }
+        Ok(())
+    });
+    assert!(seated * 2 > pods, "refusing pods is always valid, and only {seated} of {pods} have a node");
+}
+
+#[test]
+fn planning_again_orders_nothing() {
+    let orders_nothing = |scene: &Scene, when: String| match scene.plan().orders.first() {
+        Some(order) => Err(format!("{when}, a node is ordered for {}", order.pods[0].name)),
+        None => Ok(()),
+    };
+    for_every_seed(|seed| {
+        let workload = workload(seed);
+        let mut scene = Scene::new(workload.objects);
+        for (number, wave) in workload.waves.into_iter().enumerate() {
+            scene.apply(wave);
+            let ordered = scene.order();
+            orders_nothing(&scene, format!("with wave {number} in flight"))?;
+            scene.carry_out(&ordered);
+            orders_nothing(&scene, format!("with wave {number} running"))?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn equal_clusters_get_equal_plans() {
+    let outcome = |seed| {
+        let workload = workload(seed);
+        let mut scene = Scene::new(workload.objects.into_iter().chain(workload.waves.concat()));
+        let (refused, seats) = (scene.plan().refused, scene.order().seats);
+        (refused, seats, scene.world.snapshot.claims.values().map(|claim| json!(**claim)).collect::<Vec<_>>())
+    };
+    for_every_seed(|seed| (outcome(seed) == outcome(seed)).then_some(()).ok_or("the plans differ".to_owned()));
+}

@@ -1,0 +1,175 @@
+//! A `World` that is built from manifests and remembers them, so that the checker can judge its plans.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde_json::{Value, json};
+
+use super::{
+    checker::{
+        Layout,
+        rules::{items, name, namespace, text},
+    },
+    generator::{ARCH, CSI_LOCATION, HOSTNAME, REGION, TYPE, ZONE},
+    world::{World, server_type},
+};
+use crate::{
+    cluster::{Cached, pod::Profiles},
+    plan::{
+        baseline::{self, Baseline},
+        fleet::Fleet,
+        order::Order,
+        provision::{self, Provision},
+        schedule::Scheduler,
+    },
+};
+
+pub const POOL: &str = "karpenter.sh/nodepool";
+/// Each with its cores, gigabytes and hourly price.
+const TYPES: [(&str, i64, f64, f64); 6] = [
+    ("cx23", 2, 4.0, 0.0096),
+    ("cx33", 4, 8.0, 0.0144),
+    ("cx43", 8, 16.0, 0.0264),
+    ("cax11", 2, 4.0, 0.0104),
+    ("cax21", 4, 8.0, 0.0176),
+    ("ccx13", 2, 8.0, 0.0697),
+];
+
+pub struct Scene {
+    pub world: World,
+    objects: Vec<Value>,
+    /// By `namespace/name`.
+    pods: BTreeMap<String, Value>,
+}
+
+/// The claims of one plan, and the node of each pod that it found room for.
+pub struct Ordered {
+    pub claims: Vec<String>,
+    pub seats: BTreeMap<String, String>,
+}
+
+impl Scene {
+    pub fn new(manifests: impl IntoIterator<Item = Value>) -> Self {
+        let types = TYPES.map(|(name, cores, memory, price)| server_type(name, cores, memory, price));
+        let mut scene = Self { world: World::new(types.into()), objects: Vec::new(), pods: BTreeMap::new() };
+        scene.apply(manifests);
+        scene
+    }
+
+    pub fn apply(&mut self, manifests: impl IntoIterator<Item = Value>) {
+        use k8s_openapi::api::{apps::v1 as apps, core::v1 as core, storage::v1 as storage};
+        for manifest in manifests {
+            let (plain, key) = (name(&manifest).to_owned(), format!("{}/{}", namespace(&manifest), name(&manifest)));
+            match text(&manifest["kind"]) {
+                "Pod" => {
+                    let pod = self.world.read_pod(manifest.clone());
+                    self.world.put_pod(pod);
+                    self.pods.insert(key, manifest);
+                    continue;
+                }
+                "NodePool" => self.world.set_pool(&plain, manifest["spec"].clone()),
+                "DaemonSet" => self.cache::<apps::DaemonSet>(key, &manifest),
+                "Namespace" => self.cache::<core::Namespace>(plain, &manifest),
+                "PersistentVolume" => self.cache::<core::PersistentVolume>(plain, &manifest),
+                "PersistentVolumeClaim" => self.cache::<core::PersistentVolumeClaim>(key, &manifest),
+                "StorageClass" => self.cache::<storage::StorageClass>(plain, &manifest),
+                "PriorityClass" | "RuntimeClass" => {}
+                other => panic!("a scene cannot hold a {other}"),
+            }
+            self.objects.push(manifest);
+        }
+    }
+
+    fn cache<K: Cached>(&mut self, key: String, manifest: &Value) {
+        let entry = serde_json::from_value::<K>(manifest.clone()).unwrap().trim(&mut Profiles::default());
+        K::table(&mut self.world.snapshot).insert(key, Arc::new(entry.unwrap()));
+    }
+
+    pub fn plan(&self) -> Provision {
+        provision::plan(&self.world.snapshot)
+    }
+
+    /// Plans, and stores the claims.
+    pub fn order(&mut self) -> Ordered {
+        let snapshot = self.world.snapshot.clone();
+        let fleet = Fleet::new(&snapshot);
+        let scheduler = Scheduler::new(&fleet, &baseline::unsettled(&fleet));
+        let outcome = Baseline::new(&scheduler).outcome;
+        let on_hosts = outcome.on_hosts.iter().map(|(pod, host)| (pod.key(), fleet.members[*host].name().to_owned()));
+        let mut ordered = Ordered { claims: Vec::new(), seats: on_hosts.collect() };
+        for node in &outcome.new_nodes {
+            let claim = self.world.order(Order::new(node));
+            ordered.seats.extend(node.pods.iter().map(|pod| (pod.key(), claim.clone())));
+            ordered.claims.push(claim);
+        }
+        ordered
+    }
+
+    /// Starts the nodes and binds the pods, and lets the time pass in which a node waits for its pods.
+    pub fn carry_out(&mut self, ordered: &Ordered) {
+        self.world.initialize(&ordered.claims);
+        ordered.seats.iter().for_each(|(pod, node)| self.world.bind(pod, node));
+        self.world.wait(self.world.snapshot.policy.nomination_window * 2);
+    }
+
+    /// Has the checker judge the plan, and every type and location that its claims may fall back to.
+    pub fn check(&self, ordered: &Ordered) -> Result<(), String> {
+        let snapshot = &self.world.snapshot;
+        let claims: Vec<Value> = snapshot.claims.values().map(|claim| json!(**claim)).collect();
+        let index = |node: &str| claims.iter().position(|claim| name(claim) == node).unwrap();
+        let as_planned = |claim: &Value| {
+            let labels = &claim["metadata"]["labels"];
+            self.node(claim, text(&labels[TYPE]), text(&labels[REGION]))
+        };
+        let bound = snapshot.pods.iter().filter_map(|(key, pod)| Some((&self.pods[key], index(pod.node.as_ref()?))));
+        let mut layout = Layout {
+            objects: &self.objects,
+            nodes: claims.iter().map(as_planned).collect(),
+            bound: bound.collect(),
+            planned: ordered.seats.iter().map(|(pod, node)| (&self.pods[pod], index(node))).collect(),
+        };
+        layout.check()?;
+        for node in ordered.claims.iter().map(|claim| index(claim)) {
+            let claim = &claims[node];
+            if layout.planned.iter().all(|seat| seat.1 != node) {
+                return Err(format!("{} is ordered for no pod", name(claim)));
+            }
+            let allowed = |key: &str| {
+                let requirement = items(&claim["spec"]["requirements"]).iter().find(|it| it["key"] == key);
+                items(&requirement.unwrap()["values"]).iter().map(text)
+            };
+            for location in allowed(REGION) {
+                let blame = |problem| format!("after {} falls back to {location}: {problem}", name(claim));
+                for server_type in allowed(TYPE) {
+                    layout.nodes[node] = self.node(claim, server_type, location);
+                    layout.check_node(node).map_err(blame)?;
+                }
+                if claim["metadata"]["labels"][REGION] != location {
+                    layout.check_neighbours().map_err(blame)?;
+                }
+            }
+            layout.nodes[node] = as_planned(claim);
+        }
+        Ok(())
+    }
+
+    /// The Node that the claim would become, sized by the documented prediction.
+    fn node(&self, claim: &Value, server_type: &str, location: &str) -> Value {
+        let (_, cores, gigabytes, _) = TYPES.into_iter().find(|known| known.0 == server_type).unwrap();
+        let mebibytes = (gigabytes * 1024.0 * 0.93) as i64;
+        let zone = ["fsn1-dc14", "nbg1-dc3", "hel1-dc2"].into_iter().find(|zone| zone.starts_with(location)).unwrap();
+        let arch = if server_type.starts_with("cax") { "arm64" } else { "amd64" };
+        let mut labels = claim["metadata"]["labels"].clone();
+        let own = [(HOSTNAME, name(claim)), (TYPE, server_type), (ARCH, arch), (ZONE, zone)];
+        for (key, value) in own.into_iter().chain([(REGION, location), (CSI_LOCATION, location)]) {
+            labels[key] = value.into();
+        }
+        let pool = self.objects.iter().rfind(|it| it["kind"] == "NodePool" && labels[POOL] == name(it)).unwrap();
+        let size =
+            |cpu: i64, memory: i64| json!({"cpu": format!("{cpu}m"), "memory": format!("{memory}Mi"), "pods": "110"});
+        json!({
+            "metadata": {"name": name(claim), "labels": labels},
+            "spec": {"taints": pool["spec"]["template"]["spec"]["taints"]},
+            "status": {"capacity": size(cores * 1000, mebibytes), "allocatable": size(cores * 1000 - 100, mebibytes - 200)},
+        })
+    }
+}
