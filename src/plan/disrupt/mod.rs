@@ -11,6 +11,8 @@ mod repair;
 pub mod rollout;
 mod setback;
 mod surplus;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 

@@ -201,7 +201,11 @@ impl<'a> Planner<'a> {
         let mut outcome = rehouse(&mut trial, pods)?;
         if needs_own_node && !outcome.new_nodes.first().is_some_and(|node| std::ptr::eq(node.candidate.pool, pool)) {
             let refused = |trial: &Trial| format!("there is no room for a replacement: {}", trial.explain_bare(pool));
-            outcome.new_nodes.insert(0, within_pool.order_bare().ok_or_else(|| refused(&within_pool))?);
+            let bare = within_pool.order_bare().ok_or_else(|| refused(&within_pool))?;
+            let mut own = Outcome { new_nodes: vec![bare], ..Outcome::default() };
+            trial.charge_for(&own);
+            own.new_nodes.append(&mut outcome.new_nodes);
+            outcome.new_nodes = own.new_nodes;
         }
         Ok((trial, outcome))
     }

@@ -32,6 +32,8 @@ impl Planner<'_> {
                 if surplus <= 0 || self.taken.contains_key(&host) {
                     continue;
                 }
+                // A node that is not Ready uses up the other budgets, and would so stand in its own way.
+                let budget = if member.is_serving() { Reason::Surplus } else { Reason::Unhealthy };
                 if member.is_in_flight() && member.is_empty() {
                     let cause = format!("NodePool {} has more nodes than replicas", pool.name());
                     self.decided.steps.push(Step::Delete {
@@ -42,7 +44,7 @@ impl Planner<'_> {
                 } else if let Err(refusal) = refusal::of_member(fleet.snapshot, member, Reason::Surplus) {
                     self.block(host, refusal, false);
                     continue;
-                } else if self.is_within_budget(host, pool, Reason::Surplus) {
+                } else if self.is_within_budget(host, pool, budget) {
                     // The operator asked for fewer nodes, so pods that fit nowhere else do not hold it.
                     let mut outcome = Outcome::default();
                     self.trial.vacate(host);
