@@ -1,0 +1,256 @@
+//! Removing and replacing nodes to save money, and everything that forbids it.
+
+use jiff::{SignedDuration, Timestamp};
+use sandbox::{hetzner::SoldOut, manifests::*, *};
+use serde_json::{Value, json};
+
+use crate::{rollout::steps::*, support::*};
+
+const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+const HOURLY_PRICE: &str = "karpenter.hetzner.cloud/hourly-price";
+const ATTEMPT: &str = "karpenter.hetzner.cloud/consolidation";
+/// Both hold one pod, and the cx23 costs 70% less.
+const DEAR_AND_CHEAP: &[&str] = &["cpx22", "cx23"];
+
+/// One cpx22, where a cx23 would do.
+fn dear(name: &str) -> Fleet {
+    Fleet::new(name, 1).pool(only_types(&["cpx22"]))
+}
+
+fn disruption(settings: Value) -> Value {
+    json!({"spec": {"disruption": settings}})
+}
+
+/// Lets the pool consolidate at once, with these types to choose from.
+async fn consolidate(sandbox: &Sandbox, pool: &str, types: &[&str]) {
+    sandbox.patch("NodePool", pool, only_types(types).with(disruption(json!({"consolidateAfter": "0s"})))).await;
+}
+
+/// Waits until the pool's servers are of exactly these types.
+async fn becomes(sandbox: &Sandbox, pool: &str, types: &[&str]) {
+    let matches = async || {
+        let servers = sandbox.hetzner.servers();
+        servers.iter().filter(|server| server.labels[POOL] == pool).map(|server| &server.server_type).eq(types)
+    };
+    sandbox.wait_for(&format!("{pool} to consist of {types:?}"), matches).await;
+}
+
+/// Asserts that the pool still has the one node that it began with, and never ordered another.
+async fn assert_kept(sandbox: &Sandbox, pool: &str) {
+    let [node] = ordered(sandbox, pool).try_into().unwrap_or_else(|all| panic!("{pool} ordered {all:?}"));
+    assert_untouched(sandbox, &node).await;
+}
+
+#[tokio::test]
+async fn the_policy_and_consolidate_after_decide_whether_an_underused_node_is_replaced() {
+    let (sandbox, _controller) = start(&[]).await;
+    let cases = [
+        ("empty", "WhenEmpty", "0s"),
+        ("never", "WhenEmptyOrUnderutilized", "Never"),
+        ("later", "WhenEmptyOrUnderutilized", "1h"),
+        ("underused", "WhenEmptyOrUnderutilized", "1s"),
+        ("balanced", "Balanced", "0s"),
+    ];
+    launch(&sandbox, cases.map(|(name, ..)| dear(name))).await;
+    for (name, policy, wait) in cases {
+        let settings = disruption(json!({"consolidationPolicy": policy, "consolidateAfter": wait}));
+        sandbox.patch("NodePool", name, only_types(DEAR_AND_CHEAP).with(settings)).await;
+    }
+
+    for name in ["underused", "balanced"] {
+        becomes(&sandbox, name, &["cx23"]).await;
+        running(&sandbox, name, 1).await;
+    }
+    for name in ["empty", "never", "later"] {
+        assert_kept(&sandbox, name).await;
+    }
+}
+
+#[tokio::test]
+async fn each_protection_holds_an_underused_node_until_it_is_lifted() {
+    let (sandbox, _controller) = start(&[]).await;
+    sandbox.apply(disruption_budget("guarded", 1)).await;
+    sandbox.create(pod("lone", "100m", "10Mi").with(json!({"spec": {"nodeSelector": {POOL: "bare"}}}))).await;
+    let fleets = [
+        dear("unsafe").workload(template_annotations(json!({SAFE_TO_EVICT: "false"}))),
+        dear("marked").workload(template_annotations(json!({DO_NOT_DISRUPT: "true"}))),
+        dear("bare"),
+        dear("guarded"),
+        dear("frozen").pool(budgets(json!([{"nodes": "0", "reasons": ["Underutilized"]}]))),
+    ];
+    let nodes = launch(&sandbox, fleets).await;
+    running(&sandbox, "lone", 1).await;
+    consolidate(&sandbox, "frozen", DEAR_AND_CHEAP).await;
+    let cases = [
+        ("unsafe", SAFE_TO_EVICT),
+        ("marked", DO_NOT_DISRUPT),
+        ("bare", "pod default/lone has no controller"),
+        ("guarded", "PodDisruptionBudget"),
+    ];
+    for ((pool, cause), node) in cases.into_iter().zip(&nodes) {
+        consolidate(&sandbox, pool, DEAR_AND_CHEAP).await;
+        event_on(&sandbox, &node[0], "DisruptionBlocked", cause).await;
+    }
+    assert_eq!(sandbox.hetzner.created().len(), 5);
+
+    for (app, key, value) in
+        [("unsafe", SAFE_TO_EVICT, None), ("marked", DO_NOT_DISRUPT, None), ("lone", SAFE_TO_EVICT, Some("true"))]
+    {
+        sandbox.patch("Pod", sandbox.ready_pods(app).await[0].name(), annotated(key, value)).await;
+    }
+    sandbox.apply(disruption_budget("guarded", 0)).await;
+    for (pool, _) in cases {
+        becomes(&sandbox, pool, &["cx23"]).await;
+    }
+    assert_kept(&sandbox, "frozen").await;
+    sandbox.patch("NodePool", "frozen", budgets(json!([{"nodes": "0", "reasons": ["Empty", "Drifted"]}]))).await;
+    becomes(&sandbox, "frozen", &["cx23"]).await;
+}
+
+#[tokio::test]
+async fn a_node_whose_pods_fit_elsewhere_is_deleted_without_a_replacement() {
+    let (sandbox, _controller) = start(&[]).await;
+    Fleet::new("web", 2).budget("100%").launch(&sandbox).await;
+    // Beside a pod of web there is room for only one of these.
+    sandbox.apply(deployment("small", 2, "300m", "100Mi")).await;
+    running(&sandbox, "small", 2).await;
+    sandbox.scale("web", 0).await;
+    running(&sandbox, "web", 0).await;
+    consolidate(&sandbox, "web", &["cx23"]).await;
+
+    becomes(&sandbox, "web", &["cx23"]).await;
+    running(&sandbox, "small", 2).await;
+    event(&sandbox, "DisruptionTerminating", "Underutilized").await;
+    assert_eq!(ordered(&sandbox, "web").len(), 2);
+}
+
+#[tokio::test]
+async fn small_nodes_are_merged_and_a_dear_one_is_split_replacements_first_and_then_the_fleet_rests() {
+    let (sandbox, mut controller) = start(&[]).await;
+    Fleet::new("split", 3).pool(only_types(&["cpx42"])).apply(&sandbox).await;
+    Fleet::new("merged", 4).budget("100%").launch(&sandbox).await;
+    running(&sandbox, "split", 3).await;
+    // Only nodes that are ripe together are merged in one move.
+    controller.set_env("NOMINATION_WINDOW", "0s");
+    controller.set_env("CONSOLIDATION_VALIDATION_PERIOD", "0s");
+    controller.restart().await;
+    hold_joins(&sandbox);
+    consolidate(&sandbox, "split", &["cpx42", "cx23"]).await;
+    consolidate(&sandbox, "merged", &["cx23", "cx43"]).await;
+
+    nth_order(&sandbox, "split", 4).await;
+    nth_order(&sandbox, "merged", 5).await;
+    settle(&sandbox, &controller).await;
+    assert_eq!(claimed(&sandbox, "merged").await.len(), 4);
+    assert_nothing_drained(&sandbox, &controller);
+
+    controller.set_env("NOMINATION_WINDOW", "20s");
+    controller.restart().await;
+    allow_joins(&sandbox);
+    becomes(&sandbox, "split", &["cx23"; 3]).await;
+    becomes(&sandbox, "merged", &["cx43"]).await;
+    running(&sandbox, "split", 3).await;
+    running(&sandbox, "merged", 4).await;
+
+    controller.set_env("NOMINATION_WINDOW", "0s");
+    controller.restart().await;
+    // The first pass after a start always searches for savings.
+    settle(&sandbox, &controller).await;
+    assert_eq!((sandbox.list("NodeClaim").await.len(), sandbox.hetzner.created().len()), (4, 9));
+    assert!(!sandbox.list("Node").await.iter().any(|node| node.has_taint(DISRUPTED)));
+}
+
+#[tokio::test]
+async fn moves_that_meet_a_stock_out_are_cancelled_and_back_off_until_the_cheap_type_returns() {
+    let (sandbox, controller) = start(&[("SHORTAGE_DURATION", "2s")]).await;
+    sandbox.hetzner.sell_out("cx23", "fsn1", SoldOut::Refused).unwrap();
+    let old = Fleet::new("web", 1).pool(only_types(DEAR_AND_CHEAP)).launch(&sandbox).await;
+    becomes(&sandbox, "web", &["cpx22"]).await;
+    consolidate(&sandbox, "web", DEAR_AND_CHEAP).await;
+
+    event_on(&sandbox, &old[0], "DisruptionReleased", "its replacement").await;
+    let has_backed_off = async || {
+        let pool = existing(&sandbox, "NodePool", "web").await;
+        serde_json::from_str::<Value>(pool.annotation(ATTEMPT).unwrap()).unwrap()["doublings"].as_u64() >= Some(2)
+    };
+    sandbox.wait_for("the wait between attempts to double twice", has_backed_off).await;
+    assert_eq!(ordered(&sandbox, "web"), old, "a second cpx22 saves nothing");
+    assert!(!controller.proxy.writes().iter().any(|write| write.is("POST", "pods/eviction")));
+
+    sandbox.hetzner.restock("cx23", "fsn1").unwrap();
+    replaced(&sandbox, "web", &old).await;
+    becomes(&sandbox, "web", &["cx23"]).await;
+}
+
+#[tokio::test]
+async fn a_move_is_checked_against_the_pods_that_really_run_just_before_the_drain() {
+    let (sandbox, controller) = start(&[]).await;
+    let node = dear("web").launch(&sandbox).await.remove(0);
+    hold_joins(&sandbox);
+    consolidate(&sandbox, "web", DEAR_AND_CHEAP).await;
+    nth_order(&sandbox, "web", 2).await;
+
+    controller.proxy.freeze("pods");
+    sandbox.create(pod("late", "100m", "10Mi").with(json!({"spec": {"nodeName": node}}))).await;
+    let last_look = controller.proxy.hold_after(|request| request.is("GET", "pods") && !request.is_watch());
+    allow_joins(&sandbox);
+    last_look.arrived().await;
+    last_look.release();
+    settle(&sandbox, &controller).await;
+    assert_nothing_drained(&sandbox, &controller);
+
+    controller.proxy.thaw("pods");
+    event_on(&sandbox, &node, "DisruptionReleased", "pod default/late has no controller").await;
+    becomes(&sandbox, "web", &["cpx22"]).await;
+    assert_untouched(&sandbox, &node).await;
+}
+
+#[tokio::test]
+async fn a_node_is_replaced_only_if_its_real_price_is_known_and_the_saving_reaches_the_minimum() {
+    let (sandbox, mut controller) = start(&[]).await;
+    let saving = |name, percent: u32| dear(name).class(json!({"scaleDown": {"minSavingsPercent": percent}}));
+    let fleets =
+        [saving("greedy", 71), saving("modest", 69), dear("recent"), dear("old"), dear("bargain"), dear("priced")];
+    let [_, _, recent, old, bargain, priced] = launch(&sandbox, fleets).await.map(|mut names| names.remove(0));
+    assert_eq!(existing(&sandbox, "NodeClaim", &recent).await.annotation(HOURLY_PRICE), Some("0.032000"));
+
+    sandbox.patch("NodeClaim", &recent, annotated(HOURLY_PRICE, None)).await;
+    // 0.0100 is 4% above a cx23, which is short of the default minimum.
+    for (name, price) in [(&old, None), (&bargain, Some("0.0100")), (&priced, Some("0.0102"))] {
+        sandbox.hetzner.set_created(server_id(&sandbox, name), "2026-06-14T12:00:00Z".parse().unwrap()).unwrap();
+        sandbox.patch("NodeClaim", name, annotated(HOURLY_PRICE, None)).await;
+        sandbox.patch("Node", name, annotated(HOURLY_PRICE, price)).await;
+    }
+    controller.restart().await;
+    let (staying, leaving) = (["greedy", "old", "bargain"], ["modest", "recent", "priced"]);
+    for pool in staying.into_iter().chain(leaving) {
+        consolidate(&sandbox, pool, DEAR_AND_CHEAP).await;
+    }
+
+    for pool in leaving {
+        becomes(&sandbox, pool, &["cx23"]).await;
+    }
+    for pool in staying {
+        assert_kept(&sandbox, pool).await;
+    }
+}
+
+#[tokio::test]
+async fn with_use_paid_hour_an_empty_node_is_spare_capacity_until_its_hour_is_nearly_over() {
+    let (sandbox, _controller) = start(&[]).await;
+    let thrifty = Fleet::new("paid", 1).class(json!({"scaleDown": {"usePaidHour": true}}));
+    let [paid, plain] = launch(&sandbox, [thrifty, Fleet::new("plain", 1)]).await;
+    for pool in ["paid", "plain"] {
+        sandbox.scale(pool, 0).await;
+        consolidate(&sandbox, pool, &["cx23"]).await;
+    }
+    gone(&sandbox, &plain[0]).await;
+    sandbox.scale("paid", 1).await;
+    running(&sandbox, "paid", 1).await;
+    assert_kept(&sandbox, "paid").await;
+
+    sandbox.scale("paid", 0).await;
+    let created = Timestamp::now() - SignedDuration::from_mins(2 * 60 + 56);
+    sandbox.hetzner.set_created(server_id(&sandbox, &paid[0]), created).unwrap();
+    gone(&sandbox, &paid[0]).await;
+}
