@@ -12,7 +12,7 @@ use super::{Context, worker};
 use crate::{
     api::names::taint,
     plan::{
-        node::NodeEdit,
+        node::{Node, NodeEdit},
         pod::PodRef,
         steer::{self, Steering},
     },
@@ -28,16 +28,29 @@ pub async fn run(context: Arc<Context>) {
         }
         let Steering { nominations, open } = context.decide(NAME, steer::plan).await;
         join_all(nominations.iter().map(|(pod, node)| nominate(&context, pod, node))).await;
-        let opened = open.iter().map(async |node| {
-            let mut edit = NodeEdit::default();
-            edit.untaint(node, taint::STEERING);
-            context.cluster.edit_node(node, edit).await.map_err(|error| worker::report(NAME, &node.name, &error.into()))
-        });
-        if join_all(opened).await.contains(&Err(false)) {
+        let mut outcomes = Vec::new();
+        for group in &open {
+            outcomes.extend(join_all(group.iter().map(|node| release(&context, node))).await);
+            // After a conflict the next pass follows at once, and keeps the order.
+            if outcomes.contains(&Err(true)) {
+                break;
+            }
+        }
+        if outcomes.contains(&Err(false)) {
             tokio::time::sleep(worker::RETRY).await;
         }
         _ = timeout(worker::RETRY, context.steer_due.notified()).await;
     }
+}
+
+async fn release(context: &Context, node: &Node) -> Result<(), bool> {
+    // The Node may have changed during the nominations, and a conflict would open it later than its siblings.
+    let snapshot = context.snapshot();
+    let node = snapshot.nodes.get(&node.name).filter(|latest| latest.uid == node.uid).map_or(node, |latest| latest);
+    let mut edit = NodeEdit::default();
+    edit.untaint(node, taint::STEERING);
+    let edited = context.cluster.edit_node(node, edit).await;
+    edited.map(drop).map_err(|error| worker::report(NAME, &node.name, &error.into()))
 }
 
 /// A nomination is only advice, so a node is opened even where it could not be given.

@@ -3,7 +3,7 @@
 //! Left alone it spreads pods over the new nodes in its own way, and strands the large ones. So a new node is held
 //! with a taint until it is ready, its pods are nominated to it, and only then is it opened. We never bind a pod.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::{
     Node, Pod, Snapshot,
@@ -28,7 +28,8 @@ const SAME_PLAN: Duration = Duration::from_secs(3);
 pub struct Steering {
     /// Each pod with its node, to be written before any node is opened.
     pub nominations: Vec<(PodRef, String)>,
-    pub open: Vec<Node>,
+    /// The nodes to open, one group after the other.
+    pub open: Vec<Vec<Node>>,
 }
 
 /// Not if the hold would keep off a DaemonSet that the node needs in order to become ready.
@@ -86,15 +87,22 @@ pub fn plan(snapshot: &Snapshot) -> Steering {
     let has_late_sibling = |claim: &NodeClaim| {
         late.iter().any(|other| span::between(claim.created().min(*other), claim.created().max(*other)) <= SAME_PLAN)
     };
-    if headed.iter().any(|(pod, _)| depends_on_others(pod)) {
+    if headed.iter().any(|(pod, _)| depends_on_others(pod) || pod.profile.priority != headed[0].0.profile.priority) {
         due.retain(|host| is_overdue(snapshot, &members[*host]) || !members[*host].claim.is_some_and(has_late_sibling));
     }
     let nominations = headed.iter().filter(|(_, host)| due.contains(host)).filter_map(|(pod, host)| {
         let node = &members[*host].node?.name;
         (pod.nominated.as_ref() != Some(node)).then(|| (pod.reference(), node.clone()))
     });
-    Steering {
-        nominations: nominations.collect(),
-        open: due.iter().filter_map(|host| members[*host].node.cloned()).collect(),
-    }
+    let mut urgencies = vec![None; members.len()];
+    headed.iter().for_each(|(pod, host)| urgencies[*host] = urgencies[*host].max(Some(urgency(pod))));
+    let mut groups: BTreeMap<_, Vec<Node>> = BTreeMap::new();
+    due.iter().for_each(|host| groups.entry(urgencies[*host]).or_default().extend(members[*host].node.cloned()));
+    Steering { nominations: nominations.collect(), open: groups.into_values().rev().collect() }
+}
+
+/// A pod whose node is still closed takes any other. That does the most harm if its priority lets it ignore the
+/// nominations there, or if it draws the rest of its affinity group after it, so the nodes of such pods open first.
+fn urgency(pod: &Pod) -> (i32, bool) {
+    (pod.profile.priority, pod.profile.constraints.affinity.iter().any(|term| term.weight.is_none()))
 }
