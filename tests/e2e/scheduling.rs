@@ -83,7 +83,7 @@ async fn history(sandbox: &Sandbox) -> String {
     app_pods(sandbox).await.iter().map(line).collect()
 }
 
-/// `SEEDS=0..50` tries other workloads. Some of them, such as 0 and 5, can lose a race: nodes do not open at one
+/// `SEEDS=0..50` tries other workloads. Some of them, such as 0, 5 and 8, can lose a race: nodes do not open at one
 /// instant, and a nomination is only advice, so a pod may take another node than its own.
 #[tokio::test(flavor = "multi_thread")]
 async fn kube_scheduler_runs_every_planned_pod_and_leaves_no_node_empty() {
