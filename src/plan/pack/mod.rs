@@ -1,5 +1,6 @@
 //! Packs items into priced containers at the lowest total price. It knows nothing of Kubernetes.
 
+mod absorb;
 mod greedy;
 mod limited;
 mod problem;
@@ -9,6 +10,7 @@ mod tally;
 
 use std::rc::Rc;
 
+pub use absorb::absorb;
 use fixedbitset::FixedBitSet;
 pub use tally::Tally;
 

@@ -15,7 +15,7 @@ const STEPS_PER_FIT: usize = 20_000;
 const STEPS_PER_LISTING: usize = 10_000;
 const MOST_BINS: usize = 12;
 const MOST_CONTAINERS: usize = 16;
-const MOST_SETS: usize = 24;
+const MOST_SETS: usize = 256;
 
 pub fn improve(problem: &Problem, mut patterns: Vec<Pattern>, mut steps: usize) -> Vec<Pattern> {
     let mut size = 1;
@@ -46,7 +46,12 @@ fn cheaper(problem: &Problem, patterns: &[Pattern], steps: &mut usize) -> Option
     let mut listing = Listing::new(problem, &lots, patterns.iter().map(|pattern| problem.price(pattern)).sum());
     listing.extend(0, problem.demand(&lots), 0);
     *steps = steps.saturating_sub((STEPS_PER_LISTING - listing.steps) * 4 + problem.usable.len() * lots.len());
+    // A tight set can use up all its steps and prove nothing, so some are kept for refitting more bins at once.
+    let kept = *steps * 3 / 4;
     for (_, mut set) in listing.found {
+        if *steps <= kept {
+            break;
+        }
         // The largest container comes last and takes whatever is left.
         set.sort_by_key(|container| problem.containers[*container].room);
         for leniency in [Some(1.5), None] {

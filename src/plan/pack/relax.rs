@@ -72,6 +72,9 @@ fn alone(problem: &Problem, lot: Lot) -> Option<Pattern> {
 fn best_pattern(problem: &Problem, wanted: &[Lot], prices: &[f64], steps: &mut usize) -> Option<Pattern> {
     let (mut best, mut best_ratio) = (None, 1.0 + MARGIN);
     for &container in &problem.usable {
+        if *steps == 0 {
+            break;
+        }
         let (room, price) = (problem.containers[container].room, problem.containers[container].price.max(1) as f64);
         let mut lots: Vec<Lot> = wanted
             .iter()

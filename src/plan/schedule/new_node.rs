@@ -153,6 +153,14 @@ impl<'a> Trial<'a> {
             }
             waiting.retain(|unit| !is_packed.contains(*unit));
         }
+        // kube-scheduler would use such room whatever the weights say, and leave a node empty.
+        let weight = |bin: &Bin| candidates[bin.container].weight();
+        if bins.first().map(weight) != bins.last().map(weight) && !scheduler.has_min_values {
+            let items: Vec<&Item> = units.iter().map(|unit| &unit.item).collect();
+            for freed in pack::absorb(&scheduler.containers, &items, &mut bins) {
+                scheduler.ceilings.iter().zip(&mut self.left).for_each(|((_, costs), left)| *left += costs[freed]);
+            }
+        }
         bins
     }
 
