@@ -213,7 +213,7 @@ impl Cached for PodDisruptionBudget {
     built_in!("PodDisruptionBudget" => disruption_budgets: DisruptionBudget);
 
     fn trim(self, _: &mut Profiles) -> Option<DisruptionBudget> {
-        let (namespace, spec) = (self.metadata.namespace?, self.spec?);
+        let (namespace, spec, status) = (self.metadata.namespace?, self.spec?, self.status.unwrap_or_default());
         let is = |amount: Option<IntOrString>, spellings: &[&str]| match amount {
             Some(IntOrString::Int(number)) => spellings.contains(&&*number.to_string()),
             Some(IntOrString::String(text)) => spellings.contains(&&*text),
@@ -226,8 +226,9 @@ impl Cached for PodDisruptionBudget {
                 namespace_labels: None,
                 labels: spec.selector.map(pod::selector),
             },
-            allowed: self.status.map(|status| status.disruptions_allowed).unwrap_or_default(),
-            always_allows_unready: spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow"),
+            allowed: status.disruptions_allowed,
+            allows_unready: spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow")
+                || (1..=status.current_healthy).contains(&status.desired_healthy),
             never_allows: is(spec.max_unavailable, &["0", "0%"]) || is(spec.min_available, &["100%"]),
         })
     }

@@ -206,13 +206,14 @@ pub struct DisruptionBudget {
     pub name: String,
     pub pods: PodSelector,
     pub allowed: i32,
-    pub always_allows_unready: bool,
+    /// By its policy, or because it has as many healthy pods as it wants.
+    pub allows_unready: bool,
     /// `maxUnavailable` is zero or `minAvailable` is 100%.
     pub never_allows: bool,
 }
 
 impl DisruptionBudget {
     pub fn guards(&self, pod: &Pod) -> bool {
-        (pod.ready || !self.always_allows_unready) && self.pods.selects(&pod.profile, None)
+        (pod.ready || !self.allows_unready) && self.pods.selects(&pod.profile, None)
     }
 }
