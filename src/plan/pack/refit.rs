@@ -112,8 +112,8 @@ impl<'p> Listing<'p> {
             if self.found.len() > MOST_SETS {
                 self.limit = self.found.pop().map_or(self.limit, |(dearest, _)| dearest);
             }
-            return;
         }
+        // Enough room in sum may not be enough in pieces, so larger sets are listed too.
         for index in from..self.containers.len() {
             let to_come = self.cheapest[index].iter().zip(uncovered.0).map(|(unit, amount)| unit * amount as f64);
             if self.steps == 0
