@@ -28,14 +28,7 @@ pub async fn run(context: Arc<Context>) {
         }
         let Steering { nominations, open } = context.decide(NAME, steer::plan).await;
         join_all(nominations.iter().map(|(pod, node)| nominate(&context, pod, node))).await;
-        let mut outcomes = Vec::new();
-        for group in &open {
-            outcomes.extend(join_all(group.iter().map(|node| release(&context, node))).await);
-            // After a conflict the next pass follows at once, and keeps the order.
-            if outcomes.contains(&Err(true)) {
-                break;
-            }
-        }
+        let outcomes = join_all(open.iter().map(|node| release(&context, node))).await;
         if outcomes.contains(&Err(false)) {
             tokio::time::sleep(worker::RETRY).await;
         }

@@ -3,7 +3,7 @@
 //! Left alone it spreads pods over the new nodes in its own way, and strands the large ones. So a new node is held
 //! with a taint until it is ready, its pods are nominated to it, and only then is it opened. We never bind a pod.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{cmp::Reverse, time::Duration};
 
 use super::{
     Node, Pod, Snapshot,
@@ -28,8 +28,8 @@ const SAME_PLAN: Duration = Duration::from_secs(3);
 pub struct Steering {
     /// Each pod with its node, to be written before any node is opened.
     pub nominations: Vec<(PodRef, String)>,
-    /// The nodes to open, one group after the other.
-    pub open: Vec<Vec<Node>>,
+    /// The most urgent first, and all as nearly at once as can be.
+    pub open: Vec<Node>,
 }
 
 /// Not if the hold would keep off a DaemonSet that the node needs in order to become ready.
@@ -96,9 +96,9 @@ pub fn plan(snapshot: &Snapshot) -> Steering {
     });
     let mut urgencies = vec![None; members.len()];
     headed.iter().for_each(|(pod, host)| urgencies[*host] = urgencies[*host].max(Some(urgency(pod))));
-    let mut groups: BTreeMap<_, Vec<Node>> = BTreeMap::new();
-    due.iter().for_each(|host| groups.entry(urgencies[*host]).or_default().extend(members[*host].node.cloned()));
-    Steering { nominations: nominations.collect(), open: groups.into_values().rev().collect() }
+    let nominations = nominations.collect();
+    due.sort_by_key(|host| Reverse(urgencies[*host]));
+    Steering { nominations, open: due.iter().filter_map(|host| members[*host].node.cloned()).collect() }
 }
 
 /// A pod whose node is still closed takes any other. That does the most harm if its priority lets it ignore the

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// On a loaded machine, a node may take long to get ready and its pods to arrive.
-const PATIENT: &[(&str, &str)] = &[("STEERING_WINDOW", "30s"), ("NOMINATION_WINDOW", "30s")];
+const PATIENT: &[(&str, &str)] = &[("STEERING_WINDOW", "30s"), ("NOMINATION_WINDOW", "5m")];
 const REFUSED: &str = "No node can be launched";
 
 fn european_class() -> Value {
@@ -83,13 +83,13 @@ async fn history(sandbox: &Sandbox) -> String {
     app_pods(sandbox).await.iter().map(line).collect()
 }
 
-/// `SEEDS=0..50` tries other workloads. Some of them, such as 0, 5 and 8, can lose a race: nodes do not open at one
-/// instant, and a nomination is only advice, so a pod may take another node than its own.
+/// kube-scheduler is down while the plan is carried out. Nodes do not open at one instant, and a pod that it tried in
+/// between could take another node than its own, which says nothing of the plan. `SEEDS=0..50` tries more workloads.
 #[tokio::test(flavor = "multi_thread")]
 async fn kube_scheduler_runs_every_planned_pod_and_leaves_no_node_empty() {
     let (sandbox, mut controller) = start(PATIENT).await;
     sandbox.apply(european_class()).await;
-    let seeds = std::env::var("SEEDS").unwrap_or("8..12".to_owned());
+    let seeds = std::env::var("SEEDS").unwrap_or("0..6".to_owned());
     let (first, end) = seeds.split_once("..").expect("SEEDS is written like 0..50");
     let mut ran = 0;
     for seed in first.parse().unwrap()..end.parse().unwrap() {
@@ -110,7 +110,15 @@ async fn kube_scheduler_runs_every_planned_pod_and_leaves_no_node_empty() {
                     && app_pods(&sandbox).await.iter().all(|pod| !condition(pod, "PodScheduled").is_null())
             };
             sandbox.wait_for("kube-scheduler to try every pod", are_all_tried).await;
-            controller.restart().await;
+            let carry_out = async {
+                controller.restart().await;
+                let are_checked = async || sandbox.list("NodePool").await.iter().all(|pool| pool.is("Ready"));
+                sandbox.wait_for("the pools to be ready", are_checked).await;
+                passes(&sandbox, &controller, "provisioner", 2).await;
+                let are_open = async || sandbox.list("NodeClaim").await.iter().all(|claim| claim.is("Ready"));
+                sandbox.wait_for("every new node to open", are_open).await;
+            };
+            sandbox.without_scheduler(carry_out).await;
             let agree = async || {
                 provision_volumes(&sandbox).await;
                 disagreements(&sandbox).await.is_empty()

@@ -81,7 +81,8 @@ pub(crate) struct ControlPlane {
     pub url: String,
     pub kubeconfig: PathBuf,
     api_server: tokio::sync::Mutex<Process>,
-    _others: [Process; 3],
+    pub scheduler: parking_lot::Mutex<Process>,
+    _others: [Process; 2],
     _ports: [Port; 2],
 }
 
@@ -133,7 +134,8 @@ impl ControlPlane {
             url,
             kubeconfig,
             api_server: api_server.into(),
-            _others: [scheduler, controller_manager, etcd],
+            scheduler: scheduler.into(),
+            _others: [controller_manager, etcd],
             _ports: [etcd_port, api_port],
         })
     }

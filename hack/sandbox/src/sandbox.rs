@@ -149,6 +149,13 @@ impl Sandbox {
         self.control_plane.restart_api_server().await.unwrap_or_else(|error| panic!("{error:#}"));
     }
 
+    /// Does `work` with kube-scheduler down, so that the next one meets all of its changes at once.
+    pub async fn without_scheduler(&self, work: impl Future<Output = ()>) {
+        self.control_plane.scheduler.lock().kill();
+        work.await;
+        self.control_plane.scheduler.lock().restart().unwrap_or_else(|error| panic!("{error:#}"));
+    }
+
     /// Polls until `check` returns `true` or `Some(value)`, and panics with a report after [`DEADLINE`].
     pub async fn wait_for<O: Outcome>(&self, what: &str, check: impl AsyncFnMut() -> O) -> O::Value {
         self.try_wait_for(what, DEADLINE, check).await.unwrap_or_else(|error| panic!("{error:#}"))
