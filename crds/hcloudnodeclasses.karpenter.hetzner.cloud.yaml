@@ -65,7 +65,8 @@ spec:
                   family:
                     description: >-
                       ubuntu and debian are Hetzner's images; talos and snapshot are your own
-                      snapshots.
+                      snapshots, as is any family with a selector. Without a selector, a talos snapshot must
+                      have "talos" in its description.
                     enum:
                     - ubuntu
                     - debian
@@ -177,7 +178,9 @@ spec:
                 maxLength: 253
                 type: string
               rollout:
-                description: How nodes that no longer match are replaced. Editing it replaces nothing.
+                description: >-
+                  How nodes that no longer match are replaced. Only turning on followImage can
+                  itself replace any.
                 properties:
                   followImage:
                     default: false

@@ -70,6 +70,8 @@ pub mod annotation {
     /// Digest of everything in the class that decides the node's allocatable resources.
     pub const SIZING: &str = "karpenter.hetzner.cloud/sizing";
     pub const PLANNED_FOR: &str = "karpenter.hetzner.cloud/planned-for";
+    /// On a replacement: how its predecessor's server had drifted, and under which generation of the class.
+    pub const CURES: &str = "karpenter.hetzner.cloud/cures";
     pub const DISRUPTION: &str = "karpenter.hetzner.cloud/disruption";
     pub const CONSOLIDATION: &str = "karpenter.hetzner.cloud/consolidation";
     /// Why a claim failed, on one that is kept for inspection.

@@ -89,7 +89,7 @@ pub struct ClassSpec {
     /// What the kubelet holds back from pods, for predicting what fits on a server. Editing it replaces nothing.
     #[serde(default, skip_serializing_if = "is_default")]
     pub kubelet: Kubelet,
-    /// How nodes that no longer match are replaced. Editing it replaces nothing.
+    /// How nodes that no longer match are replaced. Only turning on followImage can itself replace any.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rollout: Rollout,
     /// When nodes are removed to save money. Editing it replaces nothing.
@@ -110,7 +110,8 @@ fn enabled() -> bool {
     "message": "family snapshot needs selector or ids",
 }]))]
 pub struct ImageSelector {
-    /// ubuntu and debian are Hetzner's images; talos and snapshot are your own snapshots.
+    /// ubuntu and debian are Hetzner's images; talos and snapshot are your own snapshots, as is any family with a
+    /// selector. Without a selector, a talos snapshot must have "talos" in its description.
     pub family: ImageFamily,
     /// The release, such as "24.04" or "13". For snapshots, text that the description contains. Unset means the newest.
     #[serde(default, skip_serializing_if = "String::is_empty")]

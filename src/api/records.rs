@@ -122,7 +122,7 @@ impl LaunchFailures {
         (self.count >= TOLERATED).then(|| {
             format!(
                 "{} launches in a row failed, last {}: {}; the pool now orders one server at a time, with growing \
-                 waits, and replaces no node; fix and edit the class or the pool to resume",
+                 waits, and replaces no drifted node until one joins or you edit the class or the pool",
                 self.count, self.last_claim, self.last_cause
             )
         })

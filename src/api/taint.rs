@@ -64,6 +64,11 @@ impl Taint {
         self.key == other.key && self.effect == other.effect
     }
 
+    /// Whether someone has closed the node on purpose.
+    pub fn is_deliberate(&self) -> bool {
+        [taint::UNSCHEDULABLE, taint::DISRUPTED].contains(&&*self.key)
+    }
+
     /// Whether every new node carries this taint for a while and loses it unasked.
     pub fn is_ephemeral(&self) -> bool {
         [taint::NOT_READY, taint::UNREACHABLE, taint::CLOUD_UNINITIALIZED, taint::UNREGISTERED, taint::STEERING]

@@ -21,7 +21,7 @@ pub const EXIT_CODES: &str = "Exit codes:
   0  the manifests replace no node, and their pods fit
   1  the manifests are invalid, or the cluster cannot be read
   2  the command line is wrong
-  3  the manifests would replace nodes
+  3  the manifests would replace or remove nodes
   4  they replace no node, but some of their pods would stay pending";
 
 #[derive(Args)]
@@ -44,7 +44,13 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let preview = preview::of(&before, &edits.apply(&connection, &before).await?);
     arguments.output.print(&preview, as_text)?;
     Ok(ExitCode::from(match () {
-        () if preview.nodes.iter().any(|node| node.action == Action::Replace && !node.already_due) => 3,
+        () if preview
+            .nodes
+            .iter()
+            .any(|node| matches!(node.action, Action::Replace | Action::Remove) && !node.already_due) =>
+        {
+            3
+        }
         () if !preview.unschedulable.is_empty() => 4,
         () => 0,
     }))

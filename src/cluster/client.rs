@@ -3,9 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use governor::{DefaultDirectRateLimiter, Quota};
-use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::{
+    api::core::v1 as core, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
 use kube::{
-    Api, Client,
+    Api, Client, CustomResourceExt,
     api::{DeleteParams, EvictParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
 };
 use serde::Serialize;
@@ -14,7 +16,7 @@ use thiserror::Error;
 
 use super::{Cached, Store, pod::Profiles};
 use crate::{
-    api::{Labels, Meta, node_class::SecretRef},
+    api::{Labels, Meta, NodeClaim, NodePool, node_class::SecretRef},
     operator::{Fence, NotLeading},
     plan::{Node, Pod, node::NodeEdit},
 };
@@ -211,6 +213,20 @@ impl Cluster {
         let fields = format!("spec.nodeName={node},{}", core::Pod::FIELDS.unwrap_or_default());
         let pods = self.call(self.api::<core::Pod>().list(&ListParams::default().fields(&fields))).await?;
         Ok(pods.into_iter().map(|pod| super::pod::trim(pod, &mut Profiles::default())).collect())
+    }
+
+    /// Whether the CRD of claims or of pools is being deleted, which takes every claim with it.
+    pub async fn is_uninstalling(&self) -> Result<bool> {
+        for name in [NodeClaim::crd_name(), NodePool::crd_name()] {
+            match self.call(Api::<CustomResourceDefinition>::all(self.client.clone()).get_metadata_opt(name)).await {
+                Ok(Some(crd)) if crd.metadata.deletion_timestamp.is_none() => {}
+                Ok(_) => return Ok(true),
+                // Without leave to ask, a deleted claim has to be taken at its word.
+                Err(Error::Refused { code: 403, .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(false)
     }
 
     /// `None` if the Secret or the key does not exist.

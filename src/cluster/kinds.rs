@@ -28,7 +28,7 @@ use crate::{
     },
     plan::{
         self, Snapshot,
-        pod::{DisruptionBudget, PodSelector},
+        pod::{DisruptionBudget, NODE_NAME_FIELD, PodSelector},
         snapshot::Objects,
         volume::{self, Attachment, Volume, VolumeClaim},
     },
@@ -196,7 +196,7 @@ impl Cached for core::Pod {
         if presence(old) != presence(new) && !pod.belongs_to_node() && snapshot.nodes.contains_key(&node) {
             snapshot.pod_activity.insert(node.clone(), Timestamp::now());
         }
-        Some(Change::OnNode(node))
+        Some(if old.is_some_and(plan::Pod::is_waiting) { Change::PodBound(node) } else { Change::OnNode(node) })
     }
 }
 
@@ -246,11 +246,17 @@ impl Cached for core::PersistentVolumeClaim {
     built_in!("PersistentVolumeClaim" => volume_claims: VolumeClaim);
 
     fn trim(self, _: &mut Profiles) -> Option<VolumeClaim> {
+        let on_node = |node| Some(vec![vec![Requirement::equals(NODE_NAME_FIELD, node)]]);
+        let is_hetzner = self.annotation("volume.kubernetes.io/storage-provisioner") == Some(CSI_DRIVER);
+        let promised = self
+            .annotation("volume.kubernetes.io/selected-node")
+            .map(|node| Volume { nodes: on_node(node), is_hetzner });
         let unusable = self.deleted().is_some() || self.status.is_some_and(|it| it.phase.as_deref() == Some("Lost"));
         let spec = self.spec?;
         Some(VolumeClaim {
             volume: spec.volume_name.filter(|name| !name.is_empty()),
             storage_class: spec.storage_class_name,
+            promised,
             unusable,
         })
     }

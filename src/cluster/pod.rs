@@ -133,7 +133,8 @@ fn owner(pod: &core::Pod) -> Owner {
 fn protection(pod: &core::Pod) -> Protection {
     match pod.annotation(annotation::DO_NOT_DISRUPT) {
         Some("true") => Protection::Always,
-        other => other.and_then(|period| span::parse(period).ok()).map_or(Protection::None, Protection::AfterStart),
+        None | Some("false") => Protection::None,
+        Some(period) => span::parse(period).map_or(Protection::Invalid, Protection::AfterStart),
     }
 }
 

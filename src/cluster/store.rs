@@ -39,6 +39,8 @@ pub enum Change {
     /// Something happened to a pod or a volume on this node.
     OnNode(String),
     PodWaiting,
+    /// A pod that was waiting has got this node.
+    PodBound(String),
     Other,
 }
 

@@ -79,6 +79,12 @@ impl Reconciler for Class {
             context.cluster.set_status(class, &status).await?;
             if let State::False(cause) = status.conditions.state(condition::READY) {
                 context.events.warn(class, &cause.reason, &cause.message);
+            } else if class_check::lacks_a_join(&class.spec) {
+                context.events.warn(
+                    class,
+                    "UserDataMissing",
+                    "servers will not join the cluster; set spec.userData or userDataSecretRef",
+                );
             }
         }
         if is_due {

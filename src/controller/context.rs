@@ -9,7 +9,10 @@ use parking_lot::Mutex;
 use rand::seq::IndexedRandom;
 use tokio::sync::Notify;
 
-use super::worker::{RETRY, Workers};
+use super::{
+    claim::Probes,
+    worker::{RETRY, Workers},
+};
 use crate::{
     api::{Meta, NodeClaim, names::label},
     cluster::{self, Cluster},
@@ -18,6 +21,8 @@ use crate::{
     plan::{Snapshot, cloud::Server, order::Order},
 };
 
+const MOST_REFUSALS: usize = 5;
+
 pub struct Context {
     pub(super) settings: Settings,
     pub(super) cluster: Cluster,
@@ -25,6 +30,7 @@ pub struct Context {
     pub(super) events: Events,
     pub(super) actions: Actions,
     pub(super) placement: Placement,
+    pub(super) probes: Probes,
     /// Held from taking a snapshot until the claims that were decided on it are stored.
     pub(super) deciding: tokio::sync::Mutex<()>,
     /// Claims that this process created and has not ordered a server for, so that none needs looking up.
@@ -33,7 +39,7 @@ pub struct Context {
     pub(super) classes: Workers,
     pub(super) pools: Workers,
     pub(super) claims: Workers,
-    pub(super) pod_arrived: Notify,
+    pub(super) batch_stirred: Notify,
     pub(super) provision_due: Notify,
     pub(super) steer_due: Notify,
     pub(super) disrupt_due: Notify,
@@ -56,13 +62,14 @@ impl Context {
             events,
             actions: Actions::default(),
             placement: Placement::default(),
+            probes: Probes::default(),
             deciding: tokio::sync::Mutex::default(),
             never_ordered: Mutex::default(),
             may_have_empty_groups: AtomicBool::new(true),
             classes: Workers::default(),
             pools: Workers::default(),
             claims: Workers::default(),
-            pod_arrived: Notify::new(),
+            batch_stirred: Notify::new(),
             provision_due: Notify::new(),
             steer_due: Notify::new(),
             disrupt_due: Notify::new(),
@@ -96,6 +103,7 @@ impl Context {
     pub(super) async fn create_claim(&self, claim: &NodeClaim, reason: &str) -> anyhow::Result<()> {
         let name = claim.name();
         self.never_ordered.lock().insert(name.to_owned());
+        let mut refusals = 0;
         loop {
             let cause = match self.cluster.create(claim).await {
                 Ok(()) => break,
@@ -106,8 +114,15 @@ impl Context {
                 }
             };
             tracing::info!(claim = name, cause, "requeued");
-            if matches!(self.cluster.read::<NodeClaim>(name).await, Ok(Some(_))) {
-                break;
+            match self.cluster.read::<NodeClaim>(name).await {
+                Ok(Some(_)) => break,
+                // The API server works, and still does not take it: an admission webhook may be down.
+                Ok(None) if refusals == MOST_REFUSALS => {
+                    self.never_ordered.lock().remove(name);
+                    anyhow::bail!("creating NodeClaim {name}: {cause}");
+                }
+                Ok(None) => refusals += 1,
+                Err(_) => {}
             }
             tokio::time::sleep(RETRY).await;
         }

@@ -227,7 +227,7 @@ async fn still_holds(context: &Context, target: &Target, claim: &NodeClaim, reco
             for class in next_class.into_iter().chain([claim.class_name()]) {
                 context.cluster.read::<HCloudNodeClass>(class).await?;
             }
-            rollout::is_due(&context.snapshot(), claim)
+            rollout::is_due(&context.snapshot(), claim, record.reason)
         }
     };
     Ok(holds && refusal::of_claim(claim).is_ok() && server.is_none_or(|server| !server.protected))

@@ -71,15 +71,18 @@ async fn dispatch(context: Arc<Context>, mut changes: mpsc::UnboundedReceiver<Ch
                 pool.iter().for_each(|pool| context.pools.wake(pool));
             }
             Change::Node { server } => wake_claims(&|claim| server.is_some() && claim.server_id() == *server),
-            Change::OnNode(node) => {
+            Change::OnNode(node) | Change::PodBound(node) => {
                 wake_claims(&|claim| {
                     claim.status.as_ref().is_some_and(|status| status.node_name.as_ref() == Some(node))
                 });
             }
-            Change::PodWaiting => context.pod_arrived.notify_one(),
-            Change::Other => {}
+            Change::PodWaiting | Change::Other => {}
         }
-        if !matches!(change, Change::OnNode(_)) {
+        // While kube-scheduler is binding pods, it is too early to say which will be left over.
+        if matches!(change, Change::PodWaiting | Change::PodBound(_)) {
+            context.batch_stirred.notify_one();
+        }
+        if !matches!(change, Change::OnNode(_) | Change::PodBound(_)) {
             context.provision_due.notify_one();
         }
         if matches!(change, Change::Node { .. } | Change::Claim { .. }) {

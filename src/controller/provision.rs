@@ -20,9 +20,9 @@ pub async fn run(context: Arc<Context>) {
         // Shortages and pauses end without any change in the cluster, hence the timeout.
         _ = timeout(settings.batch_max_duration, context.provision_due.notified()).await;
         let closes = Instant::now() + settings.batch_max_duration;
-        _ = futures::FutureExt::now_or_never(context.pod_arrived.notified());
+        _ = futures::FutureExt::now_or_never(context.batch_stirred.notified());
         let idle_until = || closes.min(Instant::now() + settings.batch_idle_duration);
-        while Instant::now() < closes && timeout_at(idle_until(), context.pod_arrived.notified()).await.is_ok() {}
+        while Instant::now() < closes && timeout_at(idle_until(), context.batch_stirred.notified()).await.is_ok() {}
 
         let _deciding = context.deciding.lock().await;
         let Provision { orders, refused, short } = context.decide(NAME, plan::provision::plan).await;

@@ -4,12 +4,17 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::Mutex;
-use tokio::{sync::Notify, task::JoinSet, time::sleep};
+use tokio::{
+    sync::Notify,
+    task::JoinSet,
+    time::{Instant, sleep},
+};
 
 use super::Context;
 use crate::{cluster, operator::metrics::METRICS};
 
 pub const RETRY: Duration = Duration::from_secs(1);
+const LONGEST_DELAY: Duration = Duration::from_secs(60);
 
 pub enum Next {
     /// Until something changes.
@@ -79,8 +84,8 @@ async fn work<R: Reconciler>(
     name: String,
     woken: Arc<Notify>,
 ) {
-    let backoff = || ExponentialBuilder::new().with_max_delay(Duration::from_secs(60)).without_max_times().build();
-    let (mut reconciler, mut delays) = (R::default(), backoff());
+    let backoff = || ExponentialBuilder::new().with_max_delay(LONGEST_DELAY).without_max_times().build();
+    let (mut reconciler, mut delays, mut failed) = (R::default(), backoff(), None::<Instant>);
     loop {
         // Boxed, so that an idle worker holds no memory for a run.
         let result = Box::pin(reconciler.reconcile(&context, &name)).await;
@@ -97,11 +102,17 @@ async fn work<R: Reconciler>(
                 continue;
             }
             Ok(next) => {
-                delays = backoff();
+                // Steps that succeed between those that fail must not restart the backoff.
+                if failed.take_if(|at| at.elapsed() > 2 * LONGEST_DELAY).is_some() {
+                    delays = backoff();
+                }
                 (R::REST, if let Next::After(wait) = next { wait } else { Duration::MAX })
             }
             Err(error) if report(R::NAME, &name, &error) => (R::REST, RETRY),
-            Err(_) => (RETRY, delays.next().unwrap_or(RETRY).saturating_sub(RETRY)),
+            Err(_) => {
+                failed = Some(Instant::now());
+                (RETRY, delays.next().unwrap_or(RETRY).saturating_sub(RETRY))
+            }
         };
         if !rest.is_zero() {
             sleep(rest).await;

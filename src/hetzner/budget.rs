@@ -23,7 +23,7 @@ pub enum Priority {
 impl Priority {
     /// Other clients may hold the bucket below the reserve for good. We then still send one request this often.
     fn trickle(self) -> Duration {
-        Duration::from_secs(if self == Self::Change { 5 } else { 60 })
+        Duration::from_secs(if self == Self::Change { 5 } else { 10 })
     }
 }
 

@@ -109,7 +109,9 @@ impl Hetzner {
         priority: Priority,
     ) -> Result<Value> {
         let Inner { config, http, budget } = &*self.0;
-        let admitted = tokio::time::timeout(config.timeout, budget.admit(priority)).await;
+        // A change goes stale while it waits. A refresh does not, and giving up would lose the pages read so far.
+        let patience = if priority == Priority::Change { config.timeout } else { Duration::MAX };
+        let admitted = tokio::time::timeout(patience, budget.admit(priority)).await;
         admitted.map_err(|_| Error::NotSent("the project's request budget is used up".to_owned()))?;
         if method != Method::GET {
             config.fence.check().map_err(|refusal| Error::NotSent(refusal.to_string()))?;

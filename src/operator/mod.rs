@@ -75,8 +75,12 @@ async fn serve(
     }
     supervisor.during(connection.load_catalogue(true)).await??;
     if let Some(election) = election {
+        let standing_by = std::time::Instant::now();
         supervisor.during(election.acquire(|| health.set_ready())).await??;
         supervisor.spawn("leader election", async move { election.keep().await }.boxed());
+        if standing_by.elapsed() > settings.catalogue_interval {
+            supervisor.during(connection.load_catalogue(true)).await??;
+        }
     }
     // Watching starts only now, so that nothing the last leader wrote is missing from the first decision.
     let watches = connection.cluster.watches();

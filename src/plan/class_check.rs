@@ -1,5 +1,7 @@
 //! Judges a class against what the Hetzner project holds. Each cause names the field at fault.
 
+use std::collections::BTreeSet;
+
 use ipnet::Ipv4Net;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -48,12 +50,24 @@ pub fn selects_snapshots(selector: &ImageSelector) -> bool {
     matches!(selector.family, ImageFamily::Talos | ImageFamily::Snapshot) || !selector.selector.is_empty()
 }
 
+/// Hetzner's own images know nothing of the cluster.
+pub fn lacks_a_join(spec: &ClassSpec) -> bool {
+    let is_stock = spec.image_selector.ids.is_empty() && !selects_snapshots(&spec.image_selector);
+    is_stock && spec.user_data.trim().is_empty() && spec.user_data_secret_ref.is_none()
+}
+
 /// The newest match per architecture, among `images` that already have the selector's IDs or labels.
 pub fn images(selector: &ImageSelector, images: &[Image], now: Timestamp) -> Result<Vec<ResolvedImage>, Cause> {
     let refuse = |problem: String| Err(Cause::new("ImageNotFound", format!("spec.imageSelector{problem}")));
     let usable = |image: &&Image| image.available && image.retires.is_none_or(|end| now < end);
     if let Some(id) = selector.ids.iter().find(|id| !images.iter().filter(usable).any(|image| image.id == **id)) {
         return refuse(format!(".ids: the token's project has no usable image {id}; correct the ID"));
+    }
+    let is_twice = |architecture: &str| {
+        images.iter().filter(|it| it.architecture == architecture).map(|it| it.id).collect::<BTreeSet<_>>().len() > 1
+    };
+    if let Some(architecture) = ["x86", "arm"].into_iter().find(|it| !selector.ids.is_empty() && is_twice(it)) {
+        return refuse(format!(".ids: more than one image is for {architecture}; keep one"));
     }
     let (family, version) = (selector.family.name(), &selector.version);
     let matches = |image: &&Image| {
@@ -85,7 +99,7 @@ pub fn images(selector: &ImageSelector, images: &[Image], now: Timestamp) -> Res
     let resolved: Vec<_> = ["x86", "arm"].into_iter().filter_map(newest).collect();
     if resolved.is_empty() {
         let of_family = images.iter().filter(|image| !image.is_snapshot && image.flavor == family);
-        let versions: std::collections::BTreeSet<&str> = of_family.map(|image| &*image.version).collect();
+        let versions: BTreeSet<&str> = of_family.map(|image| &*image.version).collect();
         return refuse(if versions.is_empty() {
             ": no snapshot matches; check the labels in selector, and version against the description".to_owned()
         } else {

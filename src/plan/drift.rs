@@ -16,6 +16,8 @@ use crate::api::{
 const LIVE_REASONS: [&str; 6] =
     ["LocationDrift", "NetworkDrift", "ServerTypeDrift", "ImageDrift", "FirewallDrift", "LabelsDrift"];
 
+const RECURRENCE: Duration = Duration::from_secs(24 * 3600);
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mismatch {
     pub reason: &'static str,
@@ -87,6 +89,22 @@ pub fn of(snapshot: &Snapshot, claim: &NodeClaim) -> Drift {
     Drift { mismatches, in_place, incomplete: class.is_none() || server.is_none() }
 }
 
+/// The annotation for the claim's replacement, if the claim's server has drifted and not its specs.
+pub fn cure(snapshot: &Snapshot, claim: &NodeClaim) -> Option<(String, String)> {
+    let drifted = claim.conditions().if_true(condition::DRIFTED).filter(|it| LIVE_REASONS.contains(&&*it.reason))?;
+    let class = snapshot
+        .class(claim.class_name())
+        .filter(|class| !class.spec.rollout.follow_image || drifted.reason != "ImageDrift")?;
+    Some((annotation::CURES.to_owned(), format!("{}@{}", drifted.reason, class.generation())))
+}
+
+/// Whether a new replacement has drifted just as its predecessor had. Something then keeps changing the servers, and
+/// replacing them at once would never end.
+pub fn has_recurred(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
+    !snapshot.has_passed(claim.created(), RECURRENCE)
+        && cure(snapshot, claim).is_some_and(|(key, cure)| claim.annotation(&key) == Some(&cure))
+}
+
 /// The annotations that bring a claim's stamps up to date without replacing it.
 pub fn restamp(snapshot: &Snapshot, claim: &NodeClaim) -> Labels {
     let class = snapshot.class(claim.class_name()).map(|class| hash::CLASS.judge(claim, &class.spec));
@@ -141,7 +159,7 @@ fn by_requirements(claim: &NodeClaim, pool: &NodePool) -> Option<Mismatch> {
 }
 
 /// The claim's server, if it was read after the launch had finished attaching things to it.
-fn settled_server<'a>(snapshot: &'a Snapshot, claim: &NodeClaim) -> Option<&'a Server> {
+pub fn settled_server<'a>(snapshot: &'a Snapshot, claim: &NodeClaim) -> Option<&'a Server> {
     // Condition times are cut to the second.
     let launched = crate::api::span::after(claim.conditions().true_since(condition::LAUNCHED)?, Duration::from_secs(1));
     let server = snapshot.server_of(claim).filter(|server| server.seen >= launched)?;

@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
-use super::{Amounts, Node, Snapshot, amounts::NAMES, node::NodeEdit, offering, steer, zone};
+use super::{
+    Amounts, Node, Snapshot, amounts::NAMES, node::NodeEdit, offering, pod::tolerates, schedule::parse_seats, steer,
+    zone,
+};
 use crate::api::{
     Meta, NodeClaim, Taint,
     condition::{self, Cause, State},
-    names::{TERMINATION_FINALIZER, label, taint},
+    names::{TERMINATION_FINALIZER, annotation, label, taint},
     span,
+    taint::Effect,
 };
 
 /// What the Node still lacks of its claim.
@@ -31,7 +35,7 @@ pub fn edit(snapshot: &Snapshot, claim: &NodeClaim, node: &Node) -> NodeEdit {
     if let Some(location) = zone::location_of(claim).filter(|_| lacks_zone && !claim.is_initialized()) {
         edit.label(node, label::ZONE, location);
     }
-    if node.labels.contains_key(label::REGISTERED) && initialization(claim, Some(node)) == State::True {
+    if node.labels.contains_key(label::REGISTERED) && initialization(snapshot, claim, Some(node)) == State::True {
         edit.label(node, label::INITIALIZED, "true");
     }
     edit
@@ -67,15 +71,15 @@ pub fn registration(node: Option<&Node>) -> State {
 }
 
 /// A claim that was initialized once stays so.
-pub fn initialization(claim: &NodeClaim, node: Option<&Node>) -> State {
+pub fn initialization(snapshot: &Snapshot, claim: &NodeClaim, node: Option<&Node>) -> State {
     if claim.is_initialized() {
         return State::True;
     }
-    node.map_or_else(no_node, |node| readiness(claim, node, |_| true))
+    node.map_or_else(no_node, |node| readiness(snapshot, claim, node, |_| true))
 }
 
 /// Whether the node could take pods, as far as the taints that `counts` picks are concerned.
-pub fn readiness(claim: &NodeClaim, node: &Node, counts: impl Fn(&Taint) -> bool) -> State {
+pub fn readiness(snapshot: &Snapshot, claim: &NodeClaim, node: &Node, counts: impl Fn(&Taint) -> bool) -> State {
     let is_startup = |taint: &&Taint| claim.spec.node.startup_taints.iter().any(|it| it.same_slot(taint));
     let requested = Amounts::of_quantities(&claim.spec.resources.requests);
     let unreported = (0..NAMES.len()).find(|dimension| requested[*dimension] > 0 && node.allocatable[*dimension] == 0);
@@ -86,11 +90,37 @@ pub fn readiness(claim: &NodeClaim, node: &Node, counts: impl Fn(&Taint) -> bool
         waiting("StartupTaintsExist", format!("the Node still has the startup taint {taint}"))
     } else if let Some(taint) = node.taints.iter().find(|taint| taint.is_ephemeral() && counts(taint)) {
         waiting("KnownEphemeralTaintsExist", format!("the Node still has the taint {taint}"))
+    } else if let Some(taint) = node.taints.iter().find(|taint| shuts_out_its_pods(snapshot, claim, taint)) {
+        waiting(
+            "UnexpectedTaint",
+            format!("the Node has the taint {taint}, which its pods do not tolerate; list it in the pool"),
+        )
     } else if let Some(dimension) = unreported {
         waiting("ResourceNotRegistered", format!("the Node reports no allocatable {}", NAMES[dimension]))
     } else {
         State::True
     }
+}
+
+/// A node with such a taint is not ready. If it counted as ready, another like it would be ordered, and so on for ever.
+fn shuts_out_its_pods(snapshot: &Snapshot, claim: &NodeClaim, taint: &Taint) -> bool {
+    let is_known =
+        taint.is_ephemeral() || taint.is_deliberate() || claim.spec.node.taints.iter().any(|it| it.same_slot(taint));
+    !is_known && taint.effect != Effect::PreferNoSchedule && {
+        let seats = parse_seats(claim.annotation(annotation::PLANNED_FOR).unwrap_or_default());
+        let mut shut_out = snapshot
+            .pods
+            .values()
+            .filter(|pod| pod.is_waiting() && !tolerates(&pod.profile.constraints.tolerations, taint));
+        shut_out.any(|pod| seats.contains_key(&pod.shape()))
+    }
+}
+
+/// Whether a claim of the same pool, ordered no earlier, has become a node. A failure is then chance, not the specs.
+pub fn has_working_sibling(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
+    let mut siblings =
+        snapshot.claims.values().filter(|other| other.pool_name() == claim.pool_name() && !other.is_adopted());
+    siblings.any(|other| other.is_initialized() && other.created() >= claim.created() && other.name() != claim.name())
 }
 
 fn keeps_failed(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
@@ -126,7 +156,7 @@ pub fn deadline(snapshot: &Snapshot, claim: &NodeClaim) -> Option<Deadline> {
             format!("no server could be ordered ({})", pending(condition::LAUNCHED)),
         )
     } else if !claim.is_launched() {
-        let ordered = snapshot.server_of(claim).map_or(claim.created(), |server| server.created);
+        let ordered = snapshot.server_of(claim).map_or(claim.created(), |server| server.created.max(claim.created()));
         (ordered, policy.create_timeout, "CreateTimeout", "the server did not start".to_owned())
     } else if !conditions.is_true(condition::REGISTERED) && claim.is_initialized() {
         (

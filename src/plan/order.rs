@@ -56,6 +56,11 @@ impl Order {
         self.claim.label(key).unwrap_or_default()
     }
 
+    pub fn annotated(mut self, annotations: &Labels) -> Self {
+        self.claim.metadata.annotations.get_or_insert_default().extend(annotations.clone());
+        self
+    }
+
     pub fn into_claim(mut self, suffix: &str) -> NodeClaim {
         let prefix = self.label(label::POOL).chars().take(LONGEST_PREFIX).map(|c| if c == '.' { '-' } else { c });
         self.claim.metadata.name = Some(format!("{}-{suffix}", prefix.collect::<String>()));

@@ -71,6 +71,8 @@ pub enum Owner {
 pub enum Protection {
     #[default]
     None,
+    /// The annotation has a value that means nothing, and is ignored.
+    Invalid,
     Always,
     AfterStart(Duration),
 }
@@ -186,7 +188,7 @@ impl Pod {
     pub fn is_protected(&self, now: Timestamp) -> bool {
         self.deleted.is_none()
             && match self.profile.protection {
-                Protection::None => false,
+                Protection::None | Protection::Invalid => false,
                 Protection::Always => true,
                 Protection::AfterStart(period) => self.started.is_none_or(|start| now < span::after(start, period)),
             }

@@ -7,12 +7,15 @@ use serde::Serialize;
 use super::{
     Snapshot,
     baseline::{self, Baseline},
-    disrupt::{self, rollout},
+    disrupt::{self, rollout, surplus},
     drift::{self, Drift},
     fleet::Fleet,
-    schedule::{NewNode, Refusal, Scheduler},
+    replicas,
+    schedule::{NewNode, Outcome, Refusal, Scheduler, Trial},
 };
-use crate::api::{Meta, NodeClaim, Price, condition};
+use crate::api::{Meta, NodeClaim, NodePool, Price, condition};
+
+const MOST_REPLICAS: usize = 10_000;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -45,6 +48,8 @@ pub struct NodeChange {
 pub enum Action {
     Replace,
     Mend,
+    /// Its static pool would have too many nodes.
+    Remove,
     /// The node is drifted now, and would match again.
     Keep,
 }
@@ -114,10 +119,17 @@ pub fn of(before: &Snapshot, after: &Snapshot) -> Preview {
     let after = &with_claims_judged(before, after);
     let (fleet, blocked) = (Fleet::new(after), disrupt::plan_without_consolidation(after).blocked);
     let staying = || fleet.members.iter().enumerate().filter(|(_, member)| !member.is_deleting());
+    let surplus = surplus::candidates(&fleet);
+    let of_pool = |pool: &NodePool| {
+        let too_many = usize::try_from(-replicas::missing(&fleet, pool)).unwrap_or_default();
+        surplus.iter().copied().filter(|host| fleet.members[*host].is_in(pool)).take(too_many).collect::<Vec<_>>()
+    };
+    let removed: Vec<usize> = after.pools.values().flat_map(|pool| of_pool(pool)).collect();
     let (mut nodes, mut replaced) = (Vec::new(), Vec::new());
     for (host, member, claim) in staying().filter_map(|(host, member)| Some((host, member, member.claim?))) {
         let drift = drift::of(after, claim);
         let (action, was) = (action(&drift), action(&drift::of(before, claim)));
+        let action = if removed.contains(&host) { Action::Remove } else { action };
         if action == Action::Keep && was == Action::Keep {
             continue;
         }
@@ -138,9 +150,9 @@ pub fn of(before: &Snapshot, after: &Snapshot) -> Preview {
     }
 
     let mut pods = baseline::unsettled(&fleet);
-    pods.extend(replaced.iter().flat_map(|host| fleet.members[*host].movable_pods()));
+    pods.extend(replaced.iter().chain(&removed).flat_map(|host| fleet.members[*host].movable_pods()));
     let scheduler = Scheduler::new(&fleet, &pods);
-    let Baseline { mut trial, outcome, .. } = Baseline::new(&scheduler);
+    let Baseline { trial, outcome, .. } = Baseline::new(&scheduler);
     let mut unschedulable: BTreeMap<u32, Unschedulable> = BTreeMap::new();
     for pod in &outcome.unplaced {
         let first = || Unschedulable { pod: pod.key(), count: 0, reasons: trial.explain(pod) };
@@ -148,26 +160,8 @@ pub fn of(before: &Snapshot, after: &Snapshot) -> Preview {
     }
 
     let cost_now: Price = staying().filter_map(|(_, member)| member.price(after)).sum();
-    let (mut ordered, mut saved) = (outcome.new_nodes, Price::default());
-    trial.close_hosts(|host, _| replaced.contains(&host));
-    for &host in &replaced {
-        let (member, mut attempt) = (&fleet.members[host], trial.clone());
-        if !member.is_leaving() {
-            attempt.vacate(host);
-            attempt.refund(host);
-            let Ok(outcome) = rollout::rehouse(&mut attempt, member.movable_pods().collect()) else { continue };
-            ordered.extend(outcome.new_nodes);
-        }
-        (trial, saved) = (attempt, saved + member.price(after).unwrap_or_default());
-    }
-    // A rollout never leaves a pool without a node.
-    for pool in replaced.iter().filter_map(|host| fleet.members[*host].pool) {
-        let keeps_one = staying().any(|(host, member)| member.is_in(pool) && !replaced.contains(&host));
-        if !keeps_one && !ordered.iter().any(|node| std::ptr::eq(node.candidate.pool, pool)) {
-            trial.order_only(|candidate| std::ptr::eq(candidate.pool, pool));
-            ordered.extend(trial.order_bare());
-        }
-    }
+    let (mut ordered, saved) = carry_out(&fleet, trial, &replaced, &removed);
+    ordered.extend(outcome.new_nodes);
     Preview {
         nodes,
         servers: group(&ordered),
@@ -176,6 +170,44 @@ pub fn of(before: &Snapshot, after: &Snapshot) -> Preview {
         before: cost_now.into(),
         after: (cost_now - saved + ordered.iter().map(NewNode::price).sum()).into(),
     }
+}
+
+/// The nodes that replacing and removing these hosts would order, and the price of those that go.
+fn carry_out<'a>(
+    fleet: &Fleet<'a>,
+    mut trial: Trial<'a>,
+    replaced: &[usize],
+    removed: &[usize],
+) -> (Vec<NewNode<'a>>, Price) {
+    let (mut ordered, mut saved) = (Vec::new(), Price::default());
+    trial.close_hosts(|host, _| replaced.contains(&host) || removed.contains(&host));
+    let mut pools_served: Vec<&NodePool> = Vec::new();
+    for &host in replaced.iter().chain(removed) {
+        let member = &fleet.members[host];
+        if let Some(pool) = member.pool.filter(|_| !member.is_leaving()) {
+            let mut vacated = trial.clone();
+            vacated.vacate(host);
+            vacated.refund(host);
+            let is_canary = !pools_served.iter().any(|it| member.is_in(it)) && !rollout::is_proven(fleet, pool);
+            if removed.contains(&host) {
+                let mut outcome = Outcome::default();
+                vacated.place(member.movable_pods().collect(), &mut outcome);
+                trial = vacated;
+                ordered.extend(outcome.new_nodes);
+            } else if let Ok((after, outcome)) = rollout::find_room(vacated, member, pool, is_canary) {
+                trial = after;
+                ordered.extend(outcome.new_nodes);
+                pools_served.push(pool);
+            } else {
+                continue;
+            }
+        }
+        saved = saved + member.price(fleet.snapshot).unwrap_or_default();
+    }
+    for pool in fleet.snapshot.pools.values() {
+        ordered.extend(replicas::fill(&mut trial, fleet, pool, MOST_REPLICAS).0);
+    }
+    (ordered, saved)
 }
 
 fn group(ordered: &[NewNode]) -> Vec<Servers> {

@@ -26,9 +26,7 @@ pub struct Provision {
 pub fn plan(snapshot: &Snapshot) -> Provision {
     let fleet = Fleet::new(snapshot);
     let pods = baseline::unsettled(&fleet);
-    let static_pools = || {
-        snapshot.pools.values().map(|pool| (pool, replicas::to_order(&fleet, pool))).filter(|(_, missing)| *missing > 0)
-    };
+    let static_pools = || snapshot.pools.values().filter(|pool| replicas::to_order(&fleet, pool) > 0);
     if pods.is_empty() && static_pools().next().is_none() {
         return Provision::default();
     }
@@ -36,17 +34,15 @@ pub fn plan(snapshot: &Snapshot) -> Provision {
     let Baseline { trial, mut outcome, .. } = Baseline::new(&scheduler);
     let mut short = Vec::new();
     let mut filling = trial.clone();
-    for (pool, missing) in static_pools() {
-        filling.order_only(|candidate| std::ptr::eq(candidate.pool, &**pool));
-        let wanted = outcome.new_nodes.len() + missing.min(MOST_REPLICAS_AT_ONCE);
-        outcome.new_nodes.extend(std::iter::from_fn(|| filling.order_bare()).take(missing.min(MOST_REPLICAS_AT_ONCE)));
-        if outcome.new_nodes.len() < wanted {
-            short.push((pool.clone(), filling.explain_bare(pool)));
-        }
+    for pool in static_pools() {
+        let (nodes, shortage) = replicas::fill(&mut filling, &fleet, pool, MOST_REPLICAS_AT_ONCE);
+        outcome.new_nodes.extend(nodes);
+        short.extend(shortage.map(|shortage| (pool.clone(), shortage)));
     }
     let mut explained = HashMap::new();
     let refused = outcome.unplaced.iter().map(|pod| {
-        let refusals = explained.entry(pod.shape()).or_insert_with(|| Arc::from(trial.explain(pod)));
+        let refusals =
+            explained.entry((pod.shape(), Arc::as_ptr(&pod.profile))).or_insert_with(|| Arc::from(trial.explain(pod)));
         (pod.reference(), Arc::clone(refusals))
     });
     Provision { orders: outcome.new_nodes.iter().map(Order::new).collect(), refused: refused.collect(), short }

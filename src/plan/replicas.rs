@@ -2,7 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::fleet::{Fleet, Member};
+use super::{
+    fleet::{Fleet, Member},
+    schedule::{NewNode, Trial},
+};
 use crate::api::{NodePool, records::Reason};
 
 /// The members that make up the pool's size. A node and its replacement count as one, and one that is claimed as
@@ -22,6 +25,20 @@ pub fn counted(fleet: &Fleet, pool: &NodePool) -> Vec<usize> {
 /// Negative if the pool has too many nodes, and zero for a pool that is not static.
 pub fn missing(fleet: &Fleet, pool: &NodePool) -> i64 {
     pool.spec.replicas.map_or(0, |replicas| replicas.saturating_sub(counted(fleet, pool).len() as i64))
+}
+
+/// Orders the nodes that the pool lacks, up to `most`. If some cannot be had, also says why.
+pub fn fill<'a>(
+    trial: &mut Trial<'a>,
+    fleet: &Fleet,
+    pool: &NodePool,
+    most: usize,
+) -> (Vec<NewNode<'a>>, Option<String>) {
+    let wanted = to_order(fleet, pool).min(most);
+    trial.order_only(|candidate| std::ptr::eq(candidate.pool, pool));
+    let nodes: Vec<_> = std::iter::from_fn(|| trial.order_bare()).take(wanted).collect();
+    let shortage = (nodes.len() < wanted).then(|| trial.explain_bare(pool));
+    (nodes, shortage)
 }
 
 /// The nodes to order. Those claimed as surplus are given back before any is.

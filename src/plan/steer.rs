@@ -50,12 +50,12 @@ pub fn is_held(node: &Node) -> bool {
     node.has_taint(taint::STEERING)
 }
 
-fn is_ready(member: &Member) -> bool {
+fn is_ready(snapshot: &Snapshot, member: &Member) -> bool {
     let all_but_the_hold = |other: &Taint| other.key != taint::STEERING;
     member
         .claim
         .zip(member.node)
-        .is_some_and(|(claim, node)| join::readiness(claim, node, all_but_the_hold) == State::True)
+        .is_some_and(|(claim, node)| join::readiness(snapshot, claim, node, all_but_the_hold) == State::True)
 }
 
 fn is_overdue(snapshot: &Snapshot, member: &Member) -> bool {
@@ -68,8 +68,9 @@ fn is_overdue(snapshot: &Snapshot, member: &Member) -> bool {
 pub fn plan(snapshot: &Snapshot) -> Steering {
     let fleet = Fleet::new(snapshot);
     let members = &fleet.members;
-    let is_due =
-        |member: &Member| member.node.is_some_and(is_held) && (is_ready(member) || is_overdue(snapshot, member));
+    let is_due = |member: &Member| {
+        member.node.is_some_and(is_held) && (is_ready(snapshot, member) || is_overdue(snapshot, member))
+    };
     let mut due: Vec<usize> = (0..members.len()).filter(|host| is_due(&members[*host])).collect();
     if due.is_empty() {
         return Steering::default();
@@ -82,7 +83,8 @@ pub fn plan(snapshot: &Snapshot) -> Steering {
         let constraints = &pod.profile.constraints;
         !(constraints.spread.is_empty() && constraints.affinity.is_empty() && constraints.anti_affinity.is_empty())
     };
-    let late = members.iter().filter(|member| member.is_in_flight() && !member.is_deleting() && !is_ready(member));
+    let late =
+        members.iter().filter(|member| member.is_in_flight() && !member.is_deleting() && !is_ready(snapshot, member));
     let late: Vec<_> = late.filter_map(|member| Some(member.claim?.created())).collect();
     let has_late_sibling = |claim: &NodeClaim| {
         late.iter().any(|other| span::between(claim.created().min(*other), claim.created().max(*other)) <= SAME_PLAN)

@@ -1,11 +1,15 @@
 //! Where a pod's volumes let it run.
 
+use std::collections::BTreeSet;
+
 use super::{Pod, Snapshot, pod::NodeTerms};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct VolumeClaim {
     pub volume: Option<String>,
     pub storage_class: Option<String>,
+    /// The volume that is being made for the node that kube-scheduler has chosen.
+    pub promised: Option<Volume>,
     /// Lost or being deleted.
     pub unusable: bool,
 }
@@ -47,6 +51,9 @@ pub fn of_pod<'a>(snapshot: &'a Snapshot, pod: &Pod) -> Result<Vec<&'a Volume>, 
             let found = snapshot.volumes.get(volume).map(|volume| &**volume);
             return found.ok_or_else(|| problem(&format!("names the missing volume {volume}")));
         }
+        if let Some(promised) = &claim.promised {
+            return Ok(promised);
+        }
         match claim.storage_class.as_ref().and_then(|class| snapshot.storage_classes.get(class)) {
             Some(class) if class.provisions_on_demand => Ok(&class.volume),
             _ => Err(problem("is unbound, and no StorageClass will make a volume for it on a new node")),
@@ -57,4 +64,15 @@ pub fn of_pod<'a>(snapshot: &'a Snapshot, pod: &Pod) -> Result<Vec<&'a Volume>, 
 
 pub fn count_hetzner(volumes: &[&Volume]) -> i64 {
     volumes.iter().filter(|volume| volume.is_hetzner).count() as i64
+}
+
+/// A volume that several of the pods share is attached once.
+pub fn count_attached(snapshot: &Snapshot, pods: &[&Pod]) -> i64 {
+    let mut attached = BTreeSet::new();
+    for pod in pods {
+        let volumes = pod.volume_claims.iter().zip(of_pod(snapshot, pod).unwrap_or_default());
+        attached
+            .extend(volumes.filter(|(_, volume)| volume.is_hetzner).map(|(claim, _)| (&pod.profile.namespace, claim)));
+    }
+    attached.len() as i64
 }

@@ -9,15 +9,6 @@ use crate::{
     support::*,
 };
 
-/// Waits until the servers have been listed this many more times. Each listing is followed by a round of collection
-/// and a look at every claim.
-pub async fn listings(sandbox: &Sandbox, count: usize) {
-    let is_listing = |request: &&Request| request.path == "/servers" && request.param("label_selector").is_some();
-    let so_far = || sandbox.hetzner.requests().iter().filter(is_listing).count();
-    let wanted = so_far() + count;
-    sandbox.wait_for(&format!("{count} more listings of servers"), async || so_far() >= wanted).await;
-}
-
 /// Adds a server that is labelled for a claim of this name, and returns its ID.
 pub fn insert_orphan(sandbox: &Sandbox, name: &str, cluster: &str) -> i64 {
     let server = NewServer::named(name).labelled(&[
@@ -104,4 +95,20 @@ async fn nothing_is_deleted_while_servers_cannot_be_read() {
     sandbox.hetzner.clear_faults();
     sandbox.wait_for("the orphan to go", async || sandbox.hetzner.server(orphan).is_none()).await;
     assert!(!sandbox.get("NodeClaim", claim.name()).await.unwrap().is_deleting());
+}
+
+#[tokio::test]
+async fn deleting_the_crd_of_claims_costs_no_node() {
+    let (sandbox, controller) = start(&[("ORPHAN_GRACE_PERIOD", "0s")]).await;
+    fleet(&sandbox, "web", 1).await;
+    let (before, crd) = (claim_that_is(&sandbox, "web", "Ready").await, "nodeclaims.karpenter.sh");
+
+    sandbox.kubectl(&["delete", "crd", crd]).await;
+    listings(&sandbox, 2).await;
+    let file = format!("{}/crds/{crd}.yaml", env!("CARGO_MANIFEST_DIR"));
+    sandbox.kubectl(&["create", "-f", &file]).await;
+    sandbox.wait_for("a new claim", async || controller.logs().contains("made a new claim")).await;
+
+    assert_eq!(claim_that_is(&sandbox, "web", "Ready").await["status"]["providerID"], before["status"]["providerID"]);
+    assert_eq!((sandbox.hetzner.created().len(), sandbox.hetzner.deleted().len()), (1, 0));
 }

@@ -221,3 +221,20 @@ async fn the_examples_apply_and_get_their_pods_running() {
         .wait_for("every pool to be ready", async || sandbox.list("NodePool").await.iter().all(|pool| pool.is("Ready")))
         .await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn plan_prices_the_size_of_a_static_pool() {
+    let (sandbox, _controller) = start(&[]).await;
+    let sized =
+        |replicas: u32| steady_pool("base").with(only_types(&["cx23"])).with(json!({"spec": {"replicas": replicas}}));
+    sandbox.apply(class("base")).await;
+    sandbox.apply(sized(2)).await;
+    let are_ready = async || sandbox.list("NodeClaim").await.iter().filter(|claim| claim.is("Ready")).count() == 2;
+    sandbox.wait_for("two nodes", are_ready).await;
+
+    let revised = class("base").with(json!({"spec": {"revision": "2"}}));
+    for (manifest, code, hourly) in [(sized(5), 0, 0.048), (sized(1), 3, 0.0096), (revised, 3, 0.0192)] {
+        let ran = plan(&sandbox, &manifest.to_string(), &["-o", "json"]).await;
+        assert_eq!((ran.code, &ran.json()["after"]["hourly"]), (code, &json!(hourly)), "{}", ran.out);
+    }
+}

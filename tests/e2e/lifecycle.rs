@@ -159,3 +159,21 @@ async fn a_server_whose_node_was_removed_by_force_and_does_not_return_is_replace
     all_gone(&sandbox, claim.name()).await;
     assert_ne!(claim_that_is(&sandbox, "web", "Ready").await.name(), claim.name());
 }
+
+#[tokio::test]
+async fn a_node_with_a_taint_that_shuts_out_its_pods_is_waited_for_and_not_ordered_again() {
+    let (sandbox, controller) = start(&[("STEERING_WINDOW", "0s")]).await;
+    sandbox.kubelets.set_join(|_| Join::NeverReady);
+    sandbox.apply(class("web")).await;
+    sandbox.apply(steady_pool("web")).await;
+    sandbox.apply(one_per_node("web", 1)).await;
+    let name = claim_that_is(&sandbox, "web", "Registered").await.name().to_owned();
+    sandbox.kubectl(&["taint", "node", &name, "example.com/agent-not-ready:NoSchedule"]).await;
+    sandbox.kubelets.set_ready(&name, true).await;
+
+    with_reason(&sandbox, ("NodeClaim", &name), "Initialized", "UnexpectedTaint").await;
+    passes(&sandbox, &controller, "provisioner", 2).await;
+    sandbox.kubectl(&["taint", "node", &name, "example.com/agent-not-ready-"]).await;
+    running(&sandbox, "web", 1).await;
+    assert_eq!(sandbox.hetzner.created().len(), 1);
+}

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     classes::class_with,
-    collection::{insert_orphan, listings},
+    collection::insert_orphan,
     lifecycle::{claim_that_is, claims_of, lone_claim, with_reason},
     support::*,
 };
@@ -197,4 +197,16 @@ async fn malformed_objects_and_those_of_other_providers_are_left_alone_and_stop_
     for object in ["NodePool/broken", "NodeClaim/broken", "HCloudNodeClass/broken"] {
         assert!(controller.log_records().iter().any(|line| line["object"] == object), "{object} is not reported");
     }
+}
+
+#[tokio::test]
+async fn a_burst_asks_for_a_sold_out_offering_once() {
+    let (sandbox, _controller) = start(&[]).await;
+    sandbox.hetzner.sell_out("cx23", "*", hetzner::SoldOut::Refused).unwrap();
+    let ports = json!([{"name": "main", "image": "pause", "ports": [{"containerPort": 80, "hostPort": 80}]}]);
+    sandbox.apply(deployment("web", 8, "0", "0").with(template_spec(json!({"containers": ports})))).await;
+    sandbox.apply(class("web")).await;
+    sandbox.apply(steady_pool("web")).await;
+    running(&sandbox, "web", 8).await;
+    assert_eq!(sandbox.hetzner.requests().iter().filter(|request| request.status == Some(412)).count(), 1);
 }

@@ -1,9 +1,10 @@
 //! The planner against the real kube-scheduler, and what it tells the user about pods.
 
+mod differential;
 #[path = "../../src/plan/tests/generator.rs"]
 mod generator;
 
-use generator::{REGION, TYPE, ZONE, bound_volume, expression, mount, object, workload};
+use generator::{REGION, TYPE, ZONE, bound_volume, expression, mount, object};
 use sandbox::{manifests::*, *};
 use serde_json::{Value, json};
 
@@ -14,7 +15,6 @@ use crate::{
 
 /// On a loaded machine, a node may take long to get ready and its pods to arrive.
 const PATIENT: &[(&str, &str)] = &[("STEERING_WINDOW", "30s"), ("NOMINATION_WINDOW", "5m")];
-const REFUSED: &str = "No node can be launched";
 
 fn european_class() -> Value {
     class("default").with(json!({"spec": {"locations": ["fsn1", "nbg1", "hel1"]}}))
@@ -27,121 +27,6 @@ fn selecting(name: &str, key: &str, value: &str) -> Value {
 async fn node_of(sandbox: &Sandbox, app: &str) -> Value {
     let pod = sandbox.wait_for(&format!("{app} to run"), async || sandbox.ready_pods(app).await.pop()).await;
     sandbox.get("Node", pod["spec"]["nodeName"].as_str().unwrap()).await.unwrap()
-}
-
-/// Waits until the API server admits the pod, which needs its namespace's service account.
-async fn submit(sandbox: &Sandbox, pod: &Value) {
-    let is_admitted = async || match sandbox.try_create(pod.clone()).await {
-        Err(error) if error.to_string().contains("Forbidden") => false,
-        outcome => outcome.map(|_| true).unwrap(),
-    };
-    sandbox.wait_for(&format!("{} to be admitted", pod.name()), is_admitted).await;
-}
-
-/// Stands in for the CSI driver, which makes a volume where kube-scheduler has put its pod.
-async fn provision_volumes(sandbox: &Sandbox) {
-    for claim in sandbox.list("PersistentVolumeClaim").await {
-        let selected = claim.annotation("volume.kubernetes.io/selected-node");
-        if let Some(node) = selected.filter(|_| claim["spec"]["volumeName"].is_null())
-            && let Some(node) = sandbox.get("Node", node).await
-        {
-            let namespace = claim["metadata"]["namespace"].as_str().unwrap();
-            let [volume, _] = bound_volume(namespace, claim.name(), node.label(REGION).unwrap());
-            let spec = json!({"storageClassName": claim["spec"]["storageClassName"], "claimRef": {"uid": claim.uid()}});
-            sandbox.apply(volume.with(json!({"spec": spec}))).await;
-        }
-    }
-}
-
-async fn app_pods(sandbox: &Sandbox) -> Vec<Value> {
-    sandbox.list("Pod").await.into_iter().filter(|pod| pod.label("app").is_some()).collect()
-}
-
-/// The pods that were promised a node and do not run, those that have no answer yet, and the empty nodes.
-async fn disagreements(sandbox: &Sandbox) -> Vec<String> {
-    let (events, pods) = (sandbox.list("Event").await, app_pods(sandbox).await);
-    let was_told = |pod: &Value, text: &str| {
-        let says = |event: &Value| event["message"].as_str().is_some_and(|message| message.contains(text));
-        events.iter().any(|event| event["involvedObject"]["uid"] == pod.uid() && says(event))
-    };
-    let is_excused = |pod: &Value| was_told(pod, REFUSED) && !was_told(pod, "should schedule on");
-    let stuck = pods.iter().filter(|pod| !pod.is("Ready") && !is_excused(pod));
-    let claims = sandbox.list("NodeClaim").await;
-    let empty = claims.iter().filter(|claim| pods.iter().all(|pod| pod["spec"]["nodeName"] != claim.name()));
-    let stuck = stuck.map(|pod| format!("{} does not run", pod.name()));
-    stuck.chain(empty.map(|claim| format!("{} is empty", claim.name()))).collect()
-}
-
-/// Where each pod was meant to go, and where it went.
-async fn history(sandbox: &Sandbox) -> String {
-    let promises = sandbox.events("Nominated").await;
-    let line = |pod: &Value| {
-        let own = promises.iter().filter(|event| event["involvedObject"]["uid"] == pod.uid());
-        let own: Vec<_> = own.filter_map(|event| event["message"].as_str()?.rsplit(' ').next()).collect();
-        format!("{}: planned for {own:?}, runs on {}\n", pod.name(), pod["spec"]["nodeName"])
-    };
-    app_pods(sandbox).await.iter().map(line).collect()
-}
-
-/// kube-scheduler is down while the plan is carried out. Nodes do not open at one instant, and a pod that it tried in
-/// between could take another node than its own, which says nothing of the plan. `SEEDS=0..50` tries more workloads.
-#[tokio::test(flavor = "multi_thread")]
-async fn kube_scheduler_runs_every_planned_pod_and_leaves_no_node_empty() {
-    let (sandbox, mut controller) = start(PATIENT).await;
-    sandbox.apply(european_class()).await;
-    let seeds = std::env::var("SEEDS").unwrap_or("0..6".to_owned());
-    let (first, end) = seeds.split_once("..").expect("SEEDS is written like 0..50");
-    let mut ran = 0;
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
-        let workload = workload(seed);
-        for object in &workload.objects {
-            sandbox.apply(object.clone()).await;
-        }
-        for (number, wave) in workload.waves.iter().enumerate() {
-            // Stopped, so that it sees the wave whole however slowly the pods arrive.
-            controller.kill();
-            for pod in wave {
-                submit(&sandbox, pod).await;
-            }
-            let are_all_tried = async || {
-                provision_volumes(&sandbox).await;
-                let claims = sandbox.list("PersistentVolumeClaim").await;
-                claims.iter().all(|claim| claim["spec"]["volumeName"].is_null() || claim["status"]["phase"] == "Bound")
-                    && app_pods(&sandbox).await.iter().all(|pod| !condition(pod, "PodScheduled").is_null())
-            };
-            sandbox.wait_for("kube-scheduler to try every pod", are_all_tried).await;
-            let carry_out = async {
-                controller.restart().await;
-                let are_checked = async || sandbox.list("NodePool").await.iter().all(|pool| pool.is("Ready"));
-                sandbox.wait_for("the pools to be ready", are_checked).await;
-                passes(&sandbox, &controller, "provisioner", 2).await;
-                let are_open = async || sandbox.list("NodeClaim").await.iter().all(|claim| claim.is("Ready"));
-                sandbox.wait_for("every new node to open", are_open).await;
-            };
-            sandbox.without_scheduler(carry_out).await;
-            let agree = async || {
-                provision_volumes(&sandbox).await;
-                disagreements(&sandbox).await.is_empty()
-            };
-            if let Err(report) = sandbox.try_wait_for("the plan to come true", DEADLINE, agree).await {
-                panic!(
-                    "seed {seed}, wave {number}: {:?}\n{}\n{report:#}",
-                    disagreements(&sandbox).await,
-                    history(&sandbox).await
-                );
-            }
-        }
-        ran += app_pods(&sandbox).await.iter().filter(|pod| pod.is("Ready")).count();
-        for kind in ["NodePool", "DaemonSet", "Pod", "NodeClaim"] {
-            for object in sandbox.list(kind).await {
-                let namespace = object["metadata"]["namespace"].as_str().unwrap_or("default");
-                sandbox.delete(kind, &format!("{namespace}/{}", object.name())).await;
-            }
-        }
-        let is_clean = async || sandbox.list("NodeClaim").await.is_empty() && sandbox.list("Pod").await.is_empty();
-        sandbox.wait_for("an empty cluster", is_clean).await;
-    }
-    assert!(ran > 0, "no pod was planned for");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -80,3 +80,13 @@ pub async fn passes(sandbox: &Sandbox, controller: &Controller, planner: &str, c
     let has_run = async || controller.metric(name, &[("controller", planner)]).await >= wanted;
     sandbox.wait_for(&format!("{count} more passes of {planner}"), has_run).await;
 }
+
+/// Waits until the servers have been listed this many more times. Each listing is followed by a round of collection
+/// and a look at every claim.
+pub async fn listings(sandbox: &Sandbox, count: usize) {
+    let is_listing =
+        |request: &&hetzner::Request| request.path == "/servers" && request.param("label_selector").is_some();
+    let so_far = || sandbox.hetzner.requests().iter().filter(is_listing).count();
+    let wanted = so_far() + count;
+    sandbox.wait_for(&format!("{count} more listings of servers"), async || so_far() >= wanted).await;
+}

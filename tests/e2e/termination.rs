@@ -6,7 +6,6 @@ use sandbox::{manifests::*, *};
 use serde_json::{Value, json};
 
 use crate::{
-    collection::listings,
     lifecycle::{all_gone, claim_that_is, claims_of, with_reason},
     support::*,
 };

@@ -3,7 +3,7 @@
 use anyhow::Context as _;
 use serde_json::json;
 
-use super::Run;
+use super::{Run, probe::Probe};
 use crate::{
     api::{
         Labels, Meta, NodeClaim,
@@ -28,6 +28,8 @@ use crate::{
 pub struct Progress {
     /// Certain, because none was ordered or because Hetzner said so after the last order.
     pub has_no_server: bool,
+    /// The generation of the class that the server was ordered from.
+    pub ordered_under: Option<i64>,
     /// What the server is waiting for. `None` if we have not heard, as after a restart.
     actions: Option<Vec<i64>>,
     /// The actions alone do not show that the server runs.
@@ -104,6 +106,10 @@ impl Run<'_> {
             Ok(user_data) => user_data,
             Err(cause) => return self.retry_later(cause.reason, anyhow::anyhow!(cause.message)).await,
         };
+        let probe = context.probes.take_turn(&launch.server_type.name, &launch.location).await;
+        if context.snapshot().shortages != self.snapshot.shortages {
+            return AT_ONCE;
+        }
         let mut seat = None;
         if class.placement_group_strategy == PlacementStrategy::Spread {
             let group = pool.unwrap_or(claim.class_name());
@@ -140,6 +146,8 @@ impl Run<'_> {
                     "ordered a server"
                 );
                 (progress.actions, progress.needs_a_look) = (Some(actions), class.subnet.is_some());
+                progress.ordered_under = Some(launch.class.generation());
+                probe.into_iter().for_each(Probe::accepted);
                 context.cluster.store.put_server(server.clone());
                 if let Some(seat) = seat {
                     context.placement.joined(seat, server.id).await;

@@ -4,9 +4,11 @@
 
 mod launch;
 mod mend;
+mod probe;
 mod sync;
 mod terminate;
 
+pub use probe::Probes;
 use serde_json::json;
 pub use terminate::release_node;
 
@@ -59,8 +61,11 @@ impl Reconciler for Claim {
             context.cluster.set_finalizer(claim, TERMINATION_FINALIZER, true).await?;
             return Ok(Next::Idle);
         }
-        let step =
-            if claim.is_launched() { run.sync(&mut self.mending).await } else { run.launch(&mut self.launch).await };
+        let step = if claim.is_launched() {
+            run.sync(&mut self.mending, &mut self.launch.ordered_under).await
+        } else {
+            run.launch(&mut self.launch).await
+        };
         // After the step, so that a claim which got on while we were down is not timed out for it.
         let snapshot = context.snapshot();
         let Some(claim) = snapshot.claims.get(name).filter(|claim| claim.deleted().is_none()) else { return step };
@@ -139,7 +144,8 @@ impl Run<'_> {
         let Some((pool, class)) = snapshot.pool_of(claim).zip(snapshot.class(claim.class_name())) else {
             return Ok(());
         };
-        if claim.is_adopted() || drift::of(snapshot, claim).needs_replacement() {
+        let is_chance = failure.is_some() && join::has_working_sibling(snapshot, claim);
+        if is_chance || claim.is_adopted() || drift::of(snapshot, claim).needs_replacement() {
             return Ok(());
         }
         let failures = failure.map(|cause| LaunchFailures::of(pool, class).and(claim, cause, snapshot.now));

@@ -10,11 +10,11 @@ use crate::{
     api::{
         Meta,
         condition::{self, Cause},
-        names::{annotation, label},
+        names::{annotation, label, taint},
         node_claim::ClaimStatus,
         span,
     },
-    controller::worker::Next,
+    controller::worker::{Next, RETRY},
     operator::metrics::METRICS,
     plan::{Node, drift, join},
 };
@@ -23,7 +23,7 @@ use crate::{
 const POD_EVENT_GRAIN: Duration = Duration::from_secs(10);
 
 impl Run<'_> {
-    pub(super) async fn sync(&self, mending: &mut Vec<i64>) -> anyhow::Result<Next> {
+    pub(super) async fn sync(&self, mending: &mut Vec<i64>, ordered_under: &mut Option<i64>) -> anyhow::Result<Next> {
         let Run { context, snapshot, claim } = *self;
         let (server, node) = (snapshot.server_of(claim), snapshot.node_of(claim).map(|node| &**node));
         if node.is_some_and(|node| node.deleted.is_some()) {
@@ -37,6 +37,18 @@ impl Run<'_> {
         if self.restamp().await? {
             return Ok(Next::Idle);
         }
+        // If the class was edited meanwhile, the node must not pass for up to date until the next listing.
+        let is_overtaken = snapshot
+            .class(claim.class_name())
+            .zip(*ordered_under)
+            .is_some_and(|(class, then)| class.generation() != then);
+        if let Some(id) = claim.server_id().filter(|_| is_overtaken && drift::settled_server(snapshot, claim).is_none())
+        {
+            if context.read_server(id).await?.is_none() {
+                *ordered_under = None;
+            }
+            return Ok(Next::After(RETRY));
+        }
         if let Some(node) = node {
             let edit = join::edit(snapshot, claim, node);
             if !edit.is_empty() {
@@ -44,6 +56,16 @@ impl Run<'_> {
                     // Whose server it is must be known before its Node is touched.
                     let found = context.read_server(node.server_id.unwrap_or_default()).await?;
                     return Ok(if found.is_some() { Next::After(Duration::ZERO) } else { Next::Idle });
+                }
+                if !node.labels.contains_key(label::REGISTERED)
+                    && !node.has_taint(taint::UNREGISTERED)
+                    && !claim.is_adopted()
+                {
+                    let note = format!(
+                        "pods may land before the pool's taints do; register with {}:NoExecute",
+                        taint::UNREGISTERED
+                    );
+                    context.events.warn(claim, "UnregisteredTaintMissing", note);
                 }
                 return Ok(context.cluster.edit_node(node, edit).await.map(|()| Next::Idle)?);
             }
@@ -118,7 +140,7 @@ impl Run<'_> {
     fn observe(&self, node: Option<&Node>, drifted: Option<Cause>) -> ClaimStatus {
         let (claim, snapshot, mut status) = (self.claim, self.snapshot, self.status());
         self.set(&mut status, condition::REGISTERED, join::registration(node));
-        self.set(&mut status, condition::INITIALIZED, join::initialization(claim, node));
+        self.set(&mut status, condition::INITIALIZED, join::initialization(snapshot, claim, node));
         let reason = node.and_then(Node::our_move).map(|record| Cause::new(format!("{:?}", record.reason), ""));
         status.conditions.set_or_remove(condition::DISRUPTION_REASON, reason, claim.generation(), snapshot.now);
         status.conditions.set_or_remove(condition::DRIFTED, drifted, claim.generation(), snapshot.now);

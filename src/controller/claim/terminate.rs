@@ -12,7 +12,7 @@ use crate::{
         Meta,
         condition::{self, Cause, State},
         labels,
-        names::{TERMINATION_FINALIZER, annotation},
+        names::{TERMINATION_FINALIZER, annotation, taint},
     },
     cluster::Eviction,
     controller::{Context, worker::Next},
@@ -22,6 +22,7 @@ use crate::{
         cloud::{Power, Shortage},
         drain::{self, Drain},
         node::NodeEdit,
+        pod::Protection,
     },
 };
 
@@ -63,6 +64,11 @@ impl Run<'_> {
             };
         };
         let node = snapshot.node_of(claim).map(|node| &**node);
+        let is_working = node.is_some_and(|node| node.deleted.is_none() && !node.has_taint(taint::DISRUPTED));
+        if is_working && progress.checked.is_none() && context.cluster.is_uninstalling().await? {
+            tracing::warn!(claim = claim.name(), "a CRD is being deleted; the node keeps running, to be adopted again");
+            return self.let_go(None).await;
+        }
         let is_ready = node.is_some_and(|node| node.ready);
         let is_known = |(at, was_ready): (Instant, bool)| was_ready == is_ready && (is_ready || at.elapsed() < RECHECK);
         let server = snapshot.server_of(claim);
@@ -158,6 +164,11 @@ impl Run<'_> {
         }
         let evictions = try_join_all(drain.evict.iter().map(|pod| context.cluster.evict(pod))).await?;
         for (pod, eviction) in drain.evict.iter().zip(evictions) {
+            if pod.profile.protection == Protection::Invalid {
+                let note =
+                    format!("{} is ignored; write \"true\" or a duration such as 2h", annotation::DO_NOT_DISRUPT);
+                context.events.warn(&pod.reference(), "InvalidDoNotDisruptAnnotation", note);
+            }
             METRICS
                 .evictions
                 .with_label_values(&[if matches!(eviction, Eviction::Accepted) { "200" } else { "429" }])

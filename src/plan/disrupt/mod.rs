@@ -10,7 +10,7 @@ pub mod refusal;
 mod repair;
 pub mod rollout;
 mod setback;
-mod surplus;
+pub mod surplus;
 #[cfg(test)]
 mod tests;
 
@@ -19,7 +19,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use super::{
     Snapshot,
     baseline::{self, Baseline},
-    budget, expiry,
+    budget, drift, expiry,
     fleet::{Fleet, Member},
     order::Order,
     schedule::{Outcome, Scheduler, Trial},
@@ -148,6 +148,15 @@ impl<'a> Planner<'a> {
         self.decided.blocked.push(Blocked { target, cause: cause.to_string(), is_queued });
     }
 
+    /// `None` for a host whose move has begun already, or that has no pool, which is reported.
+    fn pool_to_replace_from(&mut self, host: usize) -> Option<&'a NodePool> {
+        let pool = self.fleet.members[host].pool;
+        if pool.is_none() {
+            self.block(host, "it has no NodePool to take a replacement from; delete the NodeClaim to remove it", false);
+        }
+        pool.filter(|_| !self.taken.contains_key(&host))
+    }
+
     fn budget_left(&self, pool: &NodePool, reason: Reason) -> usize {
         let members = &self.fleet.members;
         // For every reason but repair, a node that is not Ready has been counted already.
@@ -183,7 +192,8 @@ impl<'a> Planner<'a> {
             delete_first: terms.delete_first,
             affordable: terms.affordable,
         };
-        let orders = outcome.new_nodes.iter().map(Order::new).collect();
+        let cures = hosts.iter().filter_map(|host| drift::cure(self.fleet.snapshot, members[*host].claim?)).collect();
+        let orders = outcome.new_nodes.iter().map(|node| Order::new(node).annotated(&cures)).collect();
         self.decided.steps.push(Step::Begin { targets: self.targets(hosts), record, orders, attempt: terms.attempt });
         self.shielded.extend(receivers);
         self.taken.extend(hosts.iter().map(|host| (*host, reason)));

@@ -99,9 +99,18 @@ impl<'a> Planner<'a> {
         }
         let pool = members.first().and_then(|member| member.pool).filter(|_| record.reason.is_rollout());
         if let Some(pool) = pool
-            && let Err(cause) = rollout::clearance(snapshot, pool)
+            && let Err(cause) = rollout::clearance(snapshot, pool, record.reason)
         {
-            return Verdict::Wait { cause, is_queued: rollout::awaits_check(snapshot, pool) };
+            // Only a pause is meant to last, with its taint and its idle replacement.
+            let is_paused = snapshot.class(pool.class_name()).is_some_and(|class| class.spec.rollout.paused);
+            let is_queued = rollout::awaits_check(snapshot, pool);
+            let has_timed_out =
+                !is_paused && !is_queued && snapshot.has_passed(record.since, snapshot.policy.move_timeout());
+            return if has_timed_out {
+                Verdict::Undo(format!("timed out: {cause}"))
+            } else {
+                Verdict::Wait { cause, is_queued }
+            };
         }
         let receivers = underway.outcome.on_hosts.iter().map(|(_, host)| &fleet.members[*host]);
         let mut awaited = record.replacements.iter().filter_map(member_named).chain(receivers);

@@ -9,7 +9,7 @@ use crate::{
         names::{annotation, taint},
         records::{Move, Reason},
     },
-    plan::{Node, Pod, Snapshot, fleet::Member, node::NodeEdit, pod::Owner},
+    plan::{Node, Pod, Snapshot, drift, fleet::Member, node::NodeEdit, pod::Owner},
 };
 
 #[derive(Clone, Debug, Error, PartialEq)]
@@ -30,6 +30,10 @@ pub enum Refusal {
     ServerProtected,
     #[error("its server has not been found among this cluster's")]
     ServerUnknown,
+    #[error(
+        "it has drifted as the node that it replaced had, so something keeps changing servers; it waits a day or an edit"
+    )]
+    Recurring,
     #[error("pod {0} has the annotation {key}", key = annotation::DO_NOT_DISRUPT)]
     PodProtected(String),
     #[error("pod {0} has the annotation {key}: \"false\"", key = annotation::SAFE_TO_EVICT)]
@@ -97,6 +101,9 @@ pub fn of_member(snapshot: &Snapshot, member: &Member, reason: Reason) -> Result
     let server = member.server.filter(|server| server.claim(&snapshot.policy.cluster_name) == Some(member.name()));
     if server.ok_or(Refusal::ServerUnknown)?.protected {
         return Err(Refusal::ServerProtected);
+    }
+    if reason == Reason::Drifted && member.claim.is_some_and(|claim| drift::has_recurred(snapshot, claim)) {
+        return Err(Refusal::Recurring);
     }
     // With a terminationGracePeriod the operator has said that a needed replacement outranks what protects the pods.
     if (reason.is_rollout() || reason == Reason::Unhealthy) && member.has_drain_deadline() {

@@ -43,7 +43,7 @@ impl Planner<'_> {
     pub(super) fn repair(&mut self, hosts: &[usize]) {
         for &host in hosts {
             let member = &self.fleet.members[host];
-            let Some(pool) = member.pool.filter(|_| !self.taken.contains_key(&host)) else { continue };
+            let Some(pool) = self.pool_to_replace_from(host) else { continue };
             let allowed =
                 refusal::of_member(self.fleet.snapshot, member, Reason::Unhealthy).map_err(|it| it.to_string());
             if let Err(cause) = outage(self.fleet, pool).and(allowed) {

@@ -44,17 +44,21 @@ pub fn candidates(fleet: &Fleet) -> Vec<usize> {
 }
 
 /// The pool's class, unless something holds the pool's whole rollout.
-pub fn clearance<'a>(snapshot: &'a Snapshot, pool: &NodePool) -> Result<&'a HCloudNodeClass, String> {
+pub fn clearance<'a>(snapshot: &'a Snapshot, pool: &NodePool, reason: Reason) -> Result<&'a HCloudNodeClass, String> {
     let class = pool::usable(snapshot, pool).map_err(|cause| format!("NodePool {}: {}", pool.name(), cause.message))?;
     if class.spec.rollout.paused {
         return Err(format!("the rollout is paused by rollout.paused of HCloudNodeClass {}", class.name()));
     }
-    LaunchFailures::of(pool, class).halt().map_or(Ok(class), |halt| Err(format!("the rollout is halted: {halt}")))
+    // No edit is to blame for failures during expiry, so it goes on at the paused pool's pace.
+    LaunchFailures::of(pool, class)
+        .halt()
+        .filter(|_| reason == Reason::Drifted)
+        .map_or(Ok(class), |halt| Err(format!("the rollout is halted: {halt}")))
 }
 
 /// Whether the claim still has to be replaced, and its pool's rollout may go on.
-pub fn is_due(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
-    snapshot.pool_of(claim).is_some_and(|pool| clearance(snapshot, pool).is_ok())
+pub fn is_due(snapshot: &Snapshot, claim: &NodeClaim, reason: Reason) -> bool {
+    snapshot.pool_of(claim).is_some_and(|pool| clearance(snapshot, pool, reason).is_ok())
         && (drift::of(snapshot, claim).needs_replacement() || expiry::is_expired(snapshot, claim))
 }
 
@@ -64,7 +68,7 @@ pub(super) fn awaits_check(snapshot: &Snapshot, pool: &NodePool) -> bool {
 }
 
 /// Whether a node that was built from the present specs has been seen to work.
-fn is_proven(fleet: &Fleet, pool: &NodePool) -> bool {
+pub fn is_proven(fleet: &Fleet, pool: &NodePool) -> bool {
     let is_current =
         |claim| drift::of(fleet.snapshot, claim).mismatches.is_empty() && !expiry::is_expired(fleet.snapshot, claim);
     let built_by_us = |member: &Member<'_>| member.claim.is_some_and(|claim| !claim.is_adopted());
@@ -83,6 +87,39 @@ pub fn rehouse<'a>(trial: &mut Trial<'a>, pods: Vec<&'a Pod>) -> Result<Outcome<
     Err(format!("there is no room for pod {}: {}", pod.key(), refusals.join("; ")))
 }
 
+/// A canary is always a new node in the same pool, so that the pool is never left without one. A static pool
+/// always gets one node for one.
+pub fn find_room<'a>(
+    mut trial: Trial<'a>,
+    member: &Member<'a>,
+    pool: &NodePool,
+    is_canary: bool,
+) -> Result<(Trial<'a>, Outcome<'a>), String> {
+    let pods: Vec<&Pod> = member.movable_pods().collect();
+    let mut within_pool = trial.clone();
+    within_pool.order_only(|candidate| std::ptr::eq(candidate.pool, pool));
+    within_pool.close_hosts(|_, _| true);
+    within_pool.most_nodes = if pool.is_static() { 1 } else { i64::MAX };
+    let needs_own_node = is_canary || pool.is_static();
+    if needs_own_node
+        && !pods.is_empty()
+        && let Ok(outcome) = rehouse(&mut within_pool.clone(), pods.clone())
+    {
+        trial.charge_for(&outcome);
+        return Ok((trial, outcome));
+    }
+    let mut outcome = rehouse(&mut trial, pods)?;
+    if needs_own_node && !outcome.new_nodes.first().is_some_and(|node| std::ptr::eq(node.candidate.pool, pool)) {
+        let refused = |trial: &Trial| format!("there is no room for a replacement: {}", trial.explain_bare(pool));
+        let bare = within_pool.order_bare().ok_or_else(|| refused(&within_pool))?;
+        let mut own = Outcome { new_nodes: vec![bare], ..Outcome::default() };
+        trial.charge_for(&own);
+        own.new_nodes.append(&mut outcome.new_nodes);
+        outcome.new_nodes = own.new_nodes;
+    }
+    Ok((trial, outcome))
+}
+
 impl<'a> Planner<'a> {
     pub(super) fn roll_out(&mut self, hosts: &[usize]) {
         let (fleet, snapshot) = (self.fleet, self.fleet.snapshot);
@@ -91,14 +128,14 @@ impl<'a> Planner<'a> {
         let mut proven = std::collections::HashMap::new();
         for &host in hosts {
             let member = &fleet.members[host];
-            let (pool, reason) = (member.pool.filter(|_| !self.taken.contains_key(&host)), reason(snapshot, member));
+            let (pool, reason) = (self.pool_to_replace_from(host), reason(snapshot, member));
             let Some((pool, reason)) = pool.zip(reason) else { continue };
             let is_unwanted = member.is_empty() && empty::is_settled(snapshot, member, Duration::ZERO);
             if is_unwanted && self.budget_left(pool, Reason::Empty) > 0 {
                 continue;
             }
             let cleared = refusal::of_member(snapshot, member, reason).map_err(|refusal| refusal.to_string());
-            let class = match cleared.and_then(|()| clearance(snapshot, pool)) {
+            let class = match cleared.and_then(|()| clearance(snapshot, pool, reason)) {
                 Ok(class) => class,
                 Err(cause) => {
                     self.block(host, cause, awaits_check(snapshot, pool));
@@ -149,7 +186,7 @@ impl<'a> Planner<'a> {
         let may_delete_first = class.is_some_and(|it| it.spec.rollout.when_no_capacity == WhenNoCapacity::DeleteFirst);
         let mut vacated = self.trial.clone();
         vacated.vacate(host);
-        let no_room = match self.find_room(vacated.clone(), host, pool, is_canary) {
+        let no_room = match find_room(vacated.clone(), &self.fleet.members[host], pool, is_canary) {
             Ok((trial, mut outcome)) => {
                 // The rest is ordered once this one has initialized.
                 outcome.new_nodes.truncate(if is_canary { 1 } else { usize::MAX });
@@ -163,7 +200,7 @@ impl<'a> Planner<'a> {
         vacated.refund(host);
         let objection = match reason {
             // A dead node serves nobody, so it is better gone if that makes room.
-            Reason::Unhealthy if self.find_room(vacated.clone(), host, pool, false).is_ok() => None,
+            Reason::Unhealthy if find_room(vacated.clone(), &self.fleet.members[host], pool, false).is_ok() => None,
             Reason::Unhealthy => return Err(no_room),
             _ => self.objection_to_deleting_first(&vacated, host, pool, is_canary),
         };
@@ -174,40 +211,6 @@ impl<'a> Planner<'a> {
                 Ok(())
             }
         }
-    }
-
-    /// A canary is always a new node in the same pool, so that the pool is never left without one. A static pool
-    /// always gets one node for one.
-    fn find_room(
-        &self,
-        mut trial: Trial<'a>,
-        host: usize,
-        pool: &NodePool,
-        is_canary: bool,
-    ) -> Result<(Trial<'a>, Outcome<'a>), String> {
-        let pods: Vec<&Pod> = self.fleet.members[host].movable_pods().collect();
-        let mut within_pool = trial.clone();
-        within_pool.order_only(|candidate| std::ptr::eq(candidate.pool, pool));
-        within_pool.close_hosts(|_, _| true);
-        within_pool.most_nodes = if pool.is_static() { 1 } else { i64::MAX };
-        let needs_own_node = is_canary || pool.is_static();
-        if needs_own_node
-            && !pods.is_empty()
-            && let Ok(outcome) = rehouse(&mut within_pool.clone(), pods.clone())
-        {
-            trial.charge_for(&outcome);
-            return Ok((trial, outcome));
-        }
-        let mut outcome = rehouse(&mut trial, pods)?;
-        if needs_own_node && !outcome.new_nodes.first().is_some_and(|node| std::ptr::eq(node.candidate.pool, pool)) {
-            let refused = |trial: &Trial| format!("there is no room for a replacement: {}", trial.explain_bare(pool));
-            let bare = within_pool.order_bare().ok_or_else(|| refused(&within_pool))?;
-            let mut own = Outcome { new_nodes: vec![bare], ..Outcome::default() };
-            trial.charge_for(&own);
-            own.new_nodes.append(&mut outcome.new_nodes);
-            outcome.new_nodes = own.new_nodes;
-        }
-        Ok((trial, outcome))
     }
 
     fn objection_to_deleting_first(
@@ -232,7 +235,7 @@ impl<'a> Planner<'a> {
             refunded.clone().place(self.pending.unplaced.clone(), &mut outcome);
             !outcome.new_nodes.is_empty()
         };
-        if self.find_room(refunded.clone(), host, pool, is_canary).is_err() {
+        if find_room(refunded.clone(), &self.fleet.members[host], pool, is_canary).is_err() {
             Some("deleting this node would not give the room back".to_owned())
         } else if is_busy {
             Some("it frees one node at a time".to_owned())

@@ -63,9 +63,8 @@ pub fn all<'a>(fleet: &Fleet<'a>, daemons: &[&'a Pod]) -> Vec<Host<'a>> {
         let recorded = || Some(Amounts::of_quantities(&member.claim?.status.as_ref()?.allocatable));
         let reported = member.node.map(|node| node.allocatable).filter(|reported| reported[MEMORY] > 0);
         let allocatable = reported.or_else(predicted).or_else(recorded).unwrap_or_default();
-        let volumes = member.pods.iter().filter_map(|pod| volume::of_pod(snapshot, pod).ok());
         let used: Amounts = member.pods.iter().chain(&daemons).map(|pod| pod.requests).sum();
-        let used = used.with(VOLUMES, volumes.map(|volumes| volume::count_hetzner(&volumes)).sum());
+        let used = used.with(VOLUMES, volume::count_attached(snapshot, &member.pods));
         let free = allocatable.with(VOLUMES, VOLUMES_PER_SERVER).less(used);
         Host { labels, taints, free, extended_free: extended_free(member), seats: seats(fleet, member), daemons }
     };
@@ -87,11 +86,9 @@ fn labels(member: &Member) -> Labels {
 fn taints(member: &Member) -> Vec<Taint> {
     let mut taints = member.node.map(|node| node.taints.clone()).unwrap_or_default();
     if let Some(claim) = member.claim.filter(|_| member.is_in_flight()) {
-        let spec = &claim.spec.node;
-        taints.retain(|taint| {
-            !taint.is_ephemeral() && !spec.startup_taints.iter().any(|startup| startup.same_slot(taint))
-        });
-        taints.extend(spec.taints.iter().cloned());
+        // Any other taint either goes, or makes the claim time out.
+        taints.retain(Taint::is_deliberate);
+        taints.extend(claim.spec.node.taints.iter().cloned());
     }
     if member.node.is_some_and(|node| node.cordoned) {
         taints.push(Taint::new(taint::UNSCHEDULABLE, Effect::NoSchedule));

@@ -17,7 +17,7 @@ mod trial;
 
 pub use candidate::Candidate;
 pub use explain::Refusal;
-pub use host::format_seats;
+pub use host::{format_seats, parse_seats};
 pub use new_node::NewNode;
 pub use trial::{Outcome, Trial};
 

@@ -257,3 +257,16 @@ fn a_pod_that_no_node_would_help_is_told_why() {
         assert!(plan.orders.is_empty() && plan.refused[0].1[0].reason.contains(reason), "{:?}", plan.refused);
     }
 }
+
+#[test]
+fn the_policies_can_ignore_preferences_and_relax_min_values() {
+    let flexible = pool("any", requiring(both(expression(TYPE, "In", &["cx23", "cx33"]), json!({"minValues": 2}))));
+    let loose = spread("web", ZONE, json!({"whenUnsatisfiable": "ScheduleAnyway"}));
+    let mut scene = Scene::new([vec![flexible], pods("web", 3, "1", loose)].concat());
+    let policy = std::sync::Arc::make_mut(&mut scene.world.snapshot.policy);
+    (policy.ignores_preferences, policy.relaxes_min_values) = (true, true);
+
+    let claims: Vec<_> = scene.plan().orders.into_iter().map(|order| order.into_claim("only")).collect();
+    assert_eq!(claims.iter().map(|claim| claim.label(TYPE)).collect::<Vec<_>>(), [Some("cx33")]);
+    assert_eq!(claims[0].annotation("karpenter.sh/nodeclaim-min-values-relaxed"), Some("true"));
+}

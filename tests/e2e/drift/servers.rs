@@ -127,3 +127,18 @@ async fn a_newer_image_rolls_only_the_classes_that_follow_it() {
     let [_, new] = ordered(&sandbox, "following").try_into().unwrap();
     assert_eq!(sandbox.hetzner.server_named(&new).unwrap().image_id, sandbox.hetzner.image_id("ubuntu-24.04", false));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_replacement_that_drifts_as_its_predecessor_had_is_not_replaced_in_turn() {
+    let (sandbox, controller) = start(&[]).await;
+    let first = Fleet::new("web", 1).class(json!({"labels": {"team": "a"}})).launch(&sandbox).await;
+    let strip_label = |name: &str| sandbox.hetzner.remove_label(server_id(&sandbox, name), "team").unwrap();
+    strip_label(&first[0]);
+    replaced(&sandbox, "web", &first).await;
+
+    let second = claims_of(&sandbox, "web").await.remove(0);
+    strip_label(&second);
+    event_on(&sandbox, &second, "DisruptionBlocked", "keeps changing servers").await;
+    settle(&sandbox, &controller).await;
+    assert_eq!(ordered(&sandbox, "web").len(), 2);
+}

@@ -180,14 +180,6 @@ pub async fn settle(sandbox: &Sandbox, controller: &Controller) {
     passes(sandbox, controller, "disruption", 4).await;
 }
 
-/// Waits for more listings of the servers, after each of which every claim is judged again.
-pub async fn listings(sandbox: &Sandbox, count: usize) {
-    let is_listing = |it: &&hetzner::Request| it.path == "/servers" && it.param("label_selector").is_some();
-    let listed = || sandbox.hetzner.requests().iter().filter(is_listing).count();
-    let wanted = listed() + count;
-    sandbox.wait_for(&format!("{count} more listings"), async || listed() >= wanted).await;
-}
-
 /// Asserts that the node is neither claimed nor on its way out.
 pub async fn assert_untouched(sandbox: &Sandbox, name: &str) {
     let (claim, node) = (existing(sandbox, "NodeClaim", name).await, existing(sandbox, "Node", name).await);
