@@ -62,7 +62,8 @@ const CONTROLLER_MANAGER_FLAGS: &[&str] = &[
     // Attach-detach is left out, so that a VolumeAttachment stays for exactly as long as a test wants it.
     "--controllers=deployment,replicaset,statefulset,daemonset,job,disruption,garbagecollector,podgc,namespace,\
      serviceaccount,nodelifecycle,taint-eviction-controller,persistentvolume-binder,pv-protection,pvc-protection,\
-     ephemeral-volume,csrapproving,csrsigning,bootstrapsigner,tokencleaner",
+     ephemeral-volume,csrapproving,csrsigning,bootstrapsigner,tokencleaner,root-ca-cert-publisher",
+    "--root-ca-file=ca.crt",
     "--cluster-signing-cert-file=ca.crt",
     "--cluster-signing-key-file=ca.key",
     "--pvclaimbinder-sync-period=1s",

@@ -23,6 +23,10 @@ async fn workloads_run_on_a_server_also_after_the_api_server_restarts() {
     sandbox.scale("web", 3).await;
     ready_pods(&sandbox, "web", 3).await;
     assert!(sandbox.kubectl(&["get", "nodes"]).await.contains("worker"));
+
+    let published = async || sandbox.get("ConfigMap", "kube-system/kube-root-ca.crt").await;
+    let published = sandbox.wait_for("the cluster's authority to be published", published).await;
+    assert_eq!(published["data"]["ca.crt"], std::fs::read_to_string(sandbox.folder().join("ca.crt")).unwrap());
 }
 
 #[tokio::test]
