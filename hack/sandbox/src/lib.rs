@@ -10,9 +10,11 @@
 //! [`Sandbox`] ties these together. It drives the built binary and treats objects as JSON, so it shares no code, and
 //! no mistake, with the product. Its helpers panic with a readable message; the `try_` ones return the error.
 
+mod api_server;
 mod cluster;
 mod control_plane;
 mod controller;
+mod etcd;
 pub mod hetzner;
 mod kinds;
 pub mod kubelets;
@@ -23,6 +25,7 @@ mod pki;
 mod port;
 mod process;
 pub mod proxy;
+mod reuse;
 mod sandbox;
 mod wait;
 

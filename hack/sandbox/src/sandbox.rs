@@ -13,6 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use parking_lot::Mutex;
 use serde_json::Value;
 
+use crate::api_server::ApiServer;
 use crate::cluster::Cluster;
 use crate::control_plane::ControlPlane;
 use crate::controller::ControllerBuilder;
@@ -21,6 +22,7 @@ use crate::kubelets::Kubelets;
 use crate::object::{Object, condition};
 use crate::process::{Process, Scratch, tail, tool};
 use crate::proxy::Proxy;
+use crate::reuse;
 use crate::wait::{DEADLINE, Outcome, poll};
 
 pub const CLUSTER_NAME: &str = "sandbox";
@@ -34,6 +36,7 @@ pub struct SandboxBuilder {
     binary: Option<PathBuf>,
     without_crds: bool,
     large: bool,
+    reuses: bool,
 }
 
 impl SandboxBuilder {
@@ -56,15 +59,12 @@ impl SandboxBuilder {
 
     pub async fn start(self) -> Result<Sandbox> {
         let scratch = Scratch::new()?;
-        let crds = match &self.binary {
-            Some(binary) if !self.without_crds => {
-                let mut command = scratch.command(binary);
-                command.arg("crds");
-                serde_saphyr::from_multiple(&output_of(command).await?).context("parsing the CRDs")?
-            }
-            _ => Vec::new(),
+        let start_api_server = async || ApiServer::start(&self.crds(&scratch).await?, self.large).await;
+        let (api_server, cluster) = match &self.binary {
+            Some(binary) if self.reuses => reuse::lease(binary, &scratch, start_api_server).await?,
+            _ => start_api_server().await.map(|(api_server, cluster)| (api_server.into(), cluster))?,
         };
-        let control_plane = ControlPlane::start(&scratch, &crds, self.large).await?;
+        let control_plane = ControlPlane::start(&scratch, api_server, cluster, self.large).await?;
         let hetzner = Hetzner::start().await?;
         Ok(Sandbox {
             kubelets: Kubelets::start(control_plane.cluster.clone(), hetzner.clone()),
@@ -76,9 +76,16 @@ impl SandboxBuilder {
             scratch,
         })
     }
+
+    async fn crds(&self, scratch: &Scratch) -> Result<Vec<Value>> {
+        let Some(binary) = self.binary.as_ref().filter(|_| !self.without_crds) else { return Ok(Vec::new()) };
+        let mut command = scratch.command(binary);
+        command.arg("crds");
+        serde_saphyr::from_multiple(&output_of(command).await?).context("parsing the CRDs")
+    }
 }
 
-/// Dereferences to [`Cluster`], for `apply`, `get`, `list` and the rest. Dropping it stops and removes everything.
+/// Dereferences to [`Cluster`], for `apply`, `get`, `list` and the rest. Dropping it stops all that acts on it.
 pub struct Sandbox {
     pub kubelets: Kubelets,
     pub hetzner: Hetzner,
@@ -91,8 +98,12 @@ pub struct Sandbox {
 
 impl Sandbox {
     /// Starts a sandbox with the CRDs of `binary` installed and no controller running.
+    ///
+    /// Its API server may be one that an earlier test has left and that is verified to be empty again. It is held until
+    /// the runtime ends. [`Self::builder`] always starts a new one, and stops it on drop.
     pub async fn start(binary: impl Into<PathBuf>) -> Self {
-        Self::builder().binary(binary).start().await.unwrap_or_else(|error| panic!("{error:#}"))
+        let builder = SandboxBuilder { reuses: true, ..Self::builder() };
+        builder.binary(binary).start().await.unwrap_or_else(|error| panic!("{error:#}"))
     }
 
     pub fn builder() -> SandboxBuilder {
@@ -131,7 +142,7 @@ impl Sandbox {
     }
 
     pub fn api_server_url(&self) -> &str {
-        &self.control_plane.url
+        &self.control_plane.api_server.url
     }
 
     /// The temporary folder, which holds `ca.crt` and the log of each process.
@@ -146,7 +157,7 @@ impl Sandbox {
 
     /// Kills the API server and waits until a new one is ready at the same address.
     pub async fn restart_api_server(&self) {
-        self.control_plane.restart_api_server().await.unwrap_or_else(|error| panic!("{error:#}"));
+        self.control_plane.api_server.restart(self).await.unwrap_or_else(|error| panic!("{error:#}"));
     }
 
     /// Does `work` with kube-scheduler down, so that the next one meets all of its changes at once.

@@ -4,6 +4,7 @@ mod control_plane;
 mod kubelets;
 mod processes;
 mod proxy;
+mod reuse;
 
 use sandbox::hetzner::{NewServer, Server};
 use sandbox::{Object, Sandbox};
