@@ -26,6 +26,7 @@ use crate::{
         names::{self, CSI_DRIVER, label},
         taint::Effect,
     },
+    operator::metrics::METRICS,
     plan::{
         self, Snapshot,
         pod::{DisruptionBudget, NODE_NAME_FIELD, PodSelector},
@@ -187,6 +188,7 @@ impl Cached for core::Pod {
     }
 
     fn change(snapshot: &mut Snapshot, _: &str, old: Option<&plan::Pod>, new: Option<&plan::Pod>) -> Option<Change> {
+        METRICS.pod_changed(old, new);
         if new.is_some_and(plan::Pod::is_waiting) {
             return (!old.is_some_and(plan::Pod::is_waiting)).then_some(Change::PodWaiting);
         }

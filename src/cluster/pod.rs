@@ -104,6 +104,7 @@ pub fn trim(pod: core::Pod, profiles: &mut Profiles) -> Pod {
         node: spec.node_name.filter(|node| !node.is_empty()),
         nominated: status.nominated_node_name.clone().filter(|node| !node.is_empty()),
         unschedulable: condition("PodScheduled").is_some_and(|it| it.reason.as_deref() == Some("Unschedulable")),
+        running: status.phase.as_deref().is_some_and(|phase| phase != "Pending"),
         ready: condition("Ready").is_some_and(|ready| ready.status == "True"),
         requests: requests.with(PODS, 1),
         volume_claims,

@@ -53,6 +53,7 @@ pub async fn run(context: Arc<Context>) {
             worker::report(NAME, "", error);
         }
         drop(deciding);
+        METRICS.reconciles.with_label_values(&[NAME]).inc();
         for Blocked { target, cause, .. } in blocked.iter().filter(|blocked| !blocked.is_queued) {
             tell(&context, target, "DisruptionBlocked", cause);
         }
@@ -133,7 +134,13 @@ async fn begin(context: &Context, targets: &[Target], mut record: Move, orders: 
     try_join_all(claims.iter().map(|claim| context.create_claim(claim, &reason))).await?;
     let (decision, replacements) =
         (if claims.is_empty() { "delete" } else { "replace" }, record.replacements.join(", "));
-    METRICS.decisions.with_label_values(&[decision, &reason]).inc();
+    let consolidation_type = match record.reason {
+        Reason::Empty => "empty",
+        Reason::Underutilized if targets.len() == 1 => "single",
+        Reason::Underutilized => "multi",
+        _ => "",
+    };
+    METRICS.decisions.with_label_values(&[decision, &reason, consolidation_type]).inc();
     for target in targets {
         tracing::info!(node = target.node, reason, replacements, "claimed a node");
         if !replacements.is_empty() {

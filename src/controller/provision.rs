@@ -16,6 +16,8 @@ const NAME: &str = "provisioner";
 
 pub async fn run(context: Arc<Context>) {
     let settings = &context.settings;
+    // The controllers start only once this process leads and has read the cluster.
+    METRICS.is_synced.set(1);
     loop {
         // Shortages and pauses end without any change in the cluster, hence the timeout.
         _ = timeout(settings.batch_max_duration, context.provision_due.notified()).await;
@@ -36,6 +38,7 @@ pub async fn run(context: Arc<Context>) {
         for (pool, cause) in &short {
             context.events.warn(&**pool, "ReplicasUnmet", format!("No further node can be launched: {cause}"));
         }
+        METRICS.reconciles.with_label_values(&[NAME]).inc();
         METRICS.unschedulable_pods.set(refused.len() as i64);
         for (pod, refusals) in &refused {
             let reasons: Vec<String> = refusals.iter().map(ToString::to_string).collect();

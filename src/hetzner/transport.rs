@@ -2,7 +2,10 @@
 //!
 //! The `hcloud` crate's own client hides the rate-limit headers and loses the body of a reply that it cannot decode.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use reqwest::{Method, StatusCode, Url};
 use secrecy::ExposeSecret;
@@ -10,7 +13,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{
-    Error, Priority, Result, Token,
+    Error, Priority, Remedy, Result, Token,
     budget::Budget,
     token::scrub,
     wire::{ErrorReply, Problem},
@@ -122,9 +125,9 @@ impl Hetzner {
         if let Some(body) = body {
             request = request.json(&body);
         }
+        let sent = Instant::now();
         let result = self.exchange(request, |text| scrub(text, &token)).await;
-        let code = result.as_ref().map_or_else(Error::code, |_| "ok");
-        METRICS.hetzner_requests.with_label_values(&[method.as_str(), code]).inc();
+        measure(&method, path, sent.elapsed(), result.as_ref().err());
         result
     }
 
@@ -136,7 +139,7 @@ impl Hetzner {
         let number = |name: &str| header(name)?.parse::<u32>().ok();
         if let Some((limit, remaining)) = number("ratelimit-limit").zip(number("ratelimit-remaining")) {
             self.0.budget.observe(limit, remaining);
-            METRICS.hetzner_budget.set(remaining.into());
+            METRICS.hetzner_budget.with_label_values::<&str>(&[]).set(remaining.into());
         }
         let (status, correlation) = (response.status(), header("x-correlation-id").map(|id| scrub(&id)));
         if status == StatusCode::TOO_MANY_REQUESTS {
@@ -157,4 +160,27 @@ impl Hetzner {
         }
         Err(error)
     }
+}
+
+/// Counts every request, and reports those that stand for a call to one of Karpenter's cloud providers in its terms.
+fn measure(method: &Method, path: &str, duration: Duration, error: Option<&Error>) {
+    METRICS.hetzner_requests.with_label_values(&[method.as_str(), error.map_or("ok", Error::code)]).inc();
+    let call = match (method.as_str(), &Vec::from_iter(path.split('/'))[..]) {
+        ("POST", ["servers"]) => "Create",
+        ("DELETE", ["servers", _]) => "Delete",
+        ("GET", ["servers", _]) => "Get",
+        ("GET", ["servers"]) => "List",
+        ("GET", ["server_types"]) => "GetInstanceTypes",
+        _ => return,
+    };
+    METRICS.provider_calls.with_label_values(&[call]).observe(duration.as_secs_f64());
+    let Some(error) = error else { return };
+    let kind = match error.remedy() {
+        Remedy::OtherOffering | Remedy::OtherLocation | Remedy::OtherGroupOrOffering | Remedy::RaiseQuota(_) => {
+            "InsufficientCapacityError"
+        }
+        _ if error.code() == "not_found" && matches!(call, "Get" | "Delete") => "NodeClaimNotFoundError",
+        _ => error.code(),
+    };
+    METRICS.provider_errors.with_label_values(&[call, kind]).inc();
 }

@@ -1,6 +1,7 @@
 //! Serves `/healthz`, `/readyz` and `/metrics`.
 
 use std::{
+    convert::Infallible,
     net::{Ipv4Addr, Ipv6Addr},
     sync::{
         Arc,
@@ -9,12 +10,21 @@ use std::{
 };
 
 use anyhow::Context as _;
-use axum::{Router, http::StatusCode, routing::get};
-use futures::{FutureExt, future::BoxFuture};
+use axum::{
+    Router,
+    body::Body,
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
 use tokio::net::TcpListener;
 
 use super::{Settings, metrics};
 use crate::cluster::Store;
+
+/// A piece is about one object, so this keeps a write to some tens of kilobytes.
+const PIECES_PER_WRITE: usize = 64;
 
 #[derive(Clone, Default)]
 pub struct Health {
@@ -45,12 +55,21 @@ impl Health {
             "/readyz",
             get(async move || answer(ready.is_ready.load(Relaxed) && !ready.has_failed.load(Relaxed))),
         );
-        let metrics = Router::new().route("/metrics", get(async move || metrics::render(&store.snapshot())));
+        let metrics = Router::new().route("/metrics", get(async move || scrape(store).await));
         Ok([
             ("probes", serve(settings, "HEALTH_PROBE_PORT", settings.health_probe_port, probes).await?),
             ("metrics", serve(settings, "METRICS_PORT", settings.metrics_port, metrics).await?),
         ])
     }
+}
+
+/// Streamed, as a large cluster's metrics run to megabytes.
+async fn scrape(store: Store) -> Response {
+    let Ok(pieces) = tokio::task::spawn_blocking(move || metrics::scrape(&store.snapshot())).await else {
+        return StatusCode::INTERNAL_SERVER_ERROR.into_response();
+    };
+    let writes = stream::iter(pieces).chunks(PIECES_PER_WRITE).map(|pieces| Ok::<_, Infallible>(pieces.concat()));
+    ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], Body::from_stream(writes)).into_response()
 }
 
 async fn serve(

@@ -30,6 +30,8 @@ pub struct Pod {
     pub nominated: Option<String>,
     /// kube-scheduler has tried and found no node.
     pub unschedulable: bool,
+    /// Its phase is past `Pending`.
+    pub running: bool,
     pub ready: bool,
     pub requests: Amounts,
     pub volume_claims: Vec<String>,

@@ -3,6 +3,7 @@
 use std::{sync::atomic::Ordering, time::Duration};
 
 use futures::future::try_join_all;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use tokio::time::Instant;
 
@@ -12,7 +13,8 @@ use crate::{
         Meta,
         condition::{self, Cause, State},
         labels,
-        names::{TERMINATION_FINALIZER, annotation, taint},
+        names::{TERMINATION_FINALIZER, annotation, label, taint},
+        span,
     },
     cluster::Eviction,
     controller::{Context, worker::Next},
@@ -224,18 +226,31 @@ impl Run<'_> {
 
     async fn let_go(&self, node: Option<&Node>) -> anyhow::Result<Next> {
         let Run { context, claim, .. } = *self;
+        let (pool, zone) = (claim.pool_name().unwrap_or_default(), claim.label(label::ZONE).unwrap_or_default());
+        let since = |start| span::between(start, Timestamp::now());
+        let deleted = claim.deleted().unwrap_or(self.snapshot.now);
         if let Some(node) = node {
             context.cluster.delete::<core::Node>(&node.name, &node.uid).await?;
             if let Some(held) =
                 context.cluster.read::<core::Node>(&node.name).await?.filter(|held| held.uid == node.uid)
             {
                 release_node(context, &held).await?;
+                // Another's finalizer may hold the Node through a second try, which must not count it again.
+                if held.finalizers.iter().any(|finalizer| finalizer == TERMINATION_FINALIZER) {
+                    METRICS.nodes_terminated.with_label_values(&[pool, zone]).inc();
+                    METRICS.node_termination.observe(pool, since(deleted.min(node.deleted.unwrap_or(deleted))));
+                    METRICS.node_lifetime.with_label_values(&[pool]).observe(since(node.created).as_secs_f64());
+                }
             }
         }
         context.cluster.set_finalizer(claim, TERMINATION_FINALIZER, false).await?;
         // Even a claim that never got a server may have had a group made for it.
         context.may_have_empty_groups.store(true, Ordering::Relaxed);
-        METRICS.claims_terminated.with_label_values(&[claim.pool_name().unwrap_or_default()]).inc();
+        METRICS.claims_terminated.with_label_values(&[pool, zone]).inc();
+        METRICS.claim_termination.with_label_values(&[pool]).observe(since(deleted).as_secs_f64());
+        if let Some(ordered) = claim.conditions().true_since(condition::INSTANCE_TERMINATING) {
+            METRICS.server_termination.with_label_values(&[pool]).observe(since(ordered).as_secs_f64());
+        }
         context.cluster.read::<crate::api::NodeClaim>(claim.name()).await?;
         Ok(Next::Idle)
     }

@@ -4,6 +4,7 @@
 //! initialized, check again, delete the claim. The move's record on the Node is all the state that there is.
 
 mod consolidate;
+pub mod eligible;
 mod empty;
 mod progress;
 pub mod refusal;

@@ -1,0 +1,84 @@
+//! What each Node offers, and what its pods ask for.
+
+use std::sync::Arc;
+
+use super::text::{Pieces, flag, gauge, in_base_units};
+use crate::{
+    api::names::label,
+    plan::{Amounts, Node, amounts::NAMES, fleet::Fleet, pod::Owner},
+};
+
+/// Karpenter writes an underscore here.
+const RESOURCE_TYPES: [&str; NAMES.len()] = ["cpu", "memory", "ephemeral_storage", "pods"];
+
+#[derive(Clone)]
+struct Load {
+    node: Arc<Node>,
+    is_managed: bool,
+    /// DaemonSets' pods included.
+    pods: Amounts,
+    daemons: Amounts,
+}
+
+/// The labels that the series of a node and of its pods share.
+pub fn placement(node: Option<&Node>) -> [(&'static str, &str); 5] {
+    [
+        ("nodepool", label::POOL),
+        ("zone", label::ZONE),
+        ("arch", label::ARCH),
+        ("capacity_type", label::CAPACITY_TYPE),
+        ("instance_type", label::INSTANCE_TYPE),
+    ]
+    .map(|(name, key)| (name, node.map_or("", |node| label_of(node, key))))
+}
+
+fn label_of<'a>(node: &'a Node, key: &str) -> &'a str {
+    node.labels.get(key).map_or("", String::as_str)
+}
+
+fn per_resource(name: &'static str, help: &'static str, loads: &[Load], amounts: fn(&Load) -> Amounts) -> Pieces {
+    Box::new(gauge(name, help, Vec::from(loads), move |lines, load| {
+        let node = &*load.node;
+        let own = [
+            ("node_name", &*node.name),
+            ("managed", flag(load.is_managed)),
+            ("os", label_of(node, label::OS)),
+            ("region", label_of(node, label::REGION)),
+        ];
+        let placement = placement(Some(node));
+        for (resource, amount) in RESOURCE_TYPES.into_iter().zip(amounts(&load).0) {
+            let resource_type = [("resource_type", resource)];
+            lines.add(own.iter().chain(&placement).chain(&resource_type), in_base_units(resource, amount));
+        }
+    }))
+}
+
+pub fn describe(fleet: &Fleet) -> Pieces {
+    let loads = fleet.members.iter().chain(&fleet.kept).filter_map(|member| {
+        let daemons = member.pods.iter().filter(|pod| matches!(pod.profile.owner, Owner::DaemonSet(_)));
+        Some(Load {
+            node: fleet.snapshot.nodes.get(&member.node?.name)?.clone(),
+            is_managed: member.claim.is_some(),
+            pods: member.pods.iter().map(|pod| pod.requests).sum(),
+            daemons: daemons.map(|pod| pod.requests).sum(),
+        })
+    });
+    let loads: Vec<Load> = loads.collect();
+    let requested: Amounts = loads.iter().map(|load| load.pods).sum();
+    let allocatable: Amounts = loads.iter().map(|load| load.node.allocatable).sum();
+    let (name, help) = ("karpenter_cluster_utilization_percent", "Pods' requests, of all that nodes can allocate.");
+    let utilization = gauge(name, help, RESOURCE_TYPES.into_iter().enumerate(), move |lines, (index, resource)| {
+        if allocatable[index] > 0 {
+            lines.add(&[("resource_type", resource)], 100.0 * requested[index] as f64 / allocatable[index] as f64);
+        }
+    });
+    let of_nodes = [
+        per_resource("karpenter_nodes_allocatable", "What pods can use.", &loads, |load| load.node.allocatable),
+        per_resource("karpenter_nodes_system_overhead", "Capacity that pods cannot use.", &loads, |load| {
+            load.node.capacity.less(load.node.allocatable)
+        }),
+        per_resource("karpenter_nodes_total_pod_requests", "The requests of all pods.", &loads, |load| load.pods),
+        per_resource("karpenter_nodes_total_daemon_requests", "DaemonSets' requests.", &loads, |load| load.daemons),
+    ];
+    Box::new(utilization.chain(of_nodes.into_iter().flatten()))
+}
