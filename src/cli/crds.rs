@@ -9,17 +9,19 @@ use crate::api::{Meta, crds};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// Write a file per CRD into this folder instead
+    /// Write a file per CRD into this folder instead; may be repeated
     #[arg(long, value_name = "FOLDER")]
-    write: Option<PathBuf>,
+    write: Vec<PathBuf>,
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     for crd in crds::all() {
         let yaml = crds::to_yaml(&crd)?;
-        match arguments.write.as_ref().map(|folder| folder.join(format!("{}.yaml", crd.name()))) {
-            Some(file) => std::fs::write(&file, yaml).with_context(|| format!("cannot write {}", file.display()))?,
-            None => std::io::stdout().write_all(yaml.as_bytes())?,
+        if arguments.write.is_empty() {
+            std::io::stdout().write_all(yaml.as_bytes())?;
+        }
+        for file in arguments.write.iter().map(|folder| folder.join(format!("{}.yaml", crd.name()))) {
+            std::fs::write(&file, &yaml).with_context(|| format!("cannot write {}", file.display()))?;
         }
     }
     Ok(())

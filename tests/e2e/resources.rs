@@ -57,14 +57,19 @@ fn files_in(folder: &Path) -> BTreeMap<std::ffi::OsString, String> {
 }
 
 #[test]
-fn the_crds_folder_holds_what_the_binary_prints() {
-    let fresh = tempfile::tempdir().unwrap();
-    assert!(Command::new(BINARY).args(["crds", "--write"]).arg(fresh.path()).status().unwrap().success());
-    let (fresh, kept) = (files_in(fresh.path()), files_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("crds")));
-    assert!(fresh == kept, "crds/ is stale; run `zimmerer crds --write crds`");
+fn the_crds_folder_and_the_chart_hold_what_the_binary_prints() {
+    let folders = ["crds", "charts/zimmerer/files/crds"];
+    let fresh = folders.map(|_| tempfile::tempdir().unwrap());
+    let arguments = fresh.iter().flat_map(|folder| [Path::new("--write"), folder.path()]);
+    assert!(Command::new(BINARY).arg("crds").args(arguments).status().unwrap().success());
+    let printed = String::from_utf8(Command::new(BINARY).arg("crds").output().unwrap().stdout).unwrap();
 
-    let printed = Command::new(BINARY).arg("crds").output().unwrap().stdout;
-    assert_eq!(String::from_utf8(printed).unwrap(), kept.into_values().collect::<String>());
+    for (folder, fresh) in folders.iter().zip(&fresh) {
+        let kept = files_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join(folder));
+        let fix = format!("zimmerer crds --write {}", folders.join(" --write "));
+        assert!(files_in(fresh.path()) == kept, "{folder} is stale; run `{fix}`");
+        assert_eq!(printed, kept.into_values().collect::<String>());
+    }
 }
 
 #[tokio::test]

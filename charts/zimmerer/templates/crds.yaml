@@ -1,0 +1,9 @@
+{{- /*
+Helm never upgrades what is in a chart's crds folder, so these are templates. Uninstalling must keep them: deleting a
+CRD deletes every claim.
+*/}}
+{{- if .Values.crds.install }}
+{{- range $path, $_ := .Files.Glob "files/crds/*.yaml" }}
+{{ $.Files.Get $path | replace "\r\n" "\n" | replace "\nmetadata:\n" "\nmetadata:\n  annotations:\n    helm.sh/resource-policy: keep\n" }}
+{{- end }}
+{{- end }}

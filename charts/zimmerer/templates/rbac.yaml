@@ -1,0 +1,72 @@
+{{- if .Values.rbac.create }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "zimmerer.name" . | quote }}
+  labels:
+    {{- include "zimmerer.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get, list, watch, patch]}
+  - {apiGroups: [karpenter.sh], resources: [nodeclaims/status, nodepools/status], verbs: [patch]}
+  # Some API servers ask for this before they let a claim name its pool as a blocking owner.
+  - {apiGroups: [karpenter.sh], resources: [nodepools/finalizers], verbs: [update]}
+  - {apiGroups: [karpenter.hetzner.cloud], resources: [hcloudnodeclasses], verbs: [get, list, watch, patch]}
+  - {apiGroups: [karpenter.hetzner.cloud], resources: [hcloudnodeclasses/status], verbs: [patch]}
+  # Tells a deleted claim from a deleted CRD, which must not delete servers.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [hcloudnodeclasses.karpenter.hetzner.cloud, nodeclaims.karpenter.sh, nodepools.karpenter.sh]
+    verbs: [get]
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch, delete]}
+  # Pods are deleted only when a node's terminationGracePeriod runs out.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
+  - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
+  # Steers a pod to the node that was ordered for it.
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, volumeattachments], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "zimmerer.name" . | quote }}
+  labels:
+    {{- include "zimmerer.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ include "zimmerer.name" . | quote }}}
+subjects:
+  - {{ include "zimmerer.subject" . }}
+
+{{- /* RBAC cannot limit create to a name. */}}
+{{- include "zimmerer.role" (list . "lease" .Release.Namespace (printf `
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [%q], verbs: [get, update]}
+` (include "zimmerer.text" .Values.leaseName))) }}
+
+{{- /* Finds a cluster-autoscaler that runs outside the cluster. */}}
+{{- include "zimmerer.role" (list . "rivals" "kube-system" `
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [cluster-autoscaler], verbs: [get]}
+`) }}
+
+{{- $named := .Values.rbac.secretNamespaces }}
+{{- range ternary $named (list .Release.Namespace) (kindIs "slice" $named) | uniq }}
+{{- include "zimmerer.role" (list $ "secrets" (include "zimmerer.text" .) `
+- {apiGroups: [""], resources: [secrets], verbs: [get]}
+`) }}
+{{- end }}
+
+{{- if .Values.rbac.joinTokens }}
+{{- include "zimmerer.role" (list . "joins" "kube-system" `
+- {apiGroups: [""], resources: [secrets], verbs: [get, create, delete]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [kube-root-ca.crt], verbs: [get]}
+`) }}
+{{- include "zimmerer.role" (list . "joins" "kube-public" `
+- {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-info], verbs: [get]}
+`) }}
+{{- include "zimmerer.role" (list . "joins" "default" `
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubernetes], verbs: [get]}
+`) }}
+{{- end }}
+{{- end }}
