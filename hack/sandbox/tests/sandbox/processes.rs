@@ -8,7 +8,7 @@ use tokio::net::TcpStream;
 use tokio::process::Command;
 use tokio::time::{Duration, sleep, timeout};
 
-use crate::{start, start_with_stand_in};
+use crate::start_with_stand_in;
 
 #[tokio::test]
 async fn a_controller_sees_only_the_sandbox_and_can_be_restarted() {
@@ -42,7 +42,7 @@ async fn a_controller_sees_only_the_sandbox_and_can_be_restarted() {
 async fn nothing_outlives_an_owner_that_is_killed() {
     const IS_OWNER: &str = "SANDBOX_TEST_IS_OWNER";
     if std::env::var_os(IS_OWNER).is_some() {
-        let sandbox = start().await;
+        let sandbox = start_with_stand_in().await;
         println!("\n{} {}", sandbox.api_server_url(), sandbox.folder().display());
         sleep(DEADLINE).await;
         panic!("the owner was never killed");
