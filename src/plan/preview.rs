@@ -10,10 +10,10 @@ use super::{
     disrupt::{self, rollout, surplus},
     drift::{self, Drift},
     fleet::Fleet,
-    replicas,
-    schedule::{NewNode, Outcome, Refusal, Scheduler, Trial},
+    provision, replicas,
+    schedule::{NewNode, Refusal, Scheduler, Trial},
 };
-use crate::api::{Meta, NodeClaim, NodePool, Price, condition};
+use crate::api::{Meta, NodeClaim, NodePool, Price, condition, names::annotation};
 
 const MOST_REPLICAS: usize = 10_000;
 
@@ -95,10 +95,15 @@ fn action(drift: &Drift) -> Action {
 }
 
 /// `after`, with each claim stamped and marked as the controller would have it by then.
-fn with_claims_judged(before: &Snapshot, after: &Snapshot) -> Snapshot {
+pub fn with_claims_judged(before: &Snapshot, after: &Snapshot) -> Snapshot {
     let judge = |claim: &NodeClaim| {
         let mut claim = claim.clone();
         let stamps = drift::restamp(before, &claim);
+        // Adoption takes the image that the server runs for the baseline, whatever its last provider noted.
+        let image = before.server_of(&claim).and_then(|server| server.image);
+        if let Some((id, _)) = image.filter(|_| stamps.contains_key(annotation::ADOPTED)) {
+            claim.status.get_or_insert_default().image_id = Some(id.to_string());
+        }
         claim.metadata.annotations.get_or_insert_default().extend(stamps);
         let (drifted, generation) = (drift::of(after, &claim).condition(&claim), claim.generation());
         claim.status.get_or_insert_default().conditions.set_or_remove(
@@ -119,12 +124,17 @@ pub fn of(before: &Snapshot, after: &Snapshot) -> Preview {
     let after = &with_claims_judged(before, after);
     let (fleet, blocked) = (Fleet::new(after), disrupt::plan_without_consolidation(after).blocked);
     let staying = || fleet.members.iter().enumerate().filter(|(_, member)| !member.is_deleting());
-    let surplus = surplus::candidates(&fleet);
-    let of_pool = |pool: &NodePool| {
-        let too_many = usize::try_from(-replicas::missing(&fleet, pool)).unwrap_or_default();
-        surplus.iter().copied().filter(|host| fleet.members[*host].is_in(pool)).take(too_many).collect::<Vec<_>>()
-    };
-    let removed: Vec<usize> = after.pools.values().flat_map(|pool| of_pool(pool)).collect();
+    let (surplus, fleet_before) = (surplus::candidates(&fleet), Fleet::new(before));
+    let (mut removed, mut due_to_go) = (Vec::new(), Vec::new());
+    for pool in after.pools.values() {
+        let (going, held) = surplus::choose(&fleet, pool, &surplus);
+        // Where too few are free to go, the held ones follow once they are.
+        let hosts = going.into_iter().chain(held.into_iter().map(|(host, _)| host));
+        let hosts: Vec<usize> = hosts.take(surplus::too_many(&fleet, pool)).collect();
+        let already = before.pools.get(pool.name()).map_or(0, |pool| surplus::too_many(&fleet_before, pool));
+        due_to_go.extend(hosts.iter().copied().take(already));
+        removed.extend(hosts);
+    }
     let (mut nodes, mut replaced) = (Vec::new(), Vec::new());
     for (host, member, claim) in staying().filter_map(|(host, member)| Some((host, member, member.claim?))) {
         let drift = drift::of(after, claim);
@@ -141,7 +151,7 @@ pub fn of(before: &Snapshot, after: &Snapshot) -> Preview {
             action,
             reason: drift.condition(claim).map(|cause| cause.reason),
             fields: drift.fields(),
-            already_due: action == was,
+            already_due: action == was || due_to_go.contains(&host),
             blocker: blocked
                 .iter()
                 .find(|it| it.target.claim == claim.name() && !it.is_queued)
@@ -153,11 +163,10 @@ pub fn of(before: &Snapshot, after: &Snapshot) -> Preview {
     pods.extend(replaced.iter().chain(&removed).flat_map(|host| fleet.members[*host].movable_pods()));
     let scheduler = Scheduler::new(&fleet, &pods);
     let Baseline { trial, outcome, .. } = Baseline::new(&scheduler);
-    let mut unschedulable: BTreeMap<u32, Unschedulable> = BTreeMap::new();
-    for pod in &outcome.unplaced {
-        let first = || Unschedulable { pod: pod.key(), count: 0, reasons: trial.explain(pod) };
-        unschedulable.entry(pod.shape()).or_insert_with(first).count += 1;
-    }
+    let unschedulable = provision::explain_alike(&trial, &outcome.unplaced).into_iter();
+    let unschedulable = unschedulable
+        .filter_map(|(pods, reasons)| Some(Unschedulable { pod: pods.first()?.key(), count: pods.len(), reasons }))
+        .collect();
 
     let cost_now: Price = staying().filter_map(|(_, member)| member.price(after)).sum();
     let (mut ordered, saved) = carry_out(&fleet, trial, &replaced, &removed);
@@ -165,7 +174,7 @@ pub fn of(before: &Snapshot, after: &Snapshot) -> Preview {
     Preview {
         nodes,
         servers: group(&ordered),
-        unschedulable: unschedulable.into_values().collect(),
+        unschedulable,
         currency: after.catalogue.currency.clone(),
         before: cost_now.into(),
         after: (cost_now - saved + ordered.iter().map(NewNode::price).sum()).into(),
@@ -185,21 +194,18 @@ fn carry_out<'a>(
     for &host in replaced.iter().chain(removed) {
         let member = &fleet.members[host];
         if let Some(pool) = member.pool.filter(|_| !member.is_leaving()) {
-            let mut vacated = trial.clone();
-            vacated.vacate(host);
-            vacated.refund(host);
-            let is_canary = !pools_served.iter().any(|it| member.is_in(it)) && !rollout::is_proven(fleet, pool);
+            let mut refunded = trial.clone();
+            refunded.refund(host);
             if removed.contains(&host) {
-                let mut outcome = Outcome::default();
-                vacated.place(member.movable_pods().collect(), &mut outcome);
-                trial = vacated;
-                ordered.extend(outcome.new_nodes);
-            } else if let Ok((after, outcome)) = rollout::find_room(vacated, member, pool, is_canary) {
+                ordered.extend(surplus::vacate(&mut refunded, fleet, host).new_nodes);
+                trial = refunded;
+            } else {
+                refunded.vacate(host);
+                let is_canary = !pools_served.iter().any(|it| member.is_in(it)) && !rollout::is_proven(fleet, pool);
+                let Ok((after, outcome)) = rollout::find_room(refunded, member, pool, is_canary) else { continue };
                 trial = after;
                 ordered.extend(outcome.new_nodes);
                 pools_served.push(pool);
-            } else {
-                continue;
             }
         }
         saved = saved + member.price(fleet.snapshot).unwrap_or_default();
@@ -228,4 +234,70 @@ fn group(ordered: &[NewNode]) -> Vec<Servers> {
         cost: nodes.iter().map(|node| node.price()).sum::<Price>().into(),
     });
     servers.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::plan::tests::world::{World, server_type};
+
+    fn static_pool(nodes: u32) -> World {
+        let mut world = World::new(vec![server_type("small", 2, 4.0, 0.01)]);
+        world.set_pool("base", json!({"replicas": nodes}));
+        world.carry_out(provision::plan(&world.snapshot).orders);
+        world.wait(Duration::from_secs(60));
+        world
+    }
+
+    fn resized(world: &mut World, replicas: u32) -> Preview {
+        let before = world.snapshot.clone();
+        world.set_pool("base", json!({"replicas": replicas}));
+        of(&before, &world.snapshot)
+    }
+
+    #[test]
+    fn nodes_that_a_static_pool_is_shedding_anyway_are_already_due() {
+        let mut world = static_pool(4);
+        let mut due = |replicas| {
+            let nodes = resized(&mut world, replicas).nodes;
+            assert!(nodes.iter().all(|node| node.action == Action::Remove));
+            (nodes.iter().filter(|node| node.already_due).count(), nodes.len())
+        };
+        assert_eq!([due(2), due(2), due(1), due(3)], [(0, 2), (2, 2), (2, 3), (1, 1)]);
+    }
+
+    #[test]
+    fn a_protected_node_is_passed_over_as_the_controller_would() {
+        let mut world = static_pool(2);
+        let first = resized(&mut world, 1).nodes.remove(0).claim;
+        let claim = Arc::make_mut(world.snapshot.claims.get_mut(&first).unwrap());
+        claim.metadata.annotations.get_or_insert_default().insert(annotation::DO_NOT_DISRUPT.into(), "true".into());
+
+        let nodes = resized(&mut world, 1).nodes;
+        assert!(nodes.len() == 1 && nodes[0].claim != first && nodes[0].blocker.is_none());
+        let nodes = resized(&mut world, 0).nodes;
+        assert!(nodes.len() == 2 && nodes.iter().any(|node| node.claim == first && node.blocker.is_some()));
+    }
+
+    #[test]
+    fn pods_that_differ_only_in_dra_or_extended_resources_get_their_own_reasons() {
+        let mut world = World::new(vec![server_type("small", 2, 4.0, 0.01)]);
+        world.set_pool("web", json!({}));
+        let before = world.snapshot.clone();
+        let needing = |name: &str| json!({"containers": [{"name": "main", "resources": {"limits": {name: "1"}}}]});
+        let claiming = json!({"containers": [{"name": "main"}], "resourceClaims": [{"name": "device"}]});
+        let specs = [needing("a.example/gpu"), needing("a.example/gpu"), needing("a.example/fpga"), claiming];
+        for (index, spec) in specs.into_iter().enumerate() {
+            let pod = world.read_pod(json!({"metadata": {"name": format!("pod-{index}")}, "spec": spec}));
+            world.put_pod(pod);
+        }
+
+        let groups = of(&before, &world.snapshot).unschedulable;
+        let count = |text| groups.iter().find(|it| it.reasons[0].reason.contains(text)).map(|it| it.count);
+        assert_eq!([count("gpu"), count("fpga"), count("DRA")], [Some(2), Some(1), Some(1)]);
+    }
 }

@@ -3,13 +3,13 @@
 use std::{collections::HashMap, sync::Arc};
 
 use super::{
-    Snapshot,
+    Pod, Snapshot,
     baseline::{self, Baseline},
     fleet::Fleet,
     order::Order,
     pod::PodRef,
     replicas,
-    schedule::{Refusal, Scheduler},
+    schedule::{Refusal, Scheduler, Trial},
 };
 use crate::api::NodePool;
 
@@ -39,11 +39,24 @@ pub fn plan(snapshot: &Snapshot) -> Provision {
         outcome.new_nodes.extend(nodes);
         short.extend(shortage.map(|shortage| (pool.clone(), shortage)));
     }
-    let mut explained = HashMap::new();
-    let refused = outcome.unplaced.iter().map(|pod| {
-        let refusals =
-            explained.entry((pod.shape(), Arc::as_ptr(&pod.profile))).or_insert_with(|| Arc::from(trial.explain(pod)));
-        (pod.reference(), Arc::clone(refusals))
-    });
-    Provision { orders: outcome.new_nodes.iter().map(Order::new).collect(), refused: refused.collect(), short }
+    let mut refused = Vec::new();
+    for (pods, refusals) in explain_alike(&trial, &outcome.unplaced) {
+        let refusals = Arc::from(refusals);
+        refused.extend(pods.iter().map(|pod| (pod.reference(), Arc::clone(&refusals))));
+    }
+    Provision { orders: outcome.new_nodes.iter().map(Order::new).collect(), refused, short }
+}
+
+/// Groups the pods that get no node for the same reasons, in the order in which they come. No group is empty.
+pub fn explain_alike<'a>(trial: &Trial<'a>, unplaced: &[&'a Pod]) -> Vec<(Vec<&'a Pod>, Vec<Refusal>)> {
+    let (mut groups, mut indices) = (Vec::new(), HashMap::new());
+    for &pod in unplaced {
+        // The shape leaves out extended resources and DRA, which the profile has.
+        let index = *indices.entry((pod.shape(), Arc::as_ptr(&pod.profile))).or_insert(groups.len());
+        if index == groups.len() {
+            groups.push((Vec::new(), trial.explain(pod)));
+        }
+        groups[index].0.push(pod);
+    }
+    groups
 }

@@ -35,7 +35,7 @@ pub fn fill<'a>(
     most: usize,
 ) -> (Vec<NewNode<'a>>, Option<String>) {
     let wanted = to_order(fleet, pool).min(most);
-    trial.order_only(|candidate| std::ptr::eq(candidate.pool, pool));
+    trial.order_only(|candidate| candidate.is_in(pool));
     let nodes: Vec<_> = std::iter::from_fn(|| trial.order_bare()).take(wanted).collect();
     let shortage = (nodes.len() < wanted).then(|| trial.explain_bare(pool));
     (nodes, shortage)

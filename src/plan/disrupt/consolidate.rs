@@ -23,8 +23,12 @@ const PRICE_RISE: Timestamp = Timestamp::constant(1_781_568_000, 0);
 /// Under `Balanced`, the share of the price that a move saves must be at least this times the share of pods it moves.
 const BALANCE: f64 = 0.5;
 
-/// The hosts that may be removed later but not now, each with its waste.
-type Unripe = BTreeMap<usize, i64>;
+/// Each host's waste, worked out once in a pass.
+struct Wastes {
+    of_candidates: BTreeMap<usize, i64>,
+    /// Of the hosts that may be removed later but not now.
+    of_unripe: BTreeMap<usize, i64>,
+}
 
 struct Proposal<'a> {
     hosts: Vec<usize>,
@@ -72,7 +76,7 @@ impl<'a> Planner<'a> {
     /// At most one move per pool at a time, so that each is judged by what the last one really came to.
     pub(super) fn consolidate(&mut self, hosts: &[usize]) {
         let (fleet, snapshot) = (self.fleet, self.fleet.snapshot);
-        if !self.pending.new_nodes.is_empty() {
+        if hosts.is_empty() || !self.pending.new_nodes.is_empty() {
             return;
         }
         // A node whose pods are changing may need its room, and a drifted one is about to go.
@@ -85,19 +89,23 @@ impl<'a> Planner<'a> {
             let can_go = member.pool.is_some_and(|pool| is_allowed(pool) || (member.is_empty() && can_shrink(pool)));
             can_go && (member.is_empty() || !empty::is_ripe(snapshot, member))
         };
-        let unripe: Unripe = (0..fleet.members.len()).filter(is_next).map(|host| (host, self.waste(host))).collect();
+        let with_waste = |host: usize| (host, self.waste(host));
+        let wastes = Wastes {
+            of_candidates: hosts.iter().copied().map(with_waste).collect(),
+            of_unripe: (0..fleet.members.len()).filter(is_next).map(with_waste).collect(),
+        };
         for pool in snapshot.pools.values() {
             let is_free = |host: &usize| !self.shielded.contains(host) && !self.taken.contains_key(host);
             let is_its_own = |host: &usize| fleet.members[*host].is_in(pool) && !fleet.members[*host].has_drifted();
             let mut own: Vec<usize> = hosts.iter().copied().filter(|host| is_its_own(host) && is_free(host)).collect();
             let most = if own.is_empty() { 0 } else { self.budget_left(pool, Reason::Underutilized).min(MOST_NODES) };
             let Some(attempt) = (most > 0).then(|| setback::next_attempt(fleet, pool)).flatten() else { continue };
-            own.sort_by_cached_key(|host| Reverse(self.waste(*host)));
+            own.sort_by_key(|host| Reverse(wastes.of_candidates.get(host)));
             let refusal =
                 |host: &usize| refusal::of_member(snapshot, &fleet.members[*host], Reason::Underutilized).err();
             let (movable, held): (Vec<usize>, Vec<usize>) = own.into_iter().partition(|host| refusal(host).is_none());
             if let Some(Proposal { hosts, mut outcome, after, affordable, .. }) =
-                self.search(pool, &unripe, &movable, most)
+                self.search(pool, &wastes, &movable, most)
             {
                 let spare = Price((affordable - after).0 / outcome.new_nodes.len().max(1) as i64);
                 outcome.new_nodes.iter_mut().for_each(|node| node.cap_price(node.price() + spare));
@@ -112,7 +120,7 @@ impl<'a> Planner<'a> {
             }
             for &host in held.iter().take(SHORTLIST) {
                 if let Some(refusal) =
-                    refusal(&host).filter(|_| self.propose(pool, &unripe, &[host], Effort::GLANCE).is_some())
+                    refusal(&host).filter(|_| self.propose(pool, &wastes, &[host], Effort::GLANCE).is_some())
                 {
                     self.block(host, format!("it could be consolidated, but {refusal}"), false);
                 }
@@ -136,16 +144,16 @@ impl<'a> Planner<'a> {
     }
 
     /// `hosts` are the most wasteful first.
-    fn search(&self, pool: &NodePool, unripe: &Unripe, hosts: &[usize], most: usize) -> Option<Proposal<'a>> {
+    fn search(&self, pool: &NodePool, wastes: &Wastes, hosts: &[usize], most: usize) -> Option<Proposal<'a>> {
         let (shortlist, others) = hosts.split_at(hosts.len().min(SHORTLIST));
         let sizes = std::iter::successors(Some(most.min(hosts.len())), |size| size.checked_sub((size / 4).max(1)));
         let leading = sizes.take_while(|size| *size > 1).map(|size| &hosts[..size]);
         let best = |sets: &mut dyn Iterator<Item = &[usize]>, effort| {
-            sets.filter_map(|set| self.propose(pool, unripe, set, effort))
+            sets.filter_map(|set| self.propose(pool, wastes, set, effort))
                 .min_by_key(|proposal| Reverse(proposal.merit()))
         };
         best(&mut leading.chain(shortlist.chunks(1)), Effort::SOME)
-            .or_else(|| others.chunks(1).find_map(|alone| self.propose(pool, unripe, alone, Effort::GLANCE)))
+            .or_else(|| others.chunks(1).find_map(|alone| self.propose(pool, wastes, alone, Effort::GLANCE)))
             .or_else(|| {
                 let pairs =
                     (0..shortlist.len()).flat_map(|one| (0..one).map(move |other| [shortlist[other], shortlist[one]]));
@@ -153,14 +161,14 @@ impl<'a> Planner<'a> {
             })
     }
 
-    fn propose(&self, pool: &NodePool, unripe: &Unripe, hosts: &[usize], effort: Effort) -> Option<Proposal<'a>> {
+    fn propose(&self, pool: &NodePool, wastes: &Wastes, hosts: &[usize], effort: Effort) -> Option<Proposal<'a>> {
         let snapshot = self.fleet.snapshot;
         let members = || hosts.iter().map(|host| &self.fleet.members[*host]);
         let (mut trial, mut outcome): (Trial, _) = (self.trial.clone(), Outcome::default());
         hosts.iter().for_each(|host| trial.vacate(*host));
         // Filling a node that is emptier than these, and only waits for its turn to go, evicts pods for nothing.
-        let waste = hosts.iter().map(|host| self.waste(*host)).min()?;
-        trial.close_hosts(|host, _| unripe.get(&host).is_some_and(|its_waste| *its_waste > waste));
+        let waste = hosts.iter().filter_map(|host| wastes.of_candidates.get(host)).min()?;
+        trial.close_hosts(|host, _| wastes.of_unripe.get(&host).is_some_and(|its_waste| its_waste > waste));
         trial.effort = effort;
         trial.place(members().flat_map(Member::movable_pods).collect(), &mut outcome);
         let before = if outcome.new_nodes.is_empty() {

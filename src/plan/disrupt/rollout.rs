@@ -97,7 +97,7 @@ pub fn find_room<'a>(
 ) -> Result<(Trial<'a>, Outcome<'a>), String> {
     let pods: Vec<&Pod> = member.movable_pods().collect();
     let mut within_pool = trial.clone();
-    within_pool.order_only(|candidate| std::ptr::eq(candidate.pool, pool));
+    within_pool.order_only(|candidate| candidate.is_in(pool));
     within_pool.close_hosts(|_, _| true);
     within_pool.most_nodes = if pool.is_static() { 1 } else { i64::MAX };
     let needs_own_node = is_canary || pool.is_static();
@@ -109,7 +109,7 @@ pub fn find_room<'a>(
         return Ok((trial, outcome));
     }
     let mut outcome = rehouse(&mut trial, pods)?;
-    if needs_own_node && !outcome.new_nodes.first().is_some_and(|node| std::ptr::eq(node.candidate.pool, pool)) {
+    if needs_own_node && !outcome.new_nodes.first().is_some_and(|node| node.candidate.is_in(pool)) {
         let refused = |trial: &Trial| format!("there is no room for a replacement: {}", trial.explain_bare(pool));
         let bare = within_pool.order_bare().ok_or_else(|| refused(&within_pool))?;
         let mut own = Outcome { new_nodes: vec![bare], ..Outcome::default() };
@@ -171,7 +171,7 @@ impl<'a> Planner<'a> {
     /// Whether pods that run nowhere are waiting for a node of the pool.
     fn owes_room(&self, pool: &NodePool) -> bool {
         let Outcome { new_nodes, on_hosts, .. } = &self.pending;
-        new_nodes.iter().any(|node| std::ptr::eq(node.candidate.pool, pool))
+        new_nodes.iter().any(|node| node.candidate.is_in(pool))
             || on_hosts.iter().any(|(pod, host)| pod.node.is_none() && self.fleet.members[*host].is_in(pool))
     }
 

@@ -2,10 +2,17 @@
 
 use std::cmp::Reverse;
 
-use super::{Planner, Step, Terms, refusal};
+use super::{
+    Planner, Step, Terms,
+    refusal::{self, Refusal},
+};
 use crate::{
-    api::{Meta, records::Reason},
-    plan::{fleet::Fleet, replicas, schedule::Outcome},
+    api::{Meta, NodePool, records::Reason},
+    plan::{
+        fleet::{Fleet, Member},
+        replicas,
+        schedule::{Outcome, Trial},
+    },
 };
 
 /// The members of the static pools that are too large, those that are least missed first.
@@ -22,36 +29,59 @@ pub fn candidates(fleet: &Fleet) -> Vec<usize> {
     hosts
 }
 
+pub fn too_many(fleet: &Fleet, pool: &NodePool) -> usize {
+    usize::try_from(-replicas::missing(fleet, pool)).unwrap_or_default()
+}
+
+fn serves_nothing_yet(member: &Member) -> bool {
+    member.is_in_flight() && member.is_empty()
+}
+
+/// Which of the `candidates` leave the pool, and which were passed over for them.
+pub fn choose(fleet: &Fleet, pool: &NodePool, candidates: &[usize]) -> (Vec<usize>, Vec<(usize, Refusal)>) {
+    let (wanted, mut going, mut held) = (too_many(fleet, pool), Vec::new(), Vec::new());
+    for &host in candidates.iter().filter(|host| fleet.members[**host].is_in(pool)) {
+        let member = &fleet.members[host];
+        if going.len() == wanted {
+            break;
+        }
+        match refusal::of_member(fleet.snapshot, member, Reason::Surplus) {
+            Err(refusal) if !serves_nothing_yet(member) => held.push((host, refusal)),
+            _ => going.push(host),
+        }
+    }
+    (going, held)
+}
+
+/// The operator asked for fewer nodes, so pods that fit nowhere else do not hold the host.
+pub fn vacate<'a>(trial: &mut Trial<'a>, fleet: &Fleet<'a>, host: usize) -> Outcome<'a> {
+    let mut outcome = Outcome::default();
+    trial.vacate(host);
+    trial.place(fleet.members[host].movable_pods().collect(), &mut outcome);
+    outcome
+}
+
 impl Planner<'_> {
     pub(super) fn remove_surplus(&mut self, hosts: &[usize]) {
         let fleet = self.fleet;
         for pool in fleet.snapshot.pools.values() {
-            let mut surplus = -replicas::missing(fleet, pool);
-            for &host in hosts.iter().filter(|host| fleet.members[**host].is_in(pool)) {
+            let (going, held) = choose(fleet, pool, hosts);
+            held.into_iter().for_each(|(host, refusal)| self.block(host, refusal, false));
+            for host in going {
                 let member = &fleet.members[host];
-                if surplus <= 0 || self.taken.contains_key(&host) {
-                    continue;
-                }
                 // A node that is not Ready uses up the other budgets, and would so stand in its own way.
                 let budget = if member.is_serving() { Reason::Surplus } else { Reason::Unhealthy };
-                if member.is_in_flight() && member.is_empty() {
+                if serves_nothing_yet(member) {
                     let cause = format!("NodePool {} has more nodes than replicas", pool.name());
                     self.decided.steps.push(Step::Delete {
                         claim: member.name().to_owned(),
                         reason: Reason::Surplus,
                         cause,
                     });
-                } else if let Err(refusal) = refusal::of_member(fleet.snapshot, member, Reason::Surplus) {
-                    self.block(host, refusal, false);
-                    continue;
                 } else if self.is_within_budget(host, pool, budget) {
-                    // The operator asked for fewer nodes, so pods that fit nowhere else do not hold it.
-                    let mut outcome = Outcome::default();
-                    self.trial.vacate(host);
-                    self.trial.place(member.movable_pods().collect(), &mut outcome);
+                    let outcome = vacate(&mut self.trial, fleet, host);
                     self.begin(&[host], Reason::Surplus, &outcome, Terms::default());
                 }
-                surplus -= 1;
             }
         }
     }

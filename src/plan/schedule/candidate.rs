@@ -30,6 +30,10 @@ pub struct Candidate<'a> {
 }
 
 impl Candidate<'_> {
+    pub fn is_in(&self, pool: &NodePool) -> bool {
+        std::ptr::eq(self.pool, pool)
+    }
+
     pub fn weight(&self) -> i32 {
         self.pool.spec.weight.unwrap_or_default()
     }

@@ -80,7 +80,7 @@ impl<'a> Trial<'a> {
         let mut spots = (0..candidates.len()).collect();
         narrow(
             &mut spots,
-            |spot| std::ptr::eq(candidates[spot].pool, pool),
+            |spot| candidates[spot].is_in(pool),
             |_| "its requirements match no server type that its class has a location and an image for".to_owned(),
         )?;
         narrow(

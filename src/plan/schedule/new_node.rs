@@ -217,9 +217,7 @@ impl<'a> Trial<'a> {
         let own = &candidates[spot];
         allowed.ones().filter(move |other| {
             let other = &candidates[*other];
-            demand.fits_in(&other.room)
-                && std::ptr::eq(other.pool, own.pool)
-                && other.chosen_labels == own.chosen_labels
+            demand.fits_in(&other.room) && other.is_in(own.pool) && other.chosen_labels == own.chosen_labels
         })
     }
 
