@@ -16,9 +16,6 @@ use crate::{
 pub struct Arguments {
     /// The pod, as NAME or NAMESPACE/NAME
     pod: String,
-    /// The pod's namespace; by default the kubeconfig's
-    #[arg(short, long)]
-    namespace: Option<String>,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -29,8 +26,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let cluster = view::read_only(&arguments.access).await?.cluster;
     let (snapshot, client) = (cluster.store.snapshot(), cluster.client());
     let given = arguments.pod.strip_prefix("pod/").unwrap_or(&arguments.pod);
-    let default = arguments.namespace.as_deref().unwrap_or(client.default_namespace());
-    let (namespace, name) = given.split_once('/').unwrap_or((default, given));
+    let (namespace, name) = given.split_once('/').unwrap_or((client.default_namespace(), given));
     let pod = snapshot.pods.get(&format!("{namespace}/{name}"));
     let pod =
         pod.with_context(|| format!("no unfinished pod {name} is in namespace {namespace}; check the name and -n"))?;

@@ -20,7 +20,7 @@ pub struct Manifest {
     value: Value,
 }
 
-fn read_text(path: &Path) -> anyhow::Result<String> {
+pub fn read_text(path: &Path) -> anyhow::Result<String> {
     let source: Box<dyn Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let mut text = String::new();
     // PowerShell's redirection writes UTF-16, with a byte order mark that says so.
@@ -104,5 +104,69 @@ impl Manifest {
                 (problem.split('"').next().unwrap_or_default(), problem.rsplit_once('"').map_or("", |it| it.1));
             anyhow!("{origin}: {}: {}{after}", error.path(), before.trim_end())
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+
+    use super::*;
+
+    const CLEAN: &str =
+        "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\ndata:\n  script: |\n    one\n    # two\n";
+
+    fn manifests(bytes: impl AsRef<[u8]>) -> anyhow::Result<Vec<Manifest>> {
+        let mut file = tempfile::Builder::new().suffix("-given.yaml").tempfile().unwrap();
+        file.write_all(bytes.as_ref()).unwrap();
+        read(file.path())
+    }
+
+    fn maps(bytes: impl AsRef<[u8]>) -> Vec<ConfigMap> {
+        manifests(bytes).unwrap().iter().map(|manifest| manifest.parse().unwrap().unwrap()).collect()
+    }
+
+    fn listed(kind: &str, text: &str) -> String {
+        format!("apiVersion: v1\nkind: {kind}\nitems:\n- {}\n", text.trim_end().replace('\n', "\n  "))
+    }
+
+    #[test]
+    fn block_text_reads_the_same_however_the_file_was_saved() {
+        let (clean, windows) = (maps(CLEAN), format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")));
+        assert_eq!(clean[0].data.as_ref().unwrap()["script"], "one\n# two\n");
+        for variant in [
+            windows.clone(),
+            format!("# note\n---\n---\n# nothing\n---\n{CLEAN}---\nnull\n...\n"),
+            CLEAN.replace("name: a", "name: a # note\n  labels:"),
+            listed("List", CLEAN),
+            listed("List", &listed("ConfigMapList", CLEAN)),
+            format!("apiVersion: v1\nkind: List\nitems: []\n---\n{CLEAN}"),
+        ] {
+            assert_eq!(maps(&variant), clean, "{variant}");
+        }
+        assert_eq!(maps(windows.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()), clean);
+        assert_eq!(maps(format!("{windows}---\r\n{CLEAN}")).len(), 2);
+        assert!(maps("").is_empty());
+    }
+
+    #[test]
+    fn an_unknown_field_of_a_listed_built_in_kind_is_named_with_its_file() {
+        let pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: a}\nspec: {containers: [{name: a, resouces: {}}]}";
+        let error = manifests(listed("List", pod)).unwrap()[0].parse::<Pod>().unwrap_err().to_string();
+        assert!(error.contains("given.yaml: Pod a: unknown field spec.containers.0.resouces"), "{error}");
+    }
+
+    #[test]
+    fn depth_is_limited_as_stated_and_aliases_cannot_multiply_a_file() {
+        let nested = |depth| format!("{CLEAN}extra: {}{}", "[".repeat(depth - 1), "]".repeat(depth - 1));
+        assert!(manifests(nested(DEEPEST)).is_ok());
+        let levels = (1..20).map(|level| format!("a{level}: &a{level} [{}]\n", format!("*a{}, ", level - 1).repeat(9)));
+        let multiplying = format!("{CLEAN}a0: &a0 [x]\n{}", levels.collect::<String>());
+        for text in [nested(DEEPEST + 1), multiplying, format!("{CLEAN}kind: Twice\n")] {
+            let error = manifests(&text).err().unwrap().to_string();
+            assert!(error.contains("given.yaml is not valid YAML"), "{error}");
+        }
     }
 }

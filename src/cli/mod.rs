@@ -1,10 +1,16 @@
 //! The command line, with a file per subcommand.
 
+mod adopt;
+mod check;
+mod completions;
 mod crds;
 mod explain;
+mod import;
+mod installed;
 mod manifest;
 mod output;
 mod plan;
+mod plugin;
 mod replace;
 mod run;
 mod status;
@@ -28,6 +34,9 @@ struct Cli {
 enum Command {
     /// Run the controller
     Run(Box<Settings>),
+    /// Check the token, CRDs, permissions, classes and pools, and look for another autoscaler; changes nothing
+    #[command(after_help = check::EXIT_CODES)]
+    Check(Box<check::Arguments>),
     /// Show pools, nodes, cost, drift and what holds up a rollout
     Status(Box<status::Arguments>),
     /// Show what applying manifests would replace, order and cost; changes nothing
@@ -37,12 +46,21 @@ enum Command {
     Explain(Box<explain::Arguments>),
     /// Have nodes replaced, within their pool's budgets
     Replace(Box<replace::Arguments>),
+    /// Turn another autoscaler's configuration into classes and pools; changes nothing in the cluster
+    Import(Box<import::Arguments>),
+    /// Preview, or with --confirm take over, the running servers of cluster-autoscaler
+    Adopt(Box<adopt::Arguments>),
     /// Print the CustomResourceDefinitions
     Crds(crds::Arguments),
+    /// Print a shell completion script
+    Completions(completions::Arguments),
 }
 
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    if let Some(choices) = plugin::completion() {
+        return output::say(&choices).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
+    let command = plugin::parse().command;
     // Two threads suffice for waiting on APIs; planning has a thread of its own.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let result = runtime.map_err(Into::into).and_then(|runtime| {
@@ -67,11 +85,15 @@ impl Command {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Run(settings) => run::run(*settings).await?,
+            Self::Check(arguments) => return check::run(*arguments).await,
             Self::Status(arguments) => status::run(*arguments).await?,
             Self::Plan(arguments) => return plan::run(*arguments).await,
             Self::Explain(arguments) => explain::run(*arguments).await?,
             Self::Replace(arguments) => replace::run(*arguments).await?,
+            Self::Import(arguments) => import::run(*arguments).await?,
+            Self::Adopt(arguments) => adopt::run(*arguments).await?,
             Self::Crds(arguments) => crds::run(&arguments)?,
+            Self::Completions(arguments) => completions::run(&arguments)?,
         }
         Ok(ExitCode::SUCCESS)
     }

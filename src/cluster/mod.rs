@@ -2,7 +2,9 @@
 
 mod client;
 mod kinds;
+pub mod permissions;
 pub mod pod;
+pub mod rivals;
 mod store;
 mod watch;
 

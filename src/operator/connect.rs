@@ -20,10 +20,14 @@ use crate::{
     hetzner::{self, Hetzner, Token},
 };
 
+const HETZNER_API: &str = "https://api.hetzner.cloud/v1";
+
+type Changes = mpsc::UnboundedReceiver<Change>;
+
 pub struct Connection {
     pub cluster: Cluster,
     pub hetzner: Hetzner,
-    pub changes: Option<mpsc::UnboundedReceiver<Change>>,
+    pub changes: Option<Changes>,
     cluster_name: String,
 }
 
@@ -45,15 +49,27 @@ async fn kube_config(access: &Access) -> anyhow::Result<Config> {
     Ok(Config::from_custom_kubeconfig(merged, &options).await?)
 }
 
-pub async fn kubernetes(access: &Access, fence: Fence) -> anyhow::Result<(Cluster, mpsc::UnboundedReceiver<Change>)> {
+/// Sends no request, so the CRDs may be missing and the API server down.
+pub async fn kubernetes_unchecked(access: &Access, fence: Fence) -> anyhow::Result<(Cluster, Changes)> {
+    client(access, fence).await.map(|(cluster, changes, _)| (cluster, changes))
+}
+
+/// Also returns the API server's address, for messages.
+async fn client(access: &Access, fence: Fence) -> anyhow::Result<(Cluster, Changes, String)> {
     let unconfigured = |error| anyhow!("no way to reach Kubernetes ({error}); set KUBECONFIG or run in a pod");
     let mut config = kube_config(access).await.map_err(unconfigured)?;
     // The built-in retries would hold a refused eviction or a lease renewal for minutes.
     config.default_retry = false;
+    access.namespace.iter().for_each(|namespace| config.default_namespace.clone_from(namespace));
     let url = config.cluster_url.to_string();
     let (store, changes) = Store::new(access.policy.policy(&access.cluster_name));
     let pace = Quota::per_second(access.kube_client_qps).allow_burst(access.kube_client_burst);
     let cluster = Cluster::new(Client::try_from(config)?, store, access.kube_api_timeout, pace, fence);
+    Ok((cluster, changes, url))
+}
+
+pub async fn kubernetes(access: &Access, fence: Fence) -> anyhow::Result<(Cluster, Changes)> {
+    let (cluster, changes, url) = client(access, fence).await?;
     for resource in [
         ApiResource::erase::<HCloudNodeClass>(&()),
         ApiResource::erase::<NodePool>(&()),
@@ -74,20 +90,26 @@ pub async fn kubernetes(access: &Access, fence: Fence) -> anyhow::Result<(Cluste
     Ok((cluster, changes))
 }
 
+pub fn hetzner(access: &Access, fence: Fence) -> anyhow::Result<Hetzner> {
+    let token = Token::new(access.hcloud_token.as_ref(), access.hcloud_token_file.clone()).map_err(|it| anyhow!(it))?;
+    let endpoint = access.hcloud_endpoint.clone().map_or_else(|| HETZNER_API.parse(), Ok)?;
+    let (timeout, reserve) = (access.hcloud_api_timeout, access.hcloud_reserve);
+    Hetzner::new(hetzner::Config { endpoint, token, timeout, reserve, fence })
+}
+
+pub fn cluster_name(access: &Access) -> anyhow::Result<String> {
+    let name = access.cluster_name.clone();
+    if name.is_empty() {
+        bail!("no cluster name: set CLUSTER_NAME to a name that no other cluster in the Hetzner project has");
+    } else if !validate::is_label_value(&name) {
+        bail!("CLUSTER_NAME {name:?} cannot be a Hetzner label: {}", validate::LABEL_RULE);
+    }
+    Ok(name)
+}
+
 impl Connection {
     pub async fn open(access: &Access, fence: Fence) -> anyhow::Result<Self> {
-        let token =
-            Token::new(access.hcloud_token.as_ref(), access.hcloud_token_file.clone()).map_err(|it| anyhow!(it))?;
-        let cluster_name = access.cluster_name.clone();
-        if cluster_name.is_empty() {
-            bail!("no cluster name: set CLUSTER_NAME to a name that no other cluster in the Hetzner project has");
-        } else if !validate::is_label_value(&cluster_name) {
-            bail!("CLUSTER_NAME {cluster_name:?} cannot be a Hetzner label: {}", validate::LABEL_RULE);
-        }
-        let (endpoint, timeout, reserve) =
-            (access.hcloud_endpoint.clone(), access.hcloud_api_timeout, access.hcloud_reserve);
-        let hetzner = Hetzner::new(hetzner::Config { endpoint, token, timeout, reserve, fence: fence.clone() })?;
-
+        let (hetzner, cluster_name) = (hetzner(access, fence.clone())?, cluster_name(access)?);
         let (cluster, changes) = kubernetes(access, fence).await?;
         Ok(Self { cluster, hetzner, changes: Some(changes), cluster_name })
     }
@@ -106,7 +128,7 @@ impl Connection {
 }
 
 /// A patient caller waits out an outage, but not a bad token.
-async fn fetch<T, F: Future<Output = hetzner::Result<T>>>(
+pub async fn fetch<T, F: Future<Output = hetzner::Result<T>>>(
     read: impl FnMut() -> F,
     is_patient: bool,
 ) -> anyhow::Result<T> {

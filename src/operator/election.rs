@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use thiserror::Error;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Settings, metrics::METRICS};
+use super::{metrics::METRICS, settings::Leadership};
 use crate::cluster::Cluster;
 
 #[derive(Debug, Error)]
@@ -52,8 +52,8 @@ pub struct Election {
 }
 
 impl Election {
-    pub fn new(cluster: &Cluster, settings: &Settings, fence: Fence) -> Self {
-        let leases = match settings.leader_election_namespace.as_deref().filter(|namespace| !namespace.is_empty()) {
+    pub fn new(cluster: &Cluster, settings: &Leadership, fence: Fence) -> Self {
+        let leases = match settings.namespace() {
             Some(namespace) => Api::namespaced(cluster.client(), namespace),
             None => Api::default_namespaced(cluster.client()),
         };

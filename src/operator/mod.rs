@@ -1,6 +1,7 @@
 //! The process around the controllers: settings, start-up, leader election, supervision, health, metrics and events.
 
 mod connect;
+mod dry_run;
 mod election;
 mod events;
 mod health;
@@ -10,7 +11,7 @@ pub mod settings;
 use std::sync::Arc;
 
 use anyhow::{Context as _, bail};
-pub use connect::{Connection, kubernetes};
+pub use connect::{Connection, cluster_name, fetch, hetzner, kubernetes, kubernetes_unchecked};
 pub use election::{Fence, NotLeading};
 pub use events::Events;
 use futures::{FutureExt, future::BoxFuture};
@@ -44,10 +45,12 @@ impl Supervisor {
 /// Runs until it is told to stop or can no longer lead.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let fence = if settings.disable_leader_election { Fence::open() } else { Fence::closed() };
+    // Only an election opens a closed fence, and a dry run holds none.
+    let (may_write, leadership) = (!settings.dry_run, &settings.leadership);
+    let fence = if may_write && leadership.disable_leader_election { Fence::open() } else { Fence::closed() };
     let connection = Connection::open(&settings.access, fence.clone()).await?;
-    let election =
-        (!settings.disable_leader_election).then(|| Arc::new(Election::new(&connection.cluster, &settings, fence)));
+    let election = (may_write && !leadership.disable_leader_election)
+        .then(|| Arc::new(Election::new(&connection.cluster, leadership, fence)));
     let (health, mut supervisor) = (Health::default(), Supervisor::default());
     let result = tokio::select! {
         result = serve(settings, connection, election.clone(), &health, &mut supervisor) => result,
@@ -82,6 +85,10 @@ async fn serve(
             supervisor.during(connection.load_catalogue(true)).await??;
         }
     }
+    if settings.dry_run {
+        // Nobody would take them off the queue.
+        connection.changes = None;
+    }
     // Watching starts only now, so that nothing the last leader wrote is missing from the first decision.
     let watches = connection.cluster.watches();
     let (count, mut reports) = (watches.tasks.len(), watches.reports);
@@ -93,6 +100,15 @@ async fn serve(
         connection.load_servers(true).await
     };
     supervisor.during(synced).await??;
+    if settings.dry_run {
+        tracing::info!(
+            version = env!("CARGO_PKG_VERSION"),
+            cluster = settings.access.cluster_name,
+            "started a dry run"
+        );
+        health.set_ready();
+        return supervisor.during(dry_run::run(&settings, &connection)).await?;
+    }
 
     let (events, publisher) = Events::new(connection.cluster.clone());
     supervisor.spawn("events", publisher.boxed());

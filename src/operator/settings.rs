@@ -14,6 +14,13 @@ fn positive(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "it must be more than zero".to_owned())
 }
 
+/// Empty stands for unset, which is what a template leaves behind.
+pub fn join_url(text: &str) -> Result<String, String> {
+    let url =
+        crate::api::bootstrap::parse_url(text).map(String::from).or_else(|| text.trim().is_empty().then(String::new));
+    url.ok_or_else(|| "write it like https://10.0.0.2:6443".to_owned())
+}
+
 /// What every command needs to see the cluster as the controller does.
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Access")]
@@ -27,9 +34,9 @@ pub struct Access {
     /// The name that marks this cluster's servers; unique within the Hetzner project
     #[arg(long, env, default_value = "", hide_default_value = true)]
     pub cluster_name: String,
-    /// The Hetzner Cloud API
-    #[arg(long, env, default_value = "https://api.hetzner.cloud/v1")]
-    pub hcloud_endpoint: Url,
+    /// The Hetzner Cloud API [default: https://api.hetzner.cloud/v1]
+    #[arg(long, env)]
+    pub hcloud_endpoint: Option<Url>,
     /// The deadline of each request to Hetzner
     #[arg(long, env, default_value = "30s", value_parser = positive)]
     pub hcloud_api_timeout: Duration,
@@ -42,6 +49,9 @@ pub struct Access {
     /// The kubeconfig context to use
     #[arg(long)]
     pub context: Option<String>,
+    /// The namespace of pods and workloads that name none; by default the kubeconfig's
+    #[arg(short, long)]
+    pub namespace: Option<String>,
     /// The deadline of each request to Kubernetes
     #[arg(long, env, default_value = "30s", value_parser = positive)]
     pub kube_api_timeout: Duration,
@@ -53,6 +63,12 @@ pub struct Access {
     pub kube_client_burst: NonZeroU32,
     #[command(flatten)]
     pub policy: Planning,
+}
+
+impl Access {
+    pub fn has_token(&self) -> bool {
+        self.hcloud_token.is_some() || self.hcloud_token_file.is_some()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -72,6 +88,9 @@ pub enum MinValuesPolicy {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Planning")]
 pub struct Planning {
+    /// Where new servers reach the API server; by default, the address that the cluster publishes
+    #[arg(long, env, value_parser = join_url, help_heading = "Access")]
+    pub api_server_url: Option<String>,
     /// Whether nodes are planned so that pods' preferences are met
     #[arg(long, env, value_enum, default_value = "Respect", hide_short_help = true)]
     preference_policy: PreferencePolicy,
@@ -126,6 +145,7 @@ impl Planning {
     pub fn policy(&self, cluster_name: &str) -> Policy {
         Policy {
             cluster_name: cluster_name.to_owned(),
+            api_server_url: self.api_server_url.clone().filter(|url| !url.is_empty()),
             ignores_preferences: self.preference_policy == PreferencePolicy::Ignore,
             relaxes_min_values: self.min_values_policy == MinValuesPolicy::BestEffort,
             nomination_window: self.nomination_window,
@@ -153,7 +173,35 @@ pub enum LogFormat {
 }
 
 #[derive(Args, Clone)]
+#[command(next_help_heading = "Leader election")]
+pub struct Leadership {
+    /// Act without holding the Lease; safe only with a single replica
+    #[arg(long, env, action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    #[arg(value_parser = BoolishValueParser::new())]
+    pub disable_leader_election: bool,
+    /// The namespace of the Lease; by default the pod's or the kubeconfig's
+    #[arg(long, env)]
+    pub leader_election_namespace: Option<String>,
+    /// The name of the Lease
+    #[arg(long, env, default_value = "karpenter-leader-election")]
+    pub leader_election_name: String,
+    /// How long a standby waits for a silent leader, which itself stops after two thirds of this
+    #[arg(long, env, default_value = "15s", value_parser = positive)]
+    pub leader_election_lease_duration: Duration,
+}
+
+impl Leadership {
+    pub fn namespace(&self) -> Option<&str> {
+        self.leader_election_namespace.as_deref().filter(|namespace| !namespace.is_empty())
+    }
+}
+
+#[derive(Args, Clone)]
 pub struct Settings {
+    /// Log what would be done, and write nothing to Kubernetes or Hetzner
+    #[arg(long, env, action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    #[arg(value_parser = BoolishValueParser::new())]
+    pub dry_run: bool,
     #[command(flatten)]
     pub access: Access,
 
@@ -185,19 +233,8 @@ pub struct Settings {
     #[arg(long, env, default_value = "3m", value_parser = positive, help_heading = "Pace")]
     pub shortage_duration: Duration,
 
-    /// Act without holding the Lease; safe only with a single replica
-    #[arg(long, env, action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
-    #[arg(value_parser = BoolishValueParser::new(), help_heading = "Leader election")]
-    pub disable_leader_election: bool,
-    /// The namespace of the Lease; by default the pod's or the kubeconfig's
-    #[arg(long, env, help_heading = "Leader election")]
-    pub leader_election_namespace: Option<String>,
-    /// The name of the Lease
-    #[arg(long, env, default_value = "karpenter-leader-election", help_heading = "Leader election")]
-    pub leader_election_name: String,
-    /// How long a standby waits for a silent leader, which itself stops after two thirds of this
-    #[arg(long, env, default_value = "15s", value_parser = positive, help_heading = "Leader election")]
-    pub leader_election_lease_duration: Duration,
+    #[command(flatten)]
+    pub leadership: Leadership,
 
     /// The address that the probes and the metrics listen on; by default all of them
     #[arg(long, env, help_heading = "Observability")]

@@ -16,6 +16,8 @@ pub mod drift;
 pub mod expiry;
 pub mod explain;
 pub mod fleet;
+pub mod forecast;
+pub mod import;
 pub mod join;
 pub mod launch;
 pub mod node;
@@ -31,6 +33,7 @@ pub mod report;
 pub mod schedule;
 pub mod snapshot;
 pub mod steer;
+pub mod takeover;
 pub mod volume;
 pub mod zone;
 

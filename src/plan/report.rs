@@ -1,6 +1,6 @@
 //! The fleet as `zimmerer status` shows it. The JSON form is part of the public contract.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use serde::Serialize;
 
@@ -9,9 +9,9 @@ use super::{
     disrupt::{self, Blocked},
     drift,
     fleet::{Fleet, Member},
-    pool,
+    offering, pool,
 };
-use crate::api::{Meta, NodePool, Price, condition};
+use crate::api::{Meta, NodePool, Price, Requirement, condition, names::label};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -144,4 +144,30 @@ pub fn of(snapshot: &Snapshot) -> Report {
         unreadable: snapshot.unreadable.iter().map(|(object, problem)| format!("{object}: {problem}")).collect(),
         nodes,
     }
+}
+
+fn requirements(pool: &NodePool) -> Vec<Requirement> {
+    let template = &pool.spec.template;
+    let pinned = template.metadata.labels.iter().map(|(key, value)| Requirement::equals(key, value));
+    template.spec.requirements.iter().cloned().chain(pinned).collect()
+}
+
+/// Those of the servers that the pool could order. `None` if it cannot launch at all.
+fn architectures<'a>(fleet: &Fleet<'a>, pool: &NodePool) -> Option<BTreeSet<&'a str>> {
+    let (class, requirements) = (pool::usable(fleet.snapshot, pool).ok()?, requirements(pool));
+    let offerings = offering::of_class(fleet, class).into_iter().filter(|it| it.meets_all(&requirements));
+    Some(offerings.map(|it| &*it.server_type.architecture).collect())
+}
+
+pub fn nothing_to_order(fleet: &Fleet, pool: &NodePool) -> Option<String> {
+    let problem = "its requirements match no server type that its class has a location and an image for; widen them";
+    architectures(fleet, pool)?.is_empty().then(|| problem.to_owned())
+}
+
+/// A pod's manifest does not say what its image was built for, so price alone would decide.
+pub fn open_architecture(fleet: &Fleet, pool: &NodePool) -> Option<String> {
+    let is_stated = requirements(pool).iter().any(|it| label::canonical(&it.key) == label::ARCH);
+    let problem = "it may order both x86 and arm servers, and an image built for one crashes on the other";
+    (!is_stated && architectures(fleet, pool)?.len() > 1)
+        .then(|| format!("{problem}; add a requirement on {}, with both values if both are fine", label::ARCH))
 }

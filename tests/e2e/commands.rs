@@ -12,15 +12,19 @@ pub struct Ran {
 }
 
 impl Ran {
+    pub async fn of(command: &mut tokio::process::Command) -> Self {
+        let output = command.output().await.unwrap();
+        let text = |bytes: Vec<u8>| String::from_utf8(bytes).unwrap();
+        Self { code: output.status.code().unwrap(), out: text(output.stdout), error: text(output.stderr) }
+    }
+
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.out).unwrap_or_else(|_| panic!("not JSON: {} {}", self.out, self.error))
     }
 }
 
 pub async fn zimmerer(sandbox: &Sandbox, arguments: &[&str]) -> Ran {
-    let output = sandbox.cli(arguments).output().await.unwrap();
-    let text = |bytes: Vec<u8>| String::from_utf8(bytes).unwrap();
-    Ran { code: output.status.code().unwrap(), out: text(output.stdout), error: text(output.stderr) }
+    Ran::of(&mut sandbox.cli(arguments)).await
 }
 
 pub async fn plan(sandbox: &Sandbox, manifests: &str, options: &[&str]) -> Ran {
@@ -215,7 +219,11 @@ async fn replace_takes_a_node_or_a_pool_and_can_be_withdrawn() {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_examples_apply_and_get_their_pods_running() {
     let (sandbox, _controller) = start(&[]).await;
-    sandbox.kubectl(&["apply", "--validate=strict", "-f", concat!(env!("CARGO_MANIFEST_DIR"), "/examples")]).await;
+    // Those of the distributions are applied where their joins are tested.
+    for name in ["default", "careful-rollouts", "inflate"] {
+        let file = format!("{}/examples/{name}.yaml", env!("CARGO_MANIFEST_DIR"));
+        sandbox.kubectl(&["apply", "--validate=strict", "-f", &file]).await;
+    }
     running(&sandbox, "inflate", 5).await;
     sandbox
         .wait_for("every pool to be ready", async || sandbox.list("NodePool").await.iter().all(|pool| pool.is("Ready")))

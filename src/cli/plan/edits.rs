@@ -63,7 +63,8 @@ impl Edits {
             let mut status: ClassStatus = class.status.take().unwrap_or_default();
             // A Secret may come with the same apply, or be closed to whoever runs this, so it is taken on trust.
             status.conditions.set(USER_DATA_READY, State::True, class.generation(), before.now);
-            let wanted = |check: &str| check != USER_DATA_READY || class.spec.user_data_secret_ref.is_none();
+            let reads_secrets = class.spec.user_data_secret_ref.is_some() || class.spec.bootstrap.is_some();
+            let wanted = |check: &str| check != USER_DATA_READY || !reads_secrets;
             controller::check_class(&connection.cluster, &connection.hetzner, before, &class, &mut status, wanted)
                 .await;
             class.status = Some(status);

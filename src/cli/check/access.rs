@@ -1,0 +1,68 @@
+//! Whether the token and the Kubernetes identity allow what the controller does.
+
+use std::collections::BTreeMap;
+
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::{Arguments, Status, Verdict, failed, or_ok};
+use crate::{
+    api::Labels,
+    cluster::{self, Cluster, permissions},
+    hetzner::{Error, Hetzner},
+    operator::{self, Access, Fence},
+    plan::cloud::Catalogue,
+};
+
+const REVIEWS_AT_ONCE: usize = 8;
+/// Hetzner's IDs start at one.
+const NO_SERVER: i64 = 0;
+
+pub async fn project(access: &Access) -> anyhow::Result<(Hetzner, Catalogue)> {
+    let hetzner = operator::hetzner(access, Fence::closed())?;
+    let catalogue = operator::fetch(|| hetzner.catalogue(), false).await?;
+    Ok((hetzner, catalogue))
+}
+
+/// No read tells a token's scope, so this asks to change a server that cannot exist, and looks at the refusal.
+pub async fn may_write(access: &Access) -> Verdict {
+    let hetzner = match operator::hetzner(access, Fence::open()) {
+        Ok(hetzner) => hetzner,
+        Err(error) => return failed(&error),
+    };
+    match hetzner.relabel(NO_SERVER, Labels::new()).await {
+        Err(Error::Refused { status: Some(401 | 403), .. }) => {
+            (Status::Failed, "it is read-only; create a Read & Write API token in the Hetzner Console".to_owned())
+        }
+        Ok(()) | Err(Error::Refused { status: Some(400 | 404 | 422), .. }) => {
+            (Status::Ok, "Hetzner accepts it, and does not refuse it as read-only".to_owned())
+        }
+        Err(error) => (Status::Warning, format!("it can read, but whether it can write is unknown: {error}")),
+    }
+}
+
+pub async fn permissions(cluster: &Cluster, arguments: &Arguments) -> Vec<Verdict> {
+    let (account, leadership) = (arguments.service_account.as_ref(), &arguments.leadership);
+    let (snapshot, client) = (cluster.store.snapshot(), cluster.client());
+    let home = account.map_or(client.default_namespace(), |account| &account.namespace);
+    let lease = (leadership.namespace().unwrap_or(home), &*leadership.leader_election_name);
+    let classes = snapshot.classes.values().map(|class| &class.spec);
+    let needed = permissions::needed(classes, Some(lease).filter(|_| !leadership.disable_leader_election));
+    let reviews = stream::iter(&needed).map(|it| it.is_granted(cluster, account)).buffered(REVIEWS_AT_ONCE);
+    let granted: Result<Vec<bool>, cluster::Error> = reviews.try_collect().await;
+    let granted = match granted {
+        Ok(granted) => granted,
+        Err(error) => return vec![(Status::Failed, format!("cannot ask: {error}; run this as an administrator"))],
+    };
+    let mut missing: BTreeMap<_, Vec<&str>> = BTreeMap::new();
+    for (permission, _) in needed.iter().zip(granted).filter(|(_, is_granted)| !is_granted) {
+        missing.entry(&permission.target).or_default().push(permission.verb);
+    }
+    let (who, fix) = match account {
+        Some(it) => (format!("ServiceAccount {}/{}", it.namespace, it.name), "grant it, or upgrade the chart"),
+        None => ("you".to_owned(), "grant it, or check the controller's account with --service-account"),
+    };
+    let problems = missing
+        .into_iter()
+        .map(|(target, verbs)| (Status::Failed, format!("{who} may not {} {target}; {fix}", verbs.join(", "))));
+    or_ok(problems.collect(), format!("{who} may do all that the controller does"))
+}

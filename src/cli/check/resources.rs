@@ -1,0 +1,176 @@
+//! Whether the classes, pools, servers and Nodes are as the controller needs them.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+
+use super::{Status, Verdict, or_ok, skipped};
+use crate::{
+    api::{
+        HCloudNodeClass, Meta,
+        condition::{READY, State},
+        names::taint,
+        node_class::ClassStatus,
+    },
+    cli::output::count,
+    cluster::Cluster,
+    controller,
+    hetzner::Hetzner,
+    plan::{Pod, Snapshot, budget, class_check, cloud::Catalogue, fleet::Fleet, forecast, pool, report},
+};
+
+const NEEDS_TOKEN: &str = "it needs a working token";
+
+/// As much of the cluster as can be read.
+pub struct View<'a> {
+    cluster: &'a Cluster,
+    hetzner: Option<Hetzner>,
+    /// Why each kind could not be listed, by `cannot list Kind`.
+    unlisted: BTreeMap<String, String>,
+}
+
+impl<'a> View<'a> {
+    pub async fn read(cluster: &'a Cluster, project: Option<(Hetzner, Catalogue)>) -> Self {
+        let (hetzner, catalogue) = project.unzip();
+        cluster.store.update(|snapshot| snapshot.catalogue = Arc::new(catalogue.unwrap_or_default()));
+        let mut watches = cluster.watches();
+        let kinds = watches.tasks.drain(..).map(tokio::spawn).count();
+        let (mut listed, mut unlisted) = (0, BTreeMap::new());
+        while listed + unlisted.len() < kinds {
+            match watches.reports.recv().await {
+                Some(Ok(())) => listed += 1,
+                Some(Err(problem)) => {
+                    unlisted.insert(problem.split(':').next().unwrap_or_default().to_owned(), problem);
+                }
+                None => break,
+            }
+        }
+        Self { cluster, hetzner, unlisted }
+    }
+
+    /// A warning and no mere skip: with `--service-account`, no other check tells of the caller's own permissions.
+    fn lacks(&self, kinds: &[&str]) -> Option<Vec<Verdict>> {
+        let problem = kinds.iter().find_map(|kind| self.unlisted.get(&format!("cannot list {kind}")))?;
+        let problem = problem.lines().next().unwrap_or_default();
+        Some(vec![(Status::Warning, format!("not checked: {problem}"))])
+    }
+
+    pub async fn cluster_name(&self) -> Vec<Verdict> {
+        let Some(hetzner) = &self.hetzner else { return skipped(NEEDS_TOKEN) };
+        if let Some(lack) = self.lacks(&["Node", "NodeClaim", "NodePool"]) {
+            return lack;
+        }
+        let (store, asked) = (&self.cluster.store, Timestamp::now());
+        let name = store.snapshot().policy.cluster_name.clone();
+        match hetzner.servers(&name).await {
+            Ok(servers) => store.set_servers(servers, asked),
+            Err(error) => return vec![(Status::Failed, format!("cannot list the servers: {error}; try again"))],
+        }
+        let snapshot = store.snapshot();
+        let mut problems = Vec::new();
+        let working = || snapshot.claims.values().filter(|it| snapshot.node_of(it).is_some_and(|node| node.ready));
+        if working().next().is_some() && working().all(|claim| snapshot.server_of(claim).is_none()) {
+            let fix = "use the CLUSTER_NAME and the project that they were created with";
+            problems.push((Status::Failed, format!("no NodeClaim's server carries the name {name}; {fix}")));
+        }
+        let orphans = forecast::of_strays(&snapshot).into_iter().filter(|intent| intent.verb == forecast::COLLECT);
+        let orphans: Vec<String> = orphans.map(|intent| intent.object).collect();
+        if !orphans.is_empty() {
+            // With none that belongs here, they are more likely another cluster's than leftovers.
+            let status = if orphans.len() == snapshot.servers.len() { Status::Failed } else { Status::Warning };
+            let message = format!(
+                "zimmerer would delete {}, with the name {name} and neither claim nor Node here; if another cluster \
+                 has that name, choose another CLUSTER_NAME",
+                orphans.join(", ")
+            );
+            problems.push((status, message));
+        }
+        or_ok(problems, format!("{name}, which marks {}", count(snapshot.servers.len(), "server")))
+    }
+
+    pub async fn classes_and_pools(&self) -> (Vec<Verdict>, Vec<Verdict>) {
+        let Some(hetzner) = &self.hetzner else { return (skipped(NEEDS_TOKEN), skipped(NEEDS_TOKEN)) };
+        if let Some(lack) = self.lacks(&["HCloudNodeClass"]) {
+            return (lack, skipped("it needs the classes"));
+        }
+        let mut snapshot = self.cluster.store.snapshot();
+        let mut classes = unreadable(&snapshot, "HCloudNodeClass");
+        for class in snapshot.classes.clone().values() {
+            // The stored status may be another provider's, or stand in for a check that cannot be made now.
+            let mut status = ClassStatus::default();
+            controller::check_class(self.cluster, hetzner, &snapshot, class, &mut status, |_| true).await;
+            classes.extend(of_class(class, &status));
+            let checked = HCloudNodeClass { status: Some(status), ..(**class).clone() };
+            snapshot.classes.insert(class.name().to_owned(), Arc::new(checked));
+        }
+        if classes.is_empty() {
+            classes.push((Status::Warning, "there is no HCloudNodeClass; create one".to_owned()));
+        }
+        (classes, self.lacks(&["NodePool"]).unwrap_or_else(|| pools(&snapshot)))
+    }
+
+    /// It may run outside the cluster, so that finding no pod of it proves nothing.
+    pub fn cloud_controller_manager(&self) -> Vec<Verdict> {
+        if let Some(lack) = self.lacks(&["Node", "Pod"]) {
+            return lack;
+        }
+        let snapshot = self.cluster.store.snapshot();
+        let is_it = |pod: &&Arc<Pod>| pod.name.contains("hcloud-cloud-controller");
+        let pod = snapshot.pods.values().filter(is_it).max_by_key(|pod| pod.ready);
+        let waiting = snapshot.nodes.values().find(|node| node.has_taint(taint::CLOUD_UNINITIALIZED));
+        let has_worked = snapshot.nodes.values().any(|node| node.server_id.is_some());
+        let fix = "install hcloud-cloud-controller-manager, or new nodes will not be initialized";
+        vec![match (pod, waiting) {
+            (Some(pod), _) if pod.ready => (Status::Ok, format!("pod {} is ready", pod.key())),
+            (Some(pod), _) => (Status::Failed, format!("pod {} is not ready; read its events and log", pod.key())),
+            (None, Some(node)) => {
+                (Status::Warning, format!("no pod of it runs, and Node {} awaits it; {fix}", node.name))
+            }
+            (None, None) if has_worked => (Status::Ok, "no pod of it runs here, but Nodes are initialized".to_owned()),
+            (None, None) => (Status::Warning, format!("no pod of it runs, and no Node has an hcloud:// ID; {fix}")),
+        }]
+    }
+}
+
+fn unreadable(snapshot: &Snapshot, kind: &str) -> Vec<Verdict> {
+    let of_kind = snapshot.unreadable.iter().filter(|(object, _)| object.starts_with(&format!("{kind}/")));
+    of_kind.map(|(object, problem)| (Status::Failed, format!("cannot read {object}: {problem}; correct it"))).collect()
+}
+
+fn of_class(class: &HCloudNodeClass, status: &ClassStatus) -> Vec<Verdict> {
+    let name = class.name();
+    let checks = serde_json::json!(status.conditions);
+    let kinds = checks.as_array().into_iter().flatten().filter_map(|it| it["type"].as_str()).filter(|it| *it != READY);
+    let problem = |kind| match status.conditions.state(kind) {
+        State::False(cause) => Some((Status::Failed, format!("{name}: {}", cause.message))),
+        State::Unknown(cause) => Some((Status::Warning, format!("{name}: {kind} is unknown: {}", cause.message))),
+        State::True | State::Because(_) => None,
+    };
+    let mut problems: Vec<Verdict> = kinds.filter_map(problem).collect();
+    if class_check::lacks_a_join(&class.spec) {
+        let fix = "set spec.bootstrap, userData or userDataSecretRef";
+        problems.push((Status::Warning, format!("{name}: its servers will not join the cluster; {fix}")));
+    }
+    or_ok(problems, format!("{name} is ready"))
+}
+
+fn pools(snapshot: &Snapshot) -> Vec<Verdict> {
+    let (fleet, mut verdicts) = (Fleet::new(snapshot), unreadable(snapshot, "NodePool"));
+    for pool in snapshot.pools.values() {
+        let name = pool.name();
+        let about = |status, problem: String| (status, format!("{name}: {problem}"));
+        let unusable = pool::usable(snapshot, pool).err().map(|cause| {
+            about(if cause.reason == "CheckFailed" { Status::Warning } else { Status::Failed }, cause.message)
+        });
+        let failures = [budget::problem(pool), report::nothing_to_order(&fleet, pool)].into_iter().flatten();
+        let problems = unusable
+            .into_iter()
+            .chain(failures.map(|problem| about(Status::Failed, problem)))
+            .chain(report::open_architecture(&fleet, pool).map(|problem| about(Status::Warning, problem)));
+        verdicts.extend(or_ok(problems.collect(), format!("{name} can launch nodes")));
+    }
+    if verdicts.is_empty() {
+        verdicts.push((Status::Warning, "there is no NodePool, so no node will be launched; create one".to_owned()));
+    }
+    verdicts
+}

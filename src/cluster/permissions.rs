@@ -1,0 +1,127 @@
+//! What the controller must be allowed to do, and asking the API server whether someone is.
+
+use std::{collections::BTreeSet, fmt};
+
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec, SubjectAccessReview,
+    SubjectAccessReviewSpec,
+};
+use kube::{Api, api::PostParams};
+
+use super::{Cluster, Error};
+use crate::api::node_class::ClassSpec;
+
+/// The verbs, and the resource as `kubectl auth can-i` spells it.
+const EVERYWHERE: [(&str, &str); 20] = [
+    ("get list watch patch", "hcloudnodeclasses.karpenter.hetzner.cloud"),
+    ("patch", "hcloudnodeclasses.karpenter.hetzner.cloud/status"),
+    ("get list watch patch", "nodepools.karpenter.sh"),
+    ("patch", "nodepools.karpenter.sh/status"),
+    ("get list watch create patch delete", "nodeclaims.karpenter.sh"),
+    ("patch", "nodeclaims.karpenter.sh/status"),
+    ("get list watch patch delete", "nodes"),
+    ("list watch delete", "pods"),
+    ("create", "pods/eviction"),
+    ("patch", "pods/status"),
+    ("create", "events"),
+    ("list watch", "namespaces"),
+    ("list watch", "persistentvolumeclaims"),
+    ("list watch", "persistentvolumes"),
+    ("list watch", "daemonsets.apps"),
+    ("list watch", "poddisruptionbudgets.policy"),
+    ("list watch", "storageclasses.storage.k8s.io"),
+    ("list watch", "volumeattachments.storage.k8s.io"),
+    ("get", "customresourcedefinitions.apiextensions.k8s.io nodeclaims.karpenter.sh"),
+    ("get", "customresourcedefinitions.apiextensions.k8s.io nodepools.karpenter.sh"),
+];
+
+/// With the namespace.
+const FOR_GENERATED_JOINS: [(&str, &str, &str); 4] = [
+    ("get create delete", "secrets", "kube-system"),
+    ("get", "configmaps cluster-info", "kube-public"),
+    ("get", "configmaps kube-root-ca.crt", "kube-system"),
+    ("get", "endpointslices.discovery.k8s.io kubernetes", "default"),
+];
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Permission {
+    pub target: Target,
+    pub verb: &'static str,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Target {
+    /// `resource.group/subresource name`, of which only the resource is needed.
+    resource: String,
+    namespace: Option<String>,
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.resource)?;
+        self.namespace.as_ref().map_or(Ok(()), |namespace| write!(formatter, " in {namespace}"))
+    }
+}
+
+#[derive(Clone)]
+pub struct ServiceAccount {
+    pub namespace: String,
+    pub name: String,
+}
+
+/// `lease` is the namespace and name of the Lease, unless there is no election.
+pub fn needed<'a>(classes: impl Iterator<Item = &'a ClassSpec>, lease: Option<(&str, &str)>) -> BTreeSet<Permission> {
+    let mut needed = BTreeSet::new();
+    let mut need = |verbs: &'static str, resource: &str, namespace: Option<&str>| {
+        let target = || Target { resource: resource.to_owned(), namespace: namespace.map(Into::into) };
+        needed.extend(verbs.split(' ').map(|verb| Permission { target: target(), verb }));
+    };
+    EVERYWHERE.into_iter().for_each(|(verbs, resource)| need(verbs, resource, None));
+    if let Some((namespace, name)) = lease {
+        need("create", "leases.coordination.k8s.io", Some(namespace));
+        need("get update", &format!("leases.coordination.k8s.io {name}"), Some(namespace));
+    }
+    for class in classes {
+        let parts = class.bootstrap.iter().flat_map(|it| it.parts()).flat_map(|(_, part)| &part.secret_ref);
+        for secret in parts.chain(&class.user_data_secret_ref) {
+            need("get", &format!("secrets {}", secret.name), Some(&secret.namespace));
+        }
+        for (verbs, resource, namespace) in FOR_GENERATED_JOINS.into_iter().filter(|_| class.bootstrap.is_some()) {
+            need(verbs, resource, Some(namespace));
+        }
+    }
+    needed
+}
+
+impl Permission {
+    fn attributes(&self) -> ResourceAttributes {
+        fn split(text: &str, at: char) -> (&str, Option<String>) {
+            text.split_once(at).map_or((text, None), |(head, tail)| (head, Some(tail.to_owned())))
+        }
+        let (resource, name) = split(&self.target.resource, ' ');
+        let (resource, subresource) = split(resource, '/');
+        let (resource, group) = split(resource, '.');
+        let (verb, resource) = (Some(self.verb.to_owned()), Some(resource.to_owned()));
+        let namespace = self.target.namespace.clone();
+        ResourceAttributes { verb, group, resource, subresource, name, namespace, ..ResourceAttributes::default() }
+    }
+
+    /// To the account, or else to the caller. A review is posted but not stored, so it need not pass the fence.
+    pub async fn is_granted(&self, cluster: &Cluster, account: Option<&ServiceAccount>) -> Result<bool, Error> {
+        let (resource_attributes, post) = (Some(self.attributes()), PostParams::default());
+        let status = if let Some(ServiceAccount { namespace, name }) = account {
+            let user = Some(format!("system:serviceaccount:{namespace}:{name}"));
+            let groups =
+                ["system:authenticated", "system:serviceaccounts", &format!("system:serviceaccounts:{namespace}")];
+            let groups = Some(groups.map(str::to_owned).into());
+            let spec = SubjectAccessReviewSpec { resource_attributes, user, groups, ..Default::default() };
+            let review = SubjectAccessReview { spec, ..Default::default() };
+            cluster.call(Api::all(cluster.client()).create(&post, &review)).await?.status
+        } else {
+            let spec = SelfSubjectAccessReviewSpec { resource_attributes, ..Default::default() };
+            let review = SelfSubjectAccessReview { spec, ..Default::default() };
+            cluster.call(Api::all(cluster.client()).create(&post, &review)).await?.status
+        };
+        Ok(status.is_some_and(|status| status.allowed))
+    }
+}

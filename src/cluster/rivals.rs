@@ -1,0 +1,161 @@
+//! Finds other node autoscalers, which would order and delete servers against us.
+
+use std::{collections::BTreeSet, fmt};
+
+use k8s_openapi::api::core::v1::{Container, Pod};
+use kube::{Api, ResourceExt, api::ListParams};
+
+use super::{Cluster, Error};
+
+const PAGE_SIZE: u32 = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Product {
+    ClusterAutoscaler,
+    Karpenter,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rival {
+    pub product: Product,
+    namespace: String,
+    sign: Sign,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Sign {
+    /// As kubectl names it, such as `deployment/x`.
+    Workload(String),
+    /// No pod of it is in this cluster, and yet its Lease is being renewed.
+    Lease { name: String, holder: String },
+}
+
+impl fmt::Display for Rival {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let Self { product, namespace, sign } = self;
+        let product = match product {
+            Product::ClusterAutoscaler => "cluster-autoscaler",
+            Product::Karpenter => "a Karpenter provider",
+        };
+        match sign {
+            Sign::Workload(workload) => {
+                let stop = if workload.starts_with("deployment/") || workload.starts_with("statefulset/") {
+                    format!("scale {workload} --replicas=0")
+                } else {
+                    format!("delete {workload}")
+                };
+                write!(formatter, "{product} is running as {workload}; stop it with: kubectl -n {namespace} {stop}")
+            }
+            Sign::Lease { name, holder } => write!(
+                formatter,
+                "{product} holds the Lease {namespace}/{name} from {holder}; stop it there, and wait for the Lease to \
+                 run out"
+            ),
+        }
+    }
+}
+
+/// The last part of an image's or a program's path, without tag and digest.
+fn base_name(path: &str) -> &str {
+    let name = path.split('@').next().unwrap_or(path).rsplit('/').next().unwrap_or(path);
+    name.split(':').next().unwrap_or(name)
+}
+
+fn product_of(container: &Container) -> Option<Product> {
+    let image = container.image.as_deref().unwrap_or_default();
+    let names = [base_name(image), container.command.iter().flatten().next().map_or("", |program| base_name(program))];
+    let is_autoscaler = |name: &&str| {
+        let variant = name.strip_prefix("cluster-autoscaler");
+        variant.is_some_and(|variant| ["", "-amd64", "-arm64", "-hetzner", "-hcloud"].contains(&variant))
+    };
+    let is_karpenter = |name: &&str| {
+        ["karpenter", "karpenter-hetzner", "karpenter-hcloud"].contains(name) || name.starts_with("karpenter-provider-")
+    };
+    let is_karpenters_controller =
+        names[0] == "controller" && image.rsplit('/').nth(1).as_ref().is_some_and(is_karpenter);
+    match () {
+        // It may have been put into its predecessor's Deployment, or pushed to its repository.
+        () if names.contains(&"zimmerer") => None,
+        () if names.iter().any(is_autoscaler) => Some(Product::ClusterAutoscaler),
+        () if names.iter().any(is_karpenter) || is_karpenters_controller => Some(Product::Karpenter),
+        () => None,
+    }
+}
+
+fn workload(pod: &Pod) -> String {
+    let Some(owner) =
+        pod.owner_references().iter().find(|owner| owner.controller == Some(true) && owner.kind != "Node")
+    else {
+        return format!("pod/{}", pod.name_any());
+    };
+    let hash = pod.labels().get("pod-template-hash").filter(|_| owner.kind == "ReplicaSet");
+    match hash.and_then(|hash| owner.name.strip_suffix(&format!("-{hash}"))) {
+        Some(deployment) => format!("deployment/{deployment}"),
+        None => format!("{}/{}", owner.kind.to_lowercase(), owner.name),
+    }
+}
+
+fn of_pod(pod: &Pod) -> Option<Rival> {
+    let product = pod.spec.as_ref()?.containers.iter().find_map(product_of)?;
+    Some(Rival { product, namespace: pod.namespace()?, sign: Sign::Workload(workload(pod)) })
+}
+
+/// Finds a cluster-autoscaler that runs outside the cluster. Karpenter's Lease tells nothing, as it is ours too.
+async fn of_lease(cluster: &Cluster) -> Result<Option<Rival>, Error> {
+    let (namespace, name) = ("kube-system", "cluster-autoscaler");
+    let leases = Api::<k8s_openapi::api::coordination::v1::Lease>::namespaced(cluster.client(), namespace);
+    let spec = match cluster.call(leases.get_opt(name)).await {
+        Err(Error::Refused { code: 403, .. }) => None,
+        lease => lease?.and_then(|lease| lease.spec),
+    };
+    Ok(spec.and_then(|spec| {
+        let age = jiff::Timestamp::now().duration_since(spec.renew_time?.0);
+        let is_held = age.as_secs() <= spec.lease_duration_seconds?.into();
+        let holder = spec.holder_identity.filter(|holder| is_held && !holder.is_empty())?;
+        let sign = Sign::Lease { name: name.to_owned(), holder };
+        Some(Rival { product: Product::ClusterAutoscaler, namespace: namespace.to_owned(), sign })
+    }))
+}
+
+/// A pod that is pending or terminating counts: it may be about to act, or still be acting.
+pub async fn rivals(cluster: &Cluster) -> Result<Vec<Rival>, Error> {
+    let (pods, mut found) = (Api::<Pod>::all(cluster.client()), BTreeSet::new());
+    let mut page = ListParams::default().fields(<Pod as super::Cached>::FIELDS.unwrap_or_default()).limit(PAGE_SIZE);
+    loop {
+        let list = cluster.call(pods.list(&page)).await?;
+        found.extend(list.items.iter().filter_map(of_pod));
+        let Some(token) = list.metadata.continue_.filter(|token| !token.is_empty()) else { break };
+        page = page.continue_token(&token);
+    }
+    if !found.iter().any(|rival| rival.product == Product::ClusterAutoscaler) {
+        found.extend(of_lease(cluster).await?);
+    }
+    Ok(found.into_iter().collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Product::*, *};
+
+    #[test]
+    fn node_autoscalers_are_told_from_their_namesakes() {
+        for (image, program, expected) in [
+            ("example.org/autoscaling/cluster-autoscaler:v1.34.0", None, Some(ClusterAutoscaler)),
+            ("example.org:5000/cluster-autoscaler-arm64@sha256:00", None, Some(ClusterAutoscaler)),
+            ("example.org/own-build:1", Some("./cluster-autoscaler"), Some(ClusterAutoscaler)),
+            ("example.org/karpenter-provider-hetzner:2.1.0", None, Some(Karpenter)),
+            ("example.org/karpenter-provider-hetzner/controller:0.8", None, Some(Karpenter)),
+            ("example.org/karpenter/controller:1", None, Some(Karpenter)),
+            ("example.org/karpenter-provider-hetzner:3", Some("/zimmerer"), None),
+            ("example.org/karpenter/zimmerer:1", None, None),
+            ("example.org/cpa/cluster-proportional-autoscaler:1", None, None),
+            ("example.org/autoscaling/vpa-recommender:1", None, None),
+            ("example.org/cluster-autoscaler-status-exporter:1", None, None),
+            ("example.org/ingress-nginx/controller:1", None, None),
+        ] {
+            let command = program.map(|program: &str| vec![program.to_owned()]);
+            let container = Container { image: Some(image.to_owned()), command, ..Container::default() };
+            assert_eq!(product_of(&container), expected, "{image}");
+        }
+    }
+}

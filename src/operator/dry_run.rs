@@ -1,0 +1,99 @@
+//! Follows the cluster behind a closed fence, and logs what the controller would do whenever that changes.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use tokio::time::{Instant, sleep};
+
+use super::{Connection, Settings};
+use crate::{
+    api::{HCloudNodeClass, Meta, Price, condition::READY, node_class::ClassStatus},
+    controller,
+    plan::{
+        Snapshot, allocatable,
+        fleet::Fleet,
+        forecast::{self, Intent},
+    },
+};
+
+/// The status that the controller would have stored on a class.
+struct Checked {
+    status: ClassStatus,
+    in_full_at: Instant,
+    at: Instant,
+}
+
+/// By the class's UID and generation.
+#[derive(Default)]
+struct Classes(HashMap<(Option<String>, i64), Checked>);
+
+impl Classes {
+    /// Gives every class its status, asking Hetzner no more often than the controller would.
+    async fn resolve(&mut self, settings: &Settings, connection: &Connection, snapshot: &mut Snapshot) {
+        let mut known = std::mem::take(&mut self.0);
+        for class in snapshot.classes.clone().values() {
+            let (key, now) = ((class.metadata.uid.clone(), class.generation()), Instant::now());
+            let last = known.remove(&key).filter(|last| last.in_full_at.elapsed() < settings.class_check_interval);
+            let is_due = last.is_none();
+            let unchecked = || Checked { status: class.status.clone().unwrap_or_default(), in_full_at: now, at: now };
+            let mut checked = last.unwrap_or_else(unchecked);
+            let before = checked.status.conditions.clone();
+            if is_due || (!before.is_true(READY) && checked.at.elapsed() >= settings.class_retry_interval) {
+                let Connection { cluster, hetzner, .. } = connection;
+                let wanted = |check: &str| is_due || !before.is_true(check);
+                controller::check_class(cluster, hetzner, snapshot, class, &mut checked.status, wanted).await;
+                checked.at = Instant::now();
+            }
+            let learned = allocatable::learn(&Fleet::new(snapshot), class);
+            let status = Some(ClassStatus { learned, ..checked.status.clone() });
+            snapshot.classes.insert(class.name().to_owned(), Arc::new(HCloudNodeClass { status, ..(**class).clone() }));
+            self.0.insert(key, checked);
+        }
+    }
+}
+
+/// Expects the store to be filled, and returns only if planning fails.
+pub async fn run(settings: &Settings, connection: &Connection) -> anyhow::Result<()> {
+    let store = &connection.cluster.store;
+    let (mut classes, mut told) = (Classes::default(), None);
+    let (mut listed, mut priced) = (Instant::now(), Instant::now());
+    // As in the controller, only a fresh listing shows a stray: in an old one, so is every server that has gone since.
+    let mut strays = forecast::of_strays(&store.snapshot());
+    loop {
+        let keep_last = |error| tracing::warn!(error = format!("{error:#}"), "goes on with what it read last");
+        if priced.elapsed() >= settings.catalogue_interval {
+            connection.load_catalogue(false).await.unwrap_or_else(keep_last);
+            priced = Instant::now();
+        }
+        if listed.elapsed() >= settings.inventory_interval {
+            let listing = connection.load_servers(false).await;
+            listing.map(|()| strays = forecast::of_strays(&store.snapshot())).unwrap_or_else(keep_last);
+            listed = Instant::now();
+        }
+        let mut snapshot = store.snapshot();
+        classes.resolve(settings, connection, &mut snapshot).await;
+        let currency = snapshot.catalogue.currency.clone();
+        let planned = tokio::task::spawn_blocking(move || forecast::of(&snapshot)).await?;
+        let intents: BTreeSet<Intent> = planned.into_iter().chain(strays.iter().cloned()).collect();
+        if told.as_ref() != Some(&intents) {
+            tell(&told.unwrap_or_default(), &intents, &currency);
+            told = Some(intents);
+        }
+        sleep(settings.disruption_interval).await;
+    }
+}
+
+fn tell(before: &BTreeSet<Intent>, now: &BTreeSet<Intent>, currency: &str) {
+    let remains = |old: &Intent| now.iter().any(|new| (new.verb, &new.object) == (old.verb, &old.object));
+    for Intent { verb, object, .. } in before.difference(now).filter(|old| !remains(old)) {
+        tracing::info!("would no longer {verb} {object}");
+    }
+    for Intent { verb, object, cause, hourly_cost } in now.difference(before) {
+        let hourly_cost = hourly_cost.map(Price::as_f64);
+        tracing::info!(action = verb, cause, hourly_cost, "would {verb} {object}");
+    }
+    let ordered_hourly_cost = now.iter().filter_map(|intent| intent.hourly_cost).sum::<Price>().as_f64();
+    tracing::info!(actions = now.len(), ordered_hourly_cost, currency, "dry run: nothing was changed");
+}
