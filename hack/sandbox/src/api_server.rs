@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::http::{Method, Request, header};
@@ -14,6 +15,9 @@ use crate::pki;
 use crate::port::Port;
 use crate::process::{Process, Scratch, tool};
 use crate::wait::{DEADLINE, poll};
+
+/// A start is seconds of work for one thread, which a crowded machine can stretch beyond [`DEADLINE`].
+const START_DEADLINE: Duration = Duration::from_secs(180);
 
 const ETCD_FLAGS: &[&str] = &[
     "--data-dir=etcd",
@@ -85,7 +89,7 @@ impl ApiServer {
         etcd.wait_until_ready(async || TcpStream::connect(("127.0.0.1", etcd_port.number)).await.is_ok()).await?;
         let addresses = [format!("--etcd-servers={etcd_url}"), format!("--secure-port={}", api_port.number)];
         let process = spawn_component(&scratch, "kube-apiserver", API_SERVER_FLAGS, &addresses, large)?;
-        process.wait_until_ready(async || serves(&cluster, "/readyz").await).await?;
+        process.wait_until_ready_within(START_DEADLINE, async || serves(&cluster, "/readyz").await).await?;
         install_crds(&cluster, crds).await?;
 
         let (process, _ports) = (process.into(), [etcd_port, api_port]);
@@ -111,7 +115,7 @@ impl ApiServer {
     pub async fn restart(&self, cluster: &Cluster) -> Result<()> {
         let mut process = self.process.lock().await;
         process.restart()?;
-        process.wait_until_ready(async || serves(cluster, "/readyz").await).await
+        process.wait_until_ready_within(START_DEADLINE, async || serves(cluster, "/readyz").await).await
     }
 }
 

@@ -6,6 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use parking_lot::Mutex;
@@ -133,10 +134,14 @@ impl Process {
 
     /// Waits until `is_ready`, and fails with the last output as soon as the process exits instead.
     pub async fn wait_until_ready(&self, is_ready: impl AsyncFn() -> bool) -> Result<()> {
-        let settled = poll(DEADLINE, async || self.exit_status().is_some() || is_ready().await).await;
+        self.wait_until_ready_within(DEADLINE, is_ready).await
+    }
+
+    pub async fn wait_until_ready_within(&self, limit: Duration, is_ready: impl AsyncFn() -> bool) -> Result<()> {
+        let settled = poll(limit, async || self.exit_status().is_some() || is_ready().await).await;
         let problem = match (self.exit_status(), settled) {
             (None, Some(())) => return Ok(()),
-            (None, None) => format!("was not ready within {DEADLINE:?}"),
+            (None, None) => format!("was not ready within {limit:?}"),
             (Some(status), _) => format!("ended with {status}"),
         };
         bail!("{} {problem}. Its last output:\n{}", self.command.get_program().display(), tail(&self.log))
