@@ -11,15 +11,18 @@ use tokio::time::sleep;
 use super::{Context, claim, worker};
 use crate::{
     api::{Meta, NodeClaim},
+    cluster::{self, Cluster},
     operator::metrics::METRICS,
     plan::{
         Snapshot,
         cloud::Server,
         collect::{self, Stray},
+        takeover,
     },
 };
 
 const NAME: &str = "garbagecollection";
+const MOST_CONFLICTS: usize = 10;
 
 pub async fn refresh_catalogue(context: Arc<Context>) {
     loop {
@@ -81,7 +84,7 @@ async fn collect_server(
     match collect::fate(snapshot, server, name, noticed) {
         Stray::Keep(cause) => tracing::warn!(server = server.id, name, cause, "keeps a server that has no claim"),
         Stray::Reclaim(claim) => {
-            context.cluster.create(&*claim).await?;
+            reclaim(&context.cluster, server, Some(&claim)).await?;
             tracing::info!(server = server.id, name, "made a new claim for a working node that had lost its own");
         }
         Stray::Delete => {
@@ -100,6 +103,29 @@ async fn collect_server(
         }
     }
     Ok(())
+}
+
+/// Stores the new claim of a working node, if there is one to store, and ties the claim to the server.
+///
+/// `zimmerer adopt` and the controller may both be at it, so finding a step done is no error.
+pub async fn reclaim(cluster: &Cluster, server: &Server, new: Option<&NodeClaim>) -> Result<(), cluster::Error> {
+    if let Some(claim) = new {
+        match cluster.create(claim).await {
+            Err(cluster::Error::Stale(_)) if cluster.read::<NodeClaim>(claim.name()).await?.is_some() => {}
+            created => created?,
+        }
+    }
+    let mut conflicts = 0;
+    loop {
+        let snapshot = cluster.store.snapshot();
+        let found = takeover::claim_of(&snapshot, server).zip(takeover::node_of(&snapshot, server));
+        let Some((claim, node)) = found else { return Ok(()) };
+        let Some(status) = collect::status_for(&snapshot, claim, server, node) else { return Ok(()) };
+        match cluster.set_status(claim, &status).await {
+            Err(cluster::Error::Stale(_)) if conflicts < MOST_CONFLICTS => conflicts += 1,
+            written => return written,
+        }
+    }
 }
 
 /// Pages shift while they are listed, so only asking by ID shows that a server is gone. Even then a Ready Node

@@ -13,6 +13,7 @@ mod worker;
 use std::sync::Arc;
 
 pub use class::check as check_class;
+pub use collect::reclaim;
 pub use context::Context;
 use futures::{FutureExt, future::BoxFuture};
 use tokio::sync::mpsc;

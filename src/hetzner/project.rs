@@ -46,9 +46,33 @@ impl Hetzner {
 
     pub async fn network(&self, id: i64) -> Result<Option<Network>> {
         let network: Option<wire::Network> = self.get(&format!("networks/{id}"), "network", Refresh).await?;
-        let usable = |network: wire::Network| network.subnets.into_iter().filter(|subnet| subnet.kind != "vswitch");
-        Ok(network
-            .map(|network| Network { subnets: usable(network).map(|it| (it.ip_range, it.network_zone)).collect() }))
+        Ok(network.map(|mut network| {
+            network.subnets.retain(|subnet| subnet.kind != "vswitch");
+            let gateway = network.subnets.iter().find_map(|subnet| subnet.gateway.clone());
+            Network { subnets: network.subnets.into_iter().map(|it| (it.ip_range, it.network_zone)).collect(), gateway }
+        }))
+    }
+
+    /// `kind` is `network`, `firewall` or `ssh_key`.
+    pub async fn id_named(&self, kind: &str, name: &str) -> Result<Option<i64>> {
+        let found: Vec<wire::Id> = self.list(&format!("{kind}s"), &[("name", name.to_owned())], Refresh).await?;
+        Ok(found.first().map(|it| it.id))
+    }
+
+    /// The image with this name, or else the newest snapshot that the text selects by its labels.
+    pub async fn image_called(&self, text: &str, architecture: &str) -> Result<Option<i64>> {
+        let of_architecture = ("architecture", architecture.to_owned());
+        let by_name = vec![("name", text.to_owned()), ("include_deprecated", "true".to_owned())];
+        let by_labels = vec![("label_selector", text.to_owned()), ("type", "snapshot".to_owned())];
+        for mut query in [by_name, by_labels] {
+            query.push(of_architecture.clone());
+            let images: Vec<wire::Image> = self.list("images", &query, Refresh).await?;
+            let usable = images.into_iter().map(Image::from).filter(|image| image.available);
+            if let Some(newest) = usable.max_by_key(|image| (image.created, image.id)) {
+                return Ok(Some(newest.id));
+            }
+        }
+        Ok(None)
     }
 
     /// The first of `ids` that the project lacks. `kind` is `firewall` or `ssh_key`.

@@ -42,6 +42,11 @@ impl Hetzner {
         self.list_servers(&query, Priority::Refresh).await
     }
 
+    /// Every server of the project that has the label, whatever its value.
+    pub async fn servers_labelled(&self, key: &str) -> Result<Vec<Server>> {
+        self.list_servers(&[("label_selector", key.to_owned()), ("sort", "id:asc".to_owned())], Priority::Refresh).await
+    }
+
     pub async fn server_named(&self, name: &str) -> Result<Option<Server>> {
         let found = self.list_servers(&[("name", name.to_owned())], Priority::Change).await?;
         Ok(found.into_iter().find(|server| server.name == name))

@@ -10,9 +10,12 @@ use super::{
     offering, order,
 };
 use crate::api::{
-    Meta, NodeClaim, NodePool, labels,
-    names::{TERMINATION_FINALIZER, annotation, label},
-    node_claim::{ClaimResources, ClaimSpec},
+    Meta, NodeClaim, NodePool, Taint,
+    condition::{self, State},
+    labels,
+    names::{self, TERMINATION_FINALIZER, annotation, label},
+    node_claim::{ClaimResources, ClaimSpec, ClaimStatus},
+    node_class::ZoneStyle,
 };
 
 pub enum Stray {
@@ -44,7 +47,7 @@ pub fn fate(snapshot: &Snapshot, server: &Server, name: &str, noticed: &BTreeMap
         noticed.get(&server.id).is_some_and(|since| snapshot.has_passed(*since, snapshot.policy.orphan_grace_period));
     match (node, pool) {
         (Some(node), Some(pool)) if server.name == name && !snapshot.claims.contains_key(name) => {
-            Stray::Reclaim(Box::new(claim_for(server, node, pool)))
+            Stray::Reclaim(Box::new(claim_for(snapshot, server, node, pool)))
         }
         (Some(node), _) => Stray::Keep(format!(
             "it is Node {}; restore NodePool {pool_name} to adopt it, or delete the Node to have it collected",
@@ -57,13 +60,16 @@ pub fn fate(snapshot: &Snapshot, server: &Server, name: &str, noticed: &BTreeMap
 }
 
 /// Unstamped, so that it is adopted. Marked as adopted already, so that it is never launched.
-fn claim_for(server: &Server, node: &Node, pool: &NodePool) -> NodeClaim {
+pub fn claim_for(snapshot: &Snapshot, server: &Server, node: &Node, pool: &NodePool) -> NodeClaim {
     let template = &pool.spec.template;
     let mut spec = template.spec.clone();
     spec.startup_taints.clear();
     let is_the_claims =
         |key: &str| offering::is_offering_label(key) || spec.requirements.iter().any(|it| it.key == key);
     let mut all_labels = template.metadata.labels.clone();
+    if let Some(server_type) = snapshot.catalogue.server_type(&server.server_type) {
+        all_labels.extend(offering::labels_of(server_type, &server.location, ZoneStyle::Location));
+    }
     all_labels.extend(node.labels.clone().into_iter().filter(|(key, _)| is_the_claims(key)));
     all_labels.extend(labels([
         (label::POOL, pool.name()),
@@ -73,10 +79,35 @@ fn claim_for(server: &Server, node: &Node, pool: &NodePool) -> NodeClaim {
     ]));
     let mut claim = NodeClaim::new(&server.name, ClaimSpec { node: spec, resources: ClaimResources::default() });
     claim.metadata.labels = Some(all_labels);
-    claim.metadata.annotations = Some(labels([(annotation::ADOPTED, "")]));
+    let mut annotations = template.metadata.annotations.clone();
+    annotations.insert(annotation::ADOPTED.to_owned(), String::new());
+    claim.metadata.annotations = Some(annotations);
     claim.metadata.finalizers = Some(vec![TERMINATION_FINALIZER.to_owned()]);
     claim.metadata.owner_references = order::owned_by(pool);
     claim
+}
+
+pub fn is_in_service(node: &Node) -> bool {
+    node.ready && !node.taints.iter().any(Taint::is_ephemeral)
+}
+
+/// The status that spares the new claim of a node in service the launch and the join, whose timeouts delete servers.
+pub fn status_for(snapshot: &Snapshot, claim: &NodeClaim, server: &Server, node: &Node) -> Option<ClaimStatus> {
+    if !claim.is_adopted() || claim.is_initialized() || claim.deleted().is_some() || !is_in_service(node) {
+        return None;
+    }
+    let mut status = ClaimStatus {
+        node_name: Some(node.name.clone()),
+        provider_id: Some(names::provider_id(server.id)),
+        image_id: server.image.map(|(id, _)| id.to_string()),
+        capacity: node.capacity.to_quantities(),
+        allocatable: node.allocatable.to_quantities(),
+        ..claim.status.clone().unwrap_or_default()
+    };
+    for kind in [condition::LAUNCHED, condition::REGISTERED, condition::INITIALIZED, condition::READY] {
+        status.conditions.set(kind, State::True, claim.generation(), snapshot.now);
+    }
+    Some(status)
 }
 
 /// Nodes that are being deleted and that only our finalizer holds, with no claim left to release it.

@@ -1,0 +1,275 @@
+//! Which of cluster-autoscaler's servers can be taken over without harm, and which can be given back.
+//!
+//! Taking over is one write, the server's labels. From then on it is a stray that is a Node, which `collect` gives a
+//! claim and never deletes.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use serde::Serialize;
+
+use super::{
+    Node, Snapshot,
+    cloud::{Power, Server},
+    collect,
+    disrupt::{self, Step},
+    drift, expiry, import, pool,
+};
+use crate::api::{
+    Labels, Meta, NodeClaim, NodePool, labels,
+    names::{label, taint},
+    records::Reason,
+    span,
+    taint::Effect,
+    validate,
+};
+
+/// cluster-autoscaler's only mark on a server. It names no cluster.
+pub const GROUP: &str = "hcloud/node-group";
+const OWNERSHIP: [&str; 4] = [label::SERVER_MANAGED_BY, label::SERVER_CLUSTER, label::SERVER_CLAIM, label::POOL];
+const CONTROL_PLANE_ROLES: [&str; 4] = ["control-plane", "controlplane", "master", "etcd"];
+
+/// A disruption within this time is the takeover's doing.
+const HORIZON: Duration = Duration::from_secs(3600);
+/// cluster-autoscaler removes empty nodes too. With this much notice, that is no reason to leave one behind.
+const FAIR_NOTICE: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum Action {
+    Adopt,
+    Release,
+    /// It is as the command would leave it.
+    Keep,
+    Skip,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Verdict {
+    pub server: String,
+    #[serde(rename = "serverID")]
+    pub server_id: i64,
+    pub node: Option<String>,
+    pub group: Option<String>,
+    pub pool: Option<String>,
+    pub action: Action,
+    /// Why it is skipped, or what to expect.
+    pub notes: Vec<String>,
+}
+
+impl Verdict {
+    fn new(snapshot: &Snapshot, server: &Server, action: Action) -> Self {
+        Self {
+            server: server.name.clone(),
+            server_id: server.id,
+            node: node_of(snapshot, server).map(|node| node.name.clone()),
+            group: server.labels.get(GROUP).cloned(),
+            pool: server.labels.get(label::POOL).cloned(),
+            action,
+            notes: Vec::new(),
+        }
+    }
+
+    fn skip(&mut self, cause: impl ToString) {
+        (self.action, self.notes) = (Action::Skip, vec![cause.to_string()]);
+    }
+}
+
+pub fn node_of<'a>(snapshot: &'a Snapshot, server: &Server) -> Option<&'a Node> {
+    snapshot.nodes.values().map(|node| &**node).find(|node| node.server_id == Some(server.id))
+}
+
+/// Also one that has not recorded the server's ID yet.
+pub fn claim_of<'a>(snapshot: &'a Snapshot, server: &Server) -> Option<&'a NodeClaim> {
+    let awaits_it = |claim: &NodeClaim| claim.is_adopted() && claim.name() == server.name;
+    let mut claims = snapshot.claims.values().map(|claim| &**claim);
+    claims.find(|claim| claim.server_id().map_or_else(|| awaits_it(claim), |id| id == server.id))
+}
+
+pub fn adopted_labels(cluster: &str, server: &Server, pool: &str) -> Labels {
+    let mut all = server.labels.clone();
+    all.extend(Server::cluster_labels(cluster));
+    all.extend(labels([(label::SERVER_CLAIM, &server.name), (label::POOL, pool)]));
+    all
+}
+
+pub fn released_labels(server: &Server) -> Labels {
+    server.labels.clone().into_iter().filter(|(key, _)| !OWNERSHIP.contains(&&**key)).collect()
+}
+
+fn has_owner(server: &Server) -> bool {
+    OWNERSHIP.iter().any(|key| server.labels.contains_key(*key))
+}
+
+const OTHER_OWNER: &str = "its karpenter.sh labels say that another cluster or provider owns it";
+
+fn pool_of_group<'a>(snapshot: &'a Snapshot, group: &str) -> Result<&'a NodePool, String> {
+    let pools = snapshot.pools.values().map(|pool| &**pool);
+    let labelled: Vec<_> =
+        pools.filter(|pool| pool.spec.template.metadata.labels.get(GROUP).is_some_and(|it| it == group)).collect();
+    let named = snapshot.pools.get(&import::object_name(group)).map(|pool| &**pool);
+    let named = named.filter(|pool| pool.spec.template.metadata.labels.get(GROUP).is_none_or(|it| it == group));
+    match (named, &labelled[..]) {
+        (Some(pool), _) | (None, &[pool]) => Ok(pool),
+        (None, []) => Err(format!("no NodePool stands for group {group}; apply what `zimmerer import` prints")),
+        (None, _) => Err(format!("several NodePools have the label {GROUP}={group}; name one after the group")),
+    }
+}
+
+/// Everything that can be told from the one server.
+fn admit<'a>(snapshot: &'a Snapshot, server: &Server) -> Result<(&'a Node, &'a NodePool), String> {
+    let refuse = |cause: &str| Err(cause.to_owned());
+    let Some(node) = node_of(snapshot, server) else { return refuse("no Node of this cluster has its provider ID") };
+    let has_role = |role: &&str| node.labels.contains_key(&format!("node-role.kubernetes.io/{role}"));
+    let name = &server.name;
+    if has_owner(server) {
+        return refuse(OTHER_OWNER);
+    } else if CONTROL_PLANE_ROLES.iter().any(has_role) {
+        return refuse("it is a control-plane node");
+    } else if server.power != Power::Running {
+        return refuse("it is not running");
+    } else if node.deleted.is_some() || node.has_taint(taint::AUTOSCALER_DELETING) {
+        return refuse(
+            "its Node is being removed; let that finish, or take the taint ToBeDeletedByClusterAutoscaler off",
+        );
+    } else if !collect::is_in_service(node) {
+        return refuse("its Node is not ready for pods, and would be replaced if it stayed so");
+    } else if !validate::is_label_value(name) || name.contains(|c: char| c.is_ascii_uppercase() || c == '_') {
+        return refuse("a NodeClaim cannot have its name; rename the server to at most 63 characters in lower case");
+    } else if let Some(claim) = claim_of(snapshot, server).or(snapshot.claims.get(name).map(|claim| &**claim)) {
+        return Err(format!("NodeClaim {} has its name or ID; if an --undo was cut short, repeat it", claim.name()));
+    } else if snapshot.is_unreadable("NodeClaim", name) {
+        return refuse("a NodeClaim that cannot be read has its name");
+    }
+    let pool = pool_of_group(snapshot, server.labels.get(GROUP).map_or("", String::as_str))?;
+    pool::usable(snapshot, pool).map_err(|cause| format!("NodePool {}: {}", pool.name(), cause.message))?;
+    let template = &pool.spec.template;
+    let differs = |(key, value): &(&String, &String)| node.labels.get(*key).is_some_and(|own| own != *value);
+    if let Some((key, _)) = template.metadata.labels.iter().find(differs) {
+        return Err(format!("its Node and NodePool {} disagree on the label {key}; correct one", pool.name()));
+    }
+    match missing_taints(node, pool).find(|taint| taint.effect == Effect::NoExecute) {
+        Some(taint) => Err(format!("the pool's taint {taint} would evict its pods; taint the Node or edit the pool")),
+        None => Ok((node, pool)),
+    }
+}
+
+fn missing_taints<'a>(node: &'a Node, pool: &'a NodePool) -> impl Iterator<Item = &'a crate::api::Taint> {
+    pool.spec.template.spec.taints.iter().filter(|taint| !node.taints.iter().any(|own| own.same_slot(taint)))
+}
+
+/// Puts the server into `later` as the controller will have it. Returns what to expect, or why it would be replaced.
+fn try_out(now: &Snapshot, later: &mut Snapshot, server: &Server) -> Result<(String, Vec<String>), String> {
+    let (node, pool) = admit(now, server)?;
+    let (name, mut notes) = (pool.name(), Vec::new());
+    let size = later.claims.values().filter(|claim| claim.pool_name() == Some(name)).count();
+    if pool.spec.replicas.is_some_and(|replicas| size as i64 >= replicas) {
+        return Err(format!("NodePool {name} has its replicas, and would remove a node; stop zimmerer and raise them"));
+    }
+    let labels = adopted_labels(&now.policy.cluster_name, server, name);
+    let server = Server { labels, seen: later.now, ..server.clone() };
+    let mut claim = collect::claim_for(now, &server, node, pool);
+    claim.metadata.creation_timestamp = Some(k8s_openapi::apimachinery::pkg::apis::meta::v1::Time(now.now));
+    claim.status = collect::status_for(now, &claim, &server, node);
+    let stamps = drift::restamp(now, &claim);
+    claim.metadata.annotations.get_or_insert_default().extend(stamps);
+
+    let mut trial = later.clone();
+    trial.servers.insert(server.id, Arc::new(server));
+    let drift = drift::of(&trial, &claim);
+    match drift.condition(&claim) {
+        Some(cause) if drift.needs_replacement() => {
+            return Err(format!("it would be replaced as drifted ({}); correct the spec or the server", cause.message));
+        }
+        Some(cause) => notes.push(format!("it is mended in place ({})", cause.message)),
+        None => {}
+    }
+    match expiry::expires(&claim) {
+        Some(at) if at <= later.now => return Err(format!("it would expire at {at:.0}; raise the pool's expireAfter")),
+        Some(at) => notes.push(format!("it expires, and is replaced, at about {at:.0}")),
+        None => {}
+    }
+    notes.extend(missing_taints(node, pool).map(|taint| format!("its Node gets the pool's taint {taint}")));
+    let unlisted = node.taints.iter().filter(|taint| {
+        let is_listed = pool.spec.template.spec.taints.iter().any(|listed| listed.same_slot(taint));
+        !is_listed && !taint.is_deliberate() && taint.effect != Effect::PreferNoSchedule
+    });
+    notes.extend(unlisted.map(|taint| format!("the pool lacks its taint {taint}; add that first if the join sets it")));
+    trial.claims.insert(claim.name().to_owned(), Arc::new(claim));
+    *later = trial;
+    Ok((name.to_owned(), notes))
+}
+
+/// `servers` are those with the label [`GROUP`].
+pub fn adopt(snapshot: &Snapshot, servers: &[Server]) -> Vec<Verdict> {
+    let mut later = Snapshot { now: span::after(snapshot.now, HORIZON), ..snapshot.clone() };
+    let judge = |server: &Server| {
+        let mut verdict = Verdict::new(snapshot, server, Action::Adopt);
+        if server.claim(&snapshot.policy.cluster_name).is_some() {
+            verdict.action = Action::Keep;
+            verdict.notes.push("it is zimmerer's already".to_owned());
+        } else {
+            match try_out(snapshot, &mut later, server) {
+                Ok((pool, notes)) => (verdict.pool, verdict.notes) = (Some(pool), notes),
+                Err(cause) => verdict.skip(cause),
+            }
+        }
+        verdict
+    };
+    let mut verdicts: Vec<Verdict> = servers.iter().map(judge).collect();
+    // A budget lets only some moves begin at once, so the planner is asked until it leaves the rest in peace.
+    loop {
+        let (mut moves, mut is_settled) = (disruptions(&later), true);
+        for verdict in verdicts.iter_mut().filter(|verdict| verdict.action == Action::Adopt) {
+            let Some(reason) = moves.remove(&verdict.server) else { continue };
+            later.claims.remove(&verdict.server);
+            is_settled = false;
+            let pool = verdict.pool.as_ref().and_then(|pool| snapshot.pools.get(pool));
+            match pool.and_then(|pool| pool.spec.disruption.consolidate_after.duration()) {
+                Some(wait) if reason == Reason::Empty && wait >= FAIR_NOTICE => {
+                    verdict.notes.push(format!("it is empty, and is removed if it stays so for {}", span::show(wait)));
+                }
+                _ => verdict.skip(format!(
+                    "it would be consolidated ({reason:?}); set the pool's consolidateAfter to Never until it is adopted"
+                )),
+            }
+        }
+        if is_settled {
+            return verdicts;
+        }
+    }
+}
+
+fn disruptions(snapshot: &Snapshot) -> BTreeMap<String, Reason> {
+    let of_step = |step| match step {
+        Step::Begin { targets, record, .. } => targets.into_iter().map(|it| (it.claim, record.reason)).collect(),
+        Step::Delete { claim, reason, .. } => vec![(claim, reason)],
+        Step::Finish { .. } | Step::Release { .. } => Vec::new(),
+    };
+    disrupt::plan(snapshot).steps.into_iter().flat_map(of_step).collect()
+}
+
+/// `servers` are those with the label [`GROUP`] and those of this cluster.
+pub fn release(snapshot: &Snapshot, servers: &[Server]) -> Vec<Verdict> {
+    let judge = |server: &Server| {
+        let mut verdict = Verdict::new(snapshot, server, Action::Release);
+        let (node, claim) = (node_of(snapshot, server), claim_of(snapshot, server));
+        if server.claim(&snapshot.policy.cluster_name).is_none() {
+            // A release that was cut short has left the claim, or its marks on the Node.
+            let has_remains = claim.is_some() || node.is_some_and(|node| node.labels.contains_key(label::CLASS));
+            if has_owner(server) {
+                verdict.skip(OTHER_OWNER);
+            } else if !has_remains {
+                verdict.action = Action::Keep;
+                verdict.notes.push("it is not zimmerer's".to_owned());
+            }
+        } else if verdict.group.is_none() {
+            verdict.skip(format!("it lacks the label {GROUP}, so cluster-autoscaler would not see it"));
+        } else if claim.is_some_and(|it| it.deleted().is_some()) || node.is_some_and(|it| it.deleted.is_some()) {
+            verdict.skip("it is being removed; let zimmerer finish that");
+        } else if node.is_none() {
+            verdict.skip("it has not joined the cluster; wait until it has");
+        }
+        verdict
+    };
+    servers.iter().map(judge).collect()
+}
