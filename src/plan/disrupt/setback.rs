@@ -33,7 +33,7 @@ pub fn next_attempt(fleet: &Fleet, pool: &NodePool) -> Option<Attempt> {
     let pods = snapshot.pods.values().filter(|pod| pod.deleted.is_none() && !pod.belongs_to_node());
     let mut attempt = Attempt {
         at: snapshot.now,
-        nodes: hash::sha256(&names.join(","))[..8].to_owned(),
+        nodes: hash::sha256(names.join(","))[..8].to_owned(),
         workload: pods.fold(0, |sum: u32, pod| sum.wrapping_add(pod.shape())),
         lowest_cost: fleet.members.iter().filter(staying).filter_map(|member| member.price(snapshot)).sum::<Price>(),
         doublings: 0,
