@@ -40,6 +40,206 @@ spec:
           spec:
             description: How servers are built. Each field says whether editing it replaces nodes.
             properties:
+              bootstrap:
+                description: >-
+                  How servers join the cluster, each with a token of its own. Editing it replaces
+                  every node.
+                properties:
+                  afterJoin:
+                    description: A script or a cloud-config that runs once the join has succeeded.
+                    properties:
+                      inline:
+                        description: The document itself. Editing it replaces every node.
+                        type: string
+                      secretRef:
+                        description: >-
+                          The Secret that holds the document. Editing the reference replaces every node;
+                          editing the Secret replaces none.
+                        properties:
+                          key:
+                            description: The key in the Secret's data.
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            minLength: 1
+                            type: string
+                          namespace:
+                            description: The Secret's namespace.
+                            minLength: 1
+                            type: string
+                        required:
+                        - key
+                        - name
+                        - namespace
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set either inline or secretRef
+                      rule: has(self.inline) != has(self.secretRef)
+                  beforeJoin:
+                    description: >-
+                      A script or a cloud-config that runs before the join. If a script fails, the
+                      server does not join.
+                    properties:
+                      inline:
+                        description: The document itself. Editing it replaces every node.
+                        type: string
+                      secretRef:
+                        description: >-
+                          The Secret that holds the document. Editing the reference replaces every node;
+                          editing the Secret replaces none.
+                        properties:
+                          key:
+                            description: The key in the Secret's data.
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            minLength: 1
+                            type: string
+                          namespace:
+                            description: The Secret's namespace.
+                            minLength: 1
+                            type: string
+                        required:
+                        - key
+                        - name
+                        - namespace
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set either inline or secretRef
+                      rule: has(self.inline) != has(self.secretRef)
+                  join:
+                    description: "Your own join: a script or a cloud-config, which finds its token in /etc/karpenter-hetzner/join.env."
+                    properties:
+                      inline:
+                        description: The document itself. Editing it replaces every node.
+                        type: string
+                      secretRef:
+                        description: >-
+                          The Secret that holds the document. Editing the reference replaces every node;
+                          editing the Secret replaces none.
+                        properties:
+                          key:
+                            description: The key in the Secret's data.
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            minLength: 1
+                            type: string
+                          namespace:
+                            description: The Secret's namespace.
+                            minLength: 1
+                            type: string
+                        required:
+                        - key
+                        - name
+                        - namespace
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set either inline or secretRef
+                      rule: has(self.inline) != has(self.secretRef)
+                  k0sVersion:
+                    description: Installs and starts a k0s worker of this release, such as v1.34.1+k0s.0.
+                    maxLength: 63
+                    pattern: ^v1\.[0-9]+\.[0-9]+(-[0-9a-z.]+)?\+[0-9a-z.]+$
+                    type: string
+                  k3s:
+                    description: Installs and starts a k3s agent.
+                    properties:
+                      server:
+                        description: >-
+                          The URL that agents register at. Unset means the API server's, for RKE2 with
+                          port 9345.
+                        maxLength: 300
+                        pattern: ^https://[^\s]+$
+                        type: string
+                      version:
+                        description: >-
+                          The release to install, such as v1.34.3+k3s1 or v1.34.3+rke2r1. Unset means the
+                          API server's at the time of the launch.
+                        maxLength: 63
+                        pattern: ^v1\.[0-9]+\.[0-9]+(-[0-9a-z.]+)?\+[0-9a-z.]+$
+                        type: string
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  kubeadm:
+                    description: >-
+                      Installs containerd, the kubelet and kubeadm on Ubuntu or Debian, and runs
+                      kubeadm join.
+                    properties:
+                      version:
+                        description: >-
+                          The Kubernetes version to install, such as v1.34.3. Unset means the API
+                          server's at the time of the launch.
+                        maxLength: 63
+                        pattern: ^v?1\.[0-9]+\.[0-9]+$
+                        type: string
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  rke2:
+                    description: Installs and starts an RKE2 agent.
+                    properties:
+                      server:
+                        description: >-
+                          The URL that agents register at. Unset means the API server's, for RKE2 with
+                          port 9345.
+                        maxLength: 300
+                        pattern: ^https://[^\s]+$
+                        type: string
+                      version:
+                        description: >-
+                          The release to install, such as v1.34.3+k3s1 or v1.34.3+rke2r1. Unset means the
+                          API server's at the time of the launch.
+                        maxLength: 63
+                        pattern: ^v1\.[0-9]+\.[0-9]+(-[0-9a-z.]+)?\+[0-9a-z.]+$
+                        type: string
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  talos:
+                    description: >-
+                      Your Talos worker configuration. Each server gets it patched with its own
+                      token, labels and taints.
+                    properties:
+                      inline:
+                        description: The document itself. Editing it replaces every node.
+                        type: string
+                      secretRef:
+                        description: >-
+                          The Secret that holds the document. Editing the reference replaces every node;
+                          editing the Secret replaces none.
+                        properties:
+                          key:
+                            description: The key in the Secret's data.
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            minLength: 1
+                            type: string
+                          namespace:
+                            description: The Secret's namespace.
+                            minLength: 1
+                            type: string
+                        required:
+                        - key
+                        - name
+                        - namespace
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set either inline or secretRef
+                      rule: has(self.inline) != has(self.secretRef)
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of kubeadm, k3s, rke2, k0sVersion, talos and join
+                  rule: "[has(self.kubeadm), has(self.k3s), has(self.rke2), has(self.k0sVersion), has(self.talos), has(self.join)].exists_one(given, given)"
+                - message: "Talos runs no scripts: remove beforeJoin and afterJoin"
+                  rule: "!has(self.talos) || !(has(self.beforeJoin) || has(self.afterJoin))"
               enablePublicIPv4:
                 default: true
                 description: >-
@@ -100,8 +300,8 @@ spec:
                   rule: self.family != 'snapshot' || has(self.selector) || has(self.ids)
               kubelet:
                 description: >-
-                  What the kubelet holds back from pods, for predicting what fits on a server.
-                  Editing it replaces nothing.
+                  What the kubelet holds back from pods. It predicts what fits on a server, and
+                  the generated joins apply it. Editing it replaces nothing.
                 properties:
                   evictionHard:
                     additionalProperties:
@@ -239,8 +439,8 @@ spec:
                 type: string
               userData:
                 description: >-
-                  User data that joins the server to the cluster, passed on untouched. Editing it
-                  replaces every node.
+                  Your own user data, in place of bootstrap. It is passed on untouched, and
+                  compressed if it is over 32 KiB. Editing it replaces every node.
                 type: string
               userDataSecretRef:
                 description: >-
@@ -273,6 +473,8 @@ spec:
               rule: has(self.networkID) || self.enablePublicIPv4 || self.enablePublicIPv6
             - message: subnet needs networkID
               rule: has(self.networkID) || !has(self.subnet)
+            - message: "bootstrap makes the user data: remove userData and userDataSecretRef, or move them to beforeJoin"
+              rule: "!has(self.bootstrap) || !(has(self.userDataSecretRef) || has(self.userData) && self.userData != '')"
           status:
             description: What the class resolves to, and whether servers can be built from it.
             properties:
@@ -363,6 +565,11 @@ spec:
                     - null
                     type: string
                 type: object
+              networkGateway:
+                description: >-
+                  The gateway of the private network, through which a Talos server without a
+                  public address is routed.
+                type: string
               resolvedImages:
                 description: The image per architecture. An architecture without one is not offered.
                 items:

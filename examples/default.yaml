@@ -1,4 +1,4 @@
-# A class and a pool to start from. Put your own join commands into the Secret.
+# A class with your own user data, and its pool. For a generated join, take the example of your distribution instead.
 apiVersion: v1
 kind: Secret
 metadata:

@@ -11,6 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::{
     Taint,
+    bootstrap::{self, Agent, Bootstrap, Kubeadm, Part},
     names::annotation,
     node_claim::{ClassRef, NodeSpec},
     node_class::{ClassSpec, ImageSelector, PlacementStrategy, SecretRef},
@@ -47,28 +48,28 @@ pub const POOL: Scheme<PoolSpec> = Scheme {
 };
 
 #[derive(Debug, Default)]
-pub struct Form(BTreeMap<&'static str, String>);
+pub struct Form(BTreeMap<String, String>);
 
 impl Form {
     /// `value` must hold no JSON object, whose key order would depend on how serde_json was built.
-    fn put(&mut self, field: &'static str, value: Value, default: Value) {
+    fn put(&mut self, field: &str, value: Value, default: Value) {
         if value != default {
-            self.0.insert(field, value.to_string());
+            self.0.insert(field.to_owned(), value.to_string());
         }
     }
 
     pub fn hash(&self) -> String {
-        sha256(&self.0.iter().map(|(field, value)| format!("{field}={value}\n")).collect::<String>())
+        sha256(self.0.iter().map(|(field, value)| format!("{field}={value}\n")).collect::<String>())
     }
 
     /// A digest per field, long enough to tell an edit and too short to confirm a guess at a secret.
-    pub fn field_digests(&self) -> BTreeMap<&'static str, String> {
-        self.0.iter().map(|(field, value)| (*field, sha256(value)[..8].to_owned())).collect()
+    pub fn field_digests(&self) -> BTreeMap<&str, String> {
+        self.0.iter().map(|(field, value)| (field.as_str(), sha256(value)[..8].to_owned())).collect()
     }
 }
 
-pub fn sha256(text: &str) -> String {
-    Sha256::digest(text).iter().map(|byte| format!("{byte:02x}")).collect()
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn set<T: Ord + serde::Serialize>(items: impl IntoIterator<Item = T>) -> Value {
@@ -80,6 +81,7 @@ fn class_form(spec: &ClassSpec) -> Form {
         image_selector: ImageSelector { family, version, selector, ids },
         ssh_key_ids,
         placement_group_strategy,
+        bootstrap,
         user_data,
         user_data_secret_ref,
         enable_public_ipv4,
@@ -108,6 +110,7 @@ fn class_form(spec: &ClassSpec) -> Form {
         PlacementStrategy::None => "none",
     };
     form.put("placementGroupStrategy", json!(strategy), json!("spread"));
+    bootstrap.iter().for_each(|bootstrap| put_bootstrap(&mut form, bootstrap));
     match user_data_secret_ref {
         // The reference takes precedence, so the inline text reaches no server.
         Some(SecretRef { namespace, name, key }) => {
@@ -119,6 +122,34 @@ fn class_form(spec: &ClassSpec) -> Form {
     form.put("enablePublicIPv6", json!(enable_public_ipv6), json!(true));
     form.put("revision", json!(revision), json!(""));
     form
+}
+
+fn put_bootstrap(form: &mut Form, bootstrap: &Bootstrap) {
+    let Bootstrap { kubeadm, k3s, rke2, k0s_version, talos, join, before_join, after_join } = bootstrap;
+    let mut put = |field: &str, value: Value| form.put(&format!("bootstrap.{field}"), value, Value::Null);
+    if let Some(Kubeadm { version }) = kubeadm {
+        put("kubeadm", json!(true));
+        put("kubeadm.version", json!(version.as_ref().map(|version| version.trim_start_matches('v'))));
+    }
+    for (field, agent) in [("k3s", k3s), ("rke2", rke2)] {
+        let Some(Agent { version, server }) = agent else { continue };
+        put(field, json!(true));
+        put(&format!("{field}.version"), json!(version));
+        put(&format!("{field}.server"), json!(server));
+    }
+    put("k0sVersion", json!(k0s_version));
+    for (field, part) in [("talos", talos), ("join", join), ("beforeJoin", before_join), ("afterJoin", after_join)] {
+        let Some(Part { inline, secret_ref }) = part else { continue };
+        let reference = secret_ref.as_ref().map(|SecretRef { namespace, name, key }| [namespace, name, key]);
+        put(&format!("{field}.inline"), json!(inline.as_deref().map(bootstrap::clean)));
+        put(&format!("{field}.secretRef"), json!(reference));
+    }
+}
+
+/// Whether the claim's server was ordered from a class with `bootstrap`, whatever the class says now.
+pub fn has_bootstrap(claim: &super::NodeClaim) -> bool {
+    let fields = super::Meta::annotation(claim, CLASS.fields_key).unwrap_or_default();
+    fields.split(',').any(|field| field.starts_with("bootstrap."))
 }
 
 fn pool_form(spec: &PoolSpec) -> Form {
@@ -151,7 +182,7 @@ fn pool_form(spec: &PoolSpec) -> Form {
 
 /// Identifies everything that decides how much of a server pods can use.
 pub fn sizing(spec: &ClassSpec) -> String {
-    sha256(&format!("{}{}", CLASS.hash(spec), json!(spec.kubelet)))[..12].to_owned()
+    sha256(format!("{}{}", CLASS.hash(spec), json!(spec.kubelet)))[..12].to_owned()
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! The three resources, their labels and conditions, and the spec hash.
 
+pub mod bootstrap;
 pub mod condition;
 pub mod crds;
 pub mod hash;

@@ -34,6 +34,9 @@ pub mod label {
     pub const PROVIDED_BY: &str = "instance.hetzner.cloud/provided-by";
     pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
+    /// On the Secret of a join token.
+    pub const TOKEN_CLAIM: &str = "karpenter.hetzner.cloud/nodeclaim";
+
     pub const SERVER_MANAGED_BY: &str = "karpenter.sh/managed-by";
     pub const SERVER_CLUSTER: &str = "karpenter.sh/cluster";
     pub const SERVER_CLAIM: &str = "karpenter.sh/nodeclaim";

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Conditions, Labels, Meta,
+    bootstrap::Bootstrap,
     condition::{self, Cause, State},
     is_default,
     node_claim::Quantities,
@@ -40,6 +41,10 @@ use super::{
         "message": "a server needs an address: set networkID, enablePublicIPv4 or enablePublicIPv6",
     },
     {"rule": "has(self.networkID) || !has(self.subnet)", "message": "subnet needs networkID"},
+    {
+        "rule": "!has(self.bootstrap) || !(has(self.userDataSecretRef) || has(self.userData) && self.userData != '')",
+        "message": "bootstrap makes the user data: remove userData and userDataSecretRef, or move them to beforeJoin",
+    },
 ]))]
 pub struct ClassSpec {
     /// The locations that servers may be in, such as fsn1. Removing one replaces the nodes there.
@@ -69,7 +74,11 @@ pub struct ClassSpec {
     /// Hetzner labels for every server. Nodes that lack one are replaced; extra labels are tolerated.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: Labels,
-    /// User data that joins the server to the cluster, passed on untouched. Editing it replaces every node.
+    /// How servers join the cluster, each with a token of its own. Editing it replaces every node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bootstrap: Option<Bootstrap>,
+    /// Your own user data, in place of bootstrap. It is passed on untouched, and compressed if it is over 32 KiB.
+    /// Editing it replaces every node.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub user_data: String,
     /// Takes the user data from a Secret, in place of userData. Editing the reference replaces every node;
@@ -86,7 +95,8 @@ pub struct ClassSpec {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 253))]
     pub revision: String,
-    /// What the kubelet holds back from pods, for predicting what fits on a server. Editing it replaces nothing.
+    /// What the kubelet holds back from pods. It predicts what fits on a server, and the generated joins apply it.
+    /// Editing it replaces nothing.
     #[serde(default, skip_serializing_if = "is_default")]
     pub kubelet: Kubelet,
     /// How nodes that no longer match are replaced. Only turning on followImage can itself replace any.
@@ -185,6 +195,17 @@ pub struct Kubelet {
     pub max_pods: Option<i32>,
 }
 
+impl Kubelet {
+    /// The kubelet's own.
+    pub const EVICTION_DEFAULTS: [(&str, &str); 5] = [
+        ("memory.available", "100Mi"),
+        ("nodefs.available", "10%"),
+        ("nodefs.inodesFree", "5%"),
+        ("imagefs.available", "15%"),
+        ("imagefs.inodesFree", "5%"),
+    ];
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Rollout {
@@ -246,6 +267,9 @@ pub struct ClassStatus {
     /// The image per architecture. An architecture without one is not offered.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub resolved_images: Vec<ResolvedImage>,
+    /// The gateway of the private network, through which a Talos server without a public address is routed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network_gateway: Option<String>,
     /// What registered Nodes of this class reported. It corrects the predictions for new ones.
     #[serde(default, skip_serializing_if = "is_default")]
     pub learned: Learned,

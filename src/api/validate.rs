@@ -9,8 +9,9 @@ use croner::{
 
 use super::{
     Labels, Meta, NodePool, Operator,
+    bootstrap::{Bootstrap, Method},
     names::{ON_DEMAND, label},
-    node_class::ClassSpec,
+    node_class::{ClassSpec, ImageFamily},
     quantity,
 };
 
@@ -107,6 +108,25 @@ pub fn pool(pool: &NodePool) -> Result<(), String> {
     }
 }
 
+fn bootstrap(spec: &ClassSpec, bootstrap: &Bootstrap) -> Result<(), String> {
+    let (is_talos, image) = (matches!(bootstrap.method()?, Method::Talos), &spec.image_selector);
+    let is_stock = matches!(image.family, ImageFamily::Ubuntu | ImageFamily::Debian);
+    let unclear = bootstrap.parts().find(|(_, part)| part.inline.is_some() == part.secret_ref.is_some());
+    Err(if let Some((field, _)) = unclear {
+        format!("spec.bootstrap.{field}: set either inline or secretRef")
+    } else if !spec.user_data.is_empty() || spec.user_data_secret_ref.is_some() {
+        "spec.bootstrap makes the user data; remove userData and userDataSecretRef".to_owned()
+    } else if is_talos && bootstrap.parts().count() > 1 {
+        "spec.bootstrap.talos runs no scripts; remove beforeJoin and afterJoin".to_owned()
+    } else if is_talos && is_stock && image.selector.is_empty() && image.ids.is_empty() {
+        "spec.bootstrap.talos needs a Talos snapshot; set imageSelector.family to talos".to_owned()
+    } else if !is_talos && image.family == ImageFamily::Talos {
+        "spec.bootstrap: a Talos image has no cloud-init; use bootstrap.talos".to_owned()
+    } else {
+        return Ok(());
+    })
+}
+
 pub fn class(spec: &ClassSpec) -> Result<(), String> {
     let ours = [label::SERVER_MANAGED_BY, label::SERVER_CLUSTER, label::SERVER_CLAIM, label::POOL];
     labels("spec.labels", &spec.labels, |key| ours.contains(&key) || key.starts_with("hetzner.cloud/"))?;
@@ -119,6 +139,7 @@ pub fn class(spec: &ClassSpec) -> Result<(), String> {
             "spec.networkID is missing; a subnet needs it, and so does a server with no public address".to_owned()
         );
     }
+    spec.bootstrap.iter().try_for_each(|it| bootstrap(spec, it))?;
     if !spec.repair.after.is_valid() {
         return Err("spec.repair.after is not a usable duration; write it like 10m, or Never".to_owned());
     }

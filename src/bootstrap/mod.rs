@@ -1,50 +1,190 @@
-//! The user data that joins a server to the cluster.
+//! The user data that joins a server to the cluster, and the token that it joins with.
+//!
+//! This file reads what the class refers to. The rendering itself is pure, with a file per distribution.
 
-use secrecy::{ExposeSecret, SecretString};
+mod cloud_init;
+mod control_plane;
+mod k0s;
+mod kubeadm;
+mod rancher;
+mod registration;
+mod size;
+mod talos;
+#[cfg(test)]
+mod tests;
+mod token;
+mod yaml;
 
+use secrecy::SecretString;
+pub use token::revoke;
+
+use self::{
+    cloud_init::{Document, Join, Step},
+    control_plane::ControlPlane,
+    registration::Registration,
+    token::Token,
+};
 use crate::{
     api::{
+        HCloudNodeClass, Meta, NodeClaim,
+        bootstrap::{self, Bootstrap, Method, Part},
         condition::Cause,
-        node_class::{ClassSpec, SecretRef},
+        node_class::{ClassSpec, ClassStatus, SecretRef},
     },
     cluster::{self, Cluster},
+    plan::Snapshot,
 };
 
-/// Hetzner's limit.
-const LARGEST: usize = 32 * 1024;
-
-/// The outer error is a failed read, and the inner one a fault of the class.
-pub async fn user_data(cluster: &Cluster, spec: &ClassSpec) -> Result<Result<SecretString, Cause>, cluster::Error> {
-    let (field, text) = match &spec.user_data_secret_ref {
-        Some(reference) => ("spec.userDataSecretRef", read(cluster, "spec.userDataSecretRef", reference).await?),
-        None => ("spec.userData", Ok(spec.user_data.as_str().into())),
-    };
-    Ok(text.and_then(|text| match text.expose_secret().len() {
-        ..=LARGEST => Ok(text),
-        bytes => Err(Cause::new(
-            "UserDataTooLarge",
-            format!("{field}: {bytes} bytes exceed Hetzner's {LARGEST}; shorten it"),
-        )),
-    }))
+#[derive(Debug)]
+pub enum Failure {
+    /// Something that the operator must put right.
+    Fault(Cause),
+    /// A call that failed, which says nothing about the class.
+    Call(cluster::Error),
 }
 
-async fn read(
+impl Failure {
+    fn fault(reason: &str, message: impl Into<String>) -> Self {
+        Self::Fault(Cause::new(reason, message))
+    }
+
+    /// Sets a fault apart from a failed call, so that `?` passes on only the call.
+    pub fn split<T>(result: Result<T, Self>) -> Result<Result<T, Cause>, cluster::Error> {
+        match result {
+            Ok(value) => Ok(Ok(value)),
+            Err(Self::Fault(cause)) => Ok(Err(cause)),
+            Err(Self::Call(error)) => Err(error),
+        }
+    }
+}
+
+impl From<cluster::Error> for Failure {
+    fn from(error: cluster::Error) -> Self {
+        Self::Call(error)
+    }
+}
+
+/// The user data of the claim's server. For a class with `bootstrap`, this issues the claim's token.
+pub async fn user_data(
     cluster: &Cluster,
-    field: &str,
-    reference: &SecretRef,
-) -> Result<Result<SecretString, Cause>, cluster::Error> {
+    snapshot: &Snapshot,
+    class: &HCloudNodeClass,
+    claim: &NodeClaim,
+) -> Result<SecretString, Failure> {
+    let Some(bootstrap) = &class.spec.bootstrap else { return plain(cluster, &class.spec).await };
+    let sources = Sources::read(cluster, snapshot, &class.spec, class.status.as_ref(), bootstrap).await?;
+    let token = token::issue(cluster, claim, sources.method, &snapshot.policy).await?;
+    sources.render(&Registration::of(claim), &token)
+}
+
+/// Whether user data can be made for each pool of the class. Writes nothing.
+pub async fn check(
+    cluster: &Cluster,
+    snapshot: &Snapshot,
+    class: &HCloudNodeClass,
+    status: &ClassStatus,
+) -> Result<(), Failure> {
+    let Some(bootstrap) = &class.spec.bootstrap else { return plain(cluster, &class.spec).await.map(drop) };
+    let sources = Sources::read(cluster, snapshot, &class.spec, Some(status), bootstrap).await?;
+    token::check_access(cluster).await?;
+    let pools = snapshot.pools.values().filter(|pool| pool.class_name() == class.name()).map(|pool| Some(&**pool));
+    pools.chain([None]).try_for_each(|pool| sources.render(&Registration::sample(pool), &Token::sample()).map(drop))
+}
+
+async fn plain(cluster: &Cluster, spec: &ClassSpec) -> Result<SecretString, Failure> {
+    const REFERENCE: &str = "spec.userDataSecretRef";
+    match &spec.user_data_secret_ref {
+        Some(reference) => size::fit(REFERENCE, read_secret(cluster, REFERENCE, reference).await?),
+        None => size::fit("spec.userData", spec.user_data.clone()),
+    }
+}
+
+/// Everything that a join is rendered from, apart from the node and its token.
+struct Sources<'a> {
+    class: &'a ClassSpec,
+    method: Method<'a>,
+    gateway: Option<&'a str>,
+    /// Talos has it in its own configuration.
+    control_plane: Option<ControlPlane>,
+    /// The text of each part, by the name of its field.
+    parts: Vec<(&'static str, String)>,
+}
+
+impl<'a> Sources<'a> {
+    async fn read(
+        cluster: &Cluster,
+        snapshot: &Snapshot,
+        class: &'a ClassSpec,
+        status: Option<&'a ClassStatus>,
+        bootstrap: &'a Bootstrap,
+    ) -> Result<Self, Failure> {
+        let method = bootstrap.method().map_err(|problem| Failure::fault("InvalidSpec", problem))?;
+        let mut parts = Vec::new();
+        for (field, Part { inline, secret_ref }) in bootstrap.parts().collect::<Vec<_>>() {
+            let text = match secret_ref {
+                Some(reference) => read_secret(cluster, &format!("spec.bootstrap.{field}"), reference).await?,
+                None => inline.clone().unwrap_or_default(),
+            };
+            parts.push((field, bootstrap::clean(&text)));
+        }
+        let control_plane = match method {
+            Method::Talos => None,
+            _ => Some(ControlPlane::discover(cluster, snapshot.policy.api_server_url.as_deref()).await?),
+        };
+        let gateway = status.and_then(|status| status.network_gateway.as_deref());
+        Ok(Self { class, method, gateway, control_plane, parts })
+    }
+
+    fn part(&self, field: &str) -> Option<&str> {
+        self.parts.iter().find(|(name, _)| *name == field).map(|(_, text)| text.as_str())
+    }
+
+    fn render(&self, node: &Registration, token: &Token) -> Result<SecretString, Failure> {
+        let text = match &self.control_plane {
+            Some(control_plane) => self.for_cloud_init(control_plane, node, token)?,
+            None => talos::patch(self.part("talos").unwrap_or_default(), self.class, self.gateway, node, token)?,
+        };
+        size::fit("spec.bootstrap", text)
+    }
+
+    fn for_cloud_init(
+        &self,
+        control_plane: &ControlPlane,
+        node: &Registration,
+        token: &Token,
+    ) -> Result<String, Failure> {
+        let parse = |field: &str, text: &str| Step::parse(&format!("spec.bootstrap.{field}"), text);
+        let optional = |field| self.part(field).filter(|text| !text.trim().is_empty()).map(|text| parse(field, text));
+        let join = match self.method {
+            Method::Kubeadm(kubeadm) => kubeadm::join(kubeadm, control_plane, token)?,
+            Method::K3s(agent) => rancher::join(&rancher::K3S, agent, control_plane, token)?,
+            Method::Rke2(agent) => rancher::join(&rancher::RKE2, agent, control_plane, token)?,
+            Method::K0s(version) => k0s::join(version, control_plane, token)?,
+            // The custom joins that were written for mikluko's provider expect a k0s token.
+            Method::Custom | Method::Talos => Join {
+                step: parse("join", self.part("join").unwrap_or_default())?,
+                token: k0s::worker_token(control_plane, token),
+                variables: Vec::new(),
+            },
+        };
+        let (before, after) = (optional("beforeJoin").transpose()?, optional("afterJoin").transpose()?);
+        Ok(Document { class: self.class, control_plane, node, token, before, join, after }.render())
+    }
+}
+
+async fn read_secret(cluster: &Cluster, field: &str, reference: &SecretRef) -> Result<String, Failure> {
     let SecretRef { namespace, name, key } = reference;
     let fault = |reason, problem: &str| {
-        Cause::new(reason, format!("{field}: key {key} of Secret {namespace}/{name} {problem}"))
+        Failure::fault(reason, format!("{field}: key {key} of Secret {namespace}/{name} {problem}"))
     };
-    Ok(match cluster.read_secret(reference).await {
-        Ok(Some(bytes)) => String::from_utf8(bytes)
-            .map(Into::into)
-            .map_err(|_| fault("SecretNotText", "is not UTF-8 text; base64-encode it")),
+    match cluster.read_secret(reference).await {
+        Ok(Some(bytes)) => {
+            String::from_utf8(bytes).map_err(|_| fault("SecretNotText", "is not UTF-8 text; base64-encode it"))
+        }
         Ok(None) => Err(fault("SecretNotFound", "does not exist; create it")),
         Err(cluster::Error::Refused { code: 403, .. }) => {
             Err(fault("SecretForbidden", "may not be read; grant zimmerer get on it"))
         }
-        Err(error) => return Err(error),
-    })
+        Err(error) => Err(error.into()),
+    }
 }

@@ -74,7 +74,7 @@ pub fn trim(pod: core::Pod, profiles: &mut Profiles) -> Pod {
         // It names the pod's own node, and would give every replica a profile of its own.
         constraints.nodes = None;
     }
-    let digest = hash::sha256(&serde_json::json!([namespace, labels, constraints]).to_string());
+    let digest = hash::sha256(serde_json::json!([namespace, labels, constraints]).to_string());
     let profile = Profile {
         digest: u32::from_str_radix(&digest[..8], 16).unwrap_or_default(),
         priority: spec.priority.unwrap_or_default(),

@@ -14,10 +14,10 @@ use crate::{
         condition::{self, Cause, State},
         hash, labels,
         names::CLASS_FINALIZER,
-        node_class::{ClassSpec, ClassStatus},
+        node_class::ClassStatus,
         validate,
     },
-    bootstrap,
+    bootstrap::{self, Failure},
     cluster::Cluster,
     hetzner::Hetzner,
     plan::{Snapshot, allocatable, class_check, fleet::Fleet},
@@ -83,7 +83,7 @@ impl Reconciler for Class {
                 context.events.warn(
                     class,
                     "UserDataMissing",
-                    "servers will not join the cluster; set spec.userData or userDataSecretRef",
+                    "servers will not join the cluster; set spec.bootstrap, userData or userDataSecretRef",
                 );
             }
         }
@@ -121,9 +121,9 @@ pub async fn check(
     status: &mut ClassStatus,
     wanted: impl Fn(&str) -> bool,
 ) -> bool {
-    let (spec, generation, mut all_answered) = (&class.spec, class.generation(), true);
+    let (generation, mut all_answered) = (class.generation(), true);
     for kind in CHECKS.into_iter().filter(|kind| wanted(kind)) {
-        let state = match check_one(kind, cluster, hetzner, snapshot, spec, status).await {
+        let state = match check_one(kind, cluster, hetzner, snapshot, class, status).await {
             Ok(result) => result.into(),
             Err(error) => {
                 tracing::warn!(
@@ -150,9 +150,10 @@ async fn check_one(
     cluster: &Cluster,
     hetzner: &Hetzner,
     snapshot: &Snapshot,
-    spec: &ClassSpec,
+    class: &HCloudNodeClass,
     status: &mut ClassStatus,
 ) -> anyhow::Result<Result<(), Cause>> {
+    let spec = &class.spec;
     Ok(match (kind, spec.network_id) {
         (condition::VALIDATION_SUCCEEDED, _) => {
             validate::class(spec).map_err(|problem| Cause::new("InvalidSpec", problem))
@@ -169,7 +170,9 @@ async fn check_one(
             resolved.map(drop)
         }
         (condition::NETWORK_READY, Some(id)) => {
-            class_check::network(spec, id, hetzner.network(id).await?.as_ref(), &snapshot.catalogue)
+            let network = hetzner.network(id).await?;
+            status.network_gateway = network.as_ref().and_then(|network| network.gateway.clone());
+            class_check::network(spec, id, network.as_ref(), &snapshot.catalogue)
         }
         (condition::RESOURCES_READY, _) => {
             let firewall = hetzner.first_missing("firewall", &spec.firewall_ids).await?;
@@ -179,7 +182,7 @@ async fn check_one(
                 .or(key.map(|id| class_check::missing("SSHKeyNotFound", "sshKeyIDs", "SSH key", id)))
                 .map_or(Ok(()), Err)
         }
-        (condition::USER_DATA_READY, _) => bootstrap::user_data(cluster, spec).await?.map(drop),
+        (condition::USER_DATA_READY, _) => Failure::split(bootstrap::check(cluster, snapshot, class, status).await)?,
         _ => Ok(()),
     })
 }

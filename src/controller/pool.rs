@@ -27,11 +27,15 @@ impl Reconciler for Pool {
         if context.cluster.annotate(pool, &labels(stamp)).await? {
             return Ok(Next::Idle);
         }
-        let status = plan::pool::status(&Fleet::new(&snapshot), pool);
+        let fleet = Fleet::new(&snapshot);
+        let status = plan::pool::status(&fleet, pool);
         if pool.status.as_ref() != Some(&status) {
             context.cluster.set_status(pool, &status).await?;
             if let Some(halted) = status.conditions.get(condition::ROLLOUT_HALTED) {
                 context.events.warn(pool, condition::ROLLOUT_HALTED, &halted.message);
+            }
+            if let Some(note) = plan::report::open_architecture(&fleet, pool) {
+                context.events.warn(pool, "ArchitectureOpen", note);
             }
         }
         Ok(Next::Idle)

@@ -243,6 +243,7 @@ pub struct Subnet {
     pub kind: String,
     pub ip_range: String,
     pub network_zone: String,
+    pub gateway: Option<String>,
 }
 
 #[derive(Deserialize)]

@@ -12,7 +12,7 @@ use super::{
 use crate::api::{
     HCloudNodeClass, Meta, hash,
     names::annotation,
-    node_class::{Kubelet, Learned, LearnedSize},
+    node_class::{ClassSpec, Kubelet, Learned, LearnedSize},
 };
 
 /// Nodes have been seen to report 93.1% to 95.3% of the advertised memory.
@@ -26,20 +26,26 @@ pub struct Size {
     pub allocatable: Amounts,
 }
 
-pub fn predict(server_type: &ServerType, kubelet: &Kubelet) -> Size {
+pub fn predict(server_type: &ServerType, class: &ClassSpec) -> Size {
+    let kubelet = &class.kubelet;
     let capacity = Amounts::default()
         .with(CPU, server_type.cores.saturating_mul(1000))
         .with(MEMORY, ((server_type.memory_gb * 1024.0 * MEMORY_SHARE) as i64).saturating_mul(1 << 20))
         .with(STORAGE, (server_type.disk_gb as f64 * 1e9 * DISK_SHARE) as i64)
         .with(PODS, kubelet.max_pods.map_or(DEFAULT_MAX_PODS, i64::from))
         .with(VOLUMES, VOLUMES_PER_SERVER);
-    let reserved = if kubelet.system_reserved.is_empty() && kubelet.kube_reserved.is_empty() {
+    let is_talos = class.bootstrap.as_ref().is_some_and(|bootstrap| bootstrap.talos.is_some());
+    let reserved = if is_talos && kubelet.system_reserved.is_empty() {
+        let talos_default = Amounts::default().with(CPU, 50).with(MEMORY, 384 << 20).with(STORAGE, 256 << 20);
+        talos_default + Amounts::of_quantities(&kubelet.kube_reserved)
+    } else if kubelet.system_reserved.is_empty() && kubelet.kube_reserved.is_empty() {
         // User data that we cannot read usually reserves a little.
         Amounts::default().with(CPU, 100).with(MEMORY, 100 << 20)
     } else {
         Amounts::of_quantities(&kubelet.system_reserved) + Amounts::of_quantities(&kubelet.kube_reserved)
     };
-    let threshold = |signal: &str, default: &str, of: i64| {
+    let threshold = |signal: &str, of: i64| {
+        let default = Kubelet::EVICTION_DEFAULTS.iter().find(|(it, _)| *it == signal).map_or("0", |(_, at)| at);
         let text = kubelet.eviction_hard.get(signal).map_or(default, String::as_str);
         match text.strip_suffix('%').map(str::parse::<f64>) {
             Some(percent) => (of as f64 * percent.unwrap_or_default() / 100.0).ceil() as i64,
@@ -47,8 +53,8 @@ pub fn predict(server_type: &ServerType, kubelet: &Kubelet) -> Size {
         }
     };
     let eviction = Amounts::default()
-        .with(MEMORY, threshold("memory.available", "100Mi", capacity[MEMORY]))
-        .with(STORAGE, threshold("nodefs.available", "10%", capacity[STORAGE]));
+        .with(MEMORY, threshold("memory.available", capacity[MEMORY]))
+        .with(STORAGE, threshold("nodefs.available", capacity[STORAGE]));
     Size { capacity, allocatable: capacity.less(reserved + eviction) }
 }
 
@@ -80,7 +86,7 @@ pub fn learn(fleet: &Fleet, class: &HCloudNodeClass) -> Learned {
 
 /// The best estimate for each server type of one class.
 pub struct Sizes<'a> {
-    kubelet: &'a Kubelet,
+    class: &'a ClassSpec,
     learned: BTreeMap<String, Size>,
     /// The most that any Node fell short. Charging it to the types not yet seen spares a wrong launch of each.
     shortfall: Amounts,
@@ -96,17 +102,17 @@ impl<'a> Sizes<'a> {
             })
             .collect();
         let shortfalls = learned.iter().filter_map(|(name, seen)| {
-            let predicted = predict(fleet.snapshot.catalogue.server_type(name)?, &class.spec.kubelet);
+            let predicted = predict(fleet.snapshot.catalogue.server_type(name)?, &class.spec);
             let held_back = |size: &Size| size.capacity - size.allocatable;
             Some(predicted.capacity.less(seen.capacity) + held_back(seen).less(held_back(&predicted)))
         });
         let shortfall = shortfalls.fold(Amounts::default(), |most, next| most.zip(next, i64::max));
-        Self { kubelet: &class.spec.kubelet, learned, shortfall }
+        Self { class: &class.spec, learned, shortfall }
     }
 
     pub fn of(&self, server_type: &ServerType) -> Size {
         self.learned.get(&server_type.name).copied().unwrap_or_else(|| {
-            let predicted = predict(server_type, self.kubelet);
+            let predicted = predict(server_type, self.class);
             Size { allocatable: predicted.allocatable.less(self.shortfall), ..predicted }
         })
     }

@@ -58,7 +58,7 @@ impl<'a> Use<'a> {
 /// Until a Node reports its capacity it is charged the advertised one, which it cannot exceed.
 fn largest_capacity(server_type: &ServerType, class: &HCloudNodeClass) -> Amounts {
     let bytes = |gigabytes: f64| (gigabytes * f64::from(1 << 30)) as i64;
-    let predicted = super::allocatable::predict(server_type, &class.spec.kubelet).capacity;
+    let predicted = super::allocatable::predict(server_type, &class.spec).capacity;
     predicted.with(MEMORY, bytes(server_type.memory_gb)).with(STORAGE, bytes(server_type.disk_gb as f64))
 }
 

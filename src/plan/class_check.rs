@@ -53,7 +53,7 @@ pub fn selects_snapshots(selector: &ImageSelector) -> bool {
 /// Hetzner's own images know nothing of the cluster.
 pub fn lacks_a_join(spec: &ClassSpec) -> bool {
     let is_stock = spec.image_selector.ids.is_empty() && !selects_snapshots(&spec.image_selector);
-    is_stock && spec.user_data.trim().is_empty() && spec.user_data_secret_ref.is_none()
+    is_stock && spec.bootstrap.is_none() && spec.user_data.trim().is_empty() && spec.user_data_secret_ref.is_none()
 }
 
 /// The newest match per architecture, among `images` that already have the selector's IDs or labels.

@@ -118,6 +118,7 @@ pub struct Image {
 pub struct Network {
     /// The range and the network zone of each subnet.
     pub subnets: Vec<(String, String)>,
+    pub gateway: Option<String>,
 }
 
 /// Something that Hetzner refused, and that is not asked for again for a while.

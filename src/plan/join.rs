@@ -143,7 +143,8 @@ pub struct Deadline {
 
 pub fn deadline(snapshot: &Snapshot, claim: &NodeClaim) -> Option<Deadline> {
     let (policy, conditions) = (&snapshot.policy, claim.conditions());
-    if claim.is_kept() && keeps_failed(snapshot, claim) {
+    // An adopted server is at work already, however long we take to tie its claim to it.
+    if (claim.is_kept() && keeps_failed(snapshot, claim)) || (claim.is_adopted() && !claim.is_launched()) {
         return None;
     }
     let since = |kind| conditions.get(kind).map_or(claim.created(), |it| it.last_transition_time.0);

@@ -85,6 +85,6 @@ pub fn corrections(snapshot: &Snapshot, claim: &NodeClaim, server: &Server) -> L
 }
 
 pub fn predicted_size(snapshot: &Snapshot, claim: &NodeClaim, server: &Server) -> Option<Size> {
-    let kubelet = &snapshot.class(claim.class_name())?.spec.kubelet;
-    Some(allocatable::predict(snapshot.catalogue.server_type(&server.server_type)?, kubelet))
+    let class = &snapshot.class(claim.class_name())?.spec;
+    Some(allocatable::predict(snapshot.catalogue.server_type(&server.server_type)?, class))
 }

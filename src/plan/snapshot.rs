@@ -50,6 +50,8 @@ pub struct Snapshot {
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     pub cluster_name: String,
+    /// Where new servers reach the API server, if not where the cluster says.
+    pub api_server_url: Option<String>,
     pub ignores_preferences: bool,
     pub relaxes_min_values: bool,
     pub nomination_window: Duration,

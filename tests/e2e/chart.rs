@@ -190,12 +190,15 @@ async fn the_installed_chart_lets_the_controller_work_and_leaves_the_nodes_when_
         assert!(pod["spec"]["nodeName"].as_str().unwrap().starts_with("control-"));
     }
 
-    // The standby takes over, as in a rolling update, and replaces a drifted node.
+    // The standby takes over, as in a rolling update, and replaces a drifted node with one that has a join token.
     assert!(leader.terminate().await.success());
-    sandbox.patch("HCloudNodeClass", "web", json!({"spec": {"revision": "2"}})).await;
+    crate::bootstrap::tokens::advertise(&sandbox).await;
+    let joining = json!({"userDataSecretRef": null, "bootstrap": {"kubeadm": {}}});
+    sandbox.patch("HCloudNodeClass", "web", json!({"spec": joining})).await;
     sandbox.wait_for("the drifted server to go", async || sandbox.hetzner.deleted().len() == 1).await;
     running(&sandbox, "web", 1).await;
     assert!(proxy.requests().iter().any(|request| request.is("POST", "pods/eviction")));
+    assert!(proxy.requests().iter().any(|request| request.is("DELETE", "secrets")));
 
     sandbox.patch("NodePool", "web", json!({"spec": {"disruption": {"consolidateAfter": "0s"}}})).await;
     sandbox.scale("web", 0).await;

@@ -17,6 +17,12 @@ pub fn secret_ref(name: &str) -> Value {
     json!({"namespace": "default", "name": name, "key": "value"})
 }
 
+/// Text that is too large for Hetzner even when it is compressed.
+pub fn incompressible() -> String {
+    use rand::{RngExt, SeedableRng, distr::Alphanumeric, rngs::StdRng};
+    StdRng::seed_from_u64(1).sample_iter(Alphanumeric).take(40_000).map(char::from).collect()
+}
+
 async fn ready(sandbox: &Sandbox, name: &str) -> Value {
     let find = async || sandbox.get("HCloudNodeClass", name).await.filter(|class| class.is("Ready"));
     sandbox.wait_for(&format!("class {name} to be ready"), find).await
@@ -60,7 +66,7 @@ async fn each_fault_of_a_class_names_its_field_and_heals_when_it_is_put_right() 
         ("firewallIDs", json!([FIREWALL_IDS[0], 99]), "FirewallNotFound"),
         ("sshKeyIDs", json!([99]), "SSHKeyNotFound"),
         ("labels", json!({"karpenter.sh/cluster": "other"}), "InvalidSpec"),
-        ("userData", json!("#".repeat(40_000)), "UserDataTooLarge"),
+        ("userData", json!(incompressible()), "UserDataTooLarge"),
         ("subnet", json!("10.0.7.0/24"), "SubnetNotFound"),
         ("userDataSecretRef", secret_ref("join"), "SecretNotFound"),
     ];

@@ -1,8 +1,8 @@
 //! Drives the built binary against a real control plane and the simulated Hetzner API, a module per topic.
 
 mod adoption;
-mod chart;
 mod bootstrap;
+mod chart;
 mod classes;
 mod collection;
 mod commands;

@@ -51,6 +51,13 @@ fn released_hashes_never_change() {
         "revision": "2",
     }));
     let secret = class(json!({"userDataSecretRef": {"namespace": "n", "name": "s", "key": "k"}}));
+    let joining = |bootstrap| CLASS.hash(&class(json!({"bootstrap": bootstrap})));
+    let k3s = json!({
+        "k3s": {"version": "v1.34.3+k3s1", "server": "https://a"},
+        "beforeJoin": {"inline": "#!/bin/sh\r\n"},
+        "afterJoin": {"secretRef": {"namespace": "n", "name": "s", "key": "k"}},
+    });
+    let (kubeadm, k0s) = (json!({"kubeadm": {"version": "v1.34.3"}}), json!({"k0sVersion": "v1.34.1+k0s.0"}));
     let full_pool = pool(
         json!({"labels": {"team": "a"}, "annotations": {"note": "x"}}),
         json!({
@@ -64,6 +71,9 @@ fn released_hashes_never_change() {
         (CLASS.hash(&class(json!({}))), "fdfb12e111ecff3762ee53a1d66fd1eda3007ccc8dd55b7b7df8edfe99a0288e"),
         (CLASS.hash(&full_class), "c89fad6a6203dcfa5f28afd62efbfae9d0805bf5492efa165c0d363ebde98192"),
         (CLASS.hash(&secret), "9188d78ddd5f3405eab8652a59c15e263847c3d890ccf81607e30322141b11e8"),
+        (joining(k3s), "519a1799c4db04980b88324765a89a41b124fde1ce2457cee0104c4c7f283661"),
+        (joining(kubeadm), "039ba3e9d7a8bdb09c44d8a987399a349b053acb4bf869216a3846c1da00957f"),
+        (joining(k0s), "5d95bd1a95a133660c2c2234cb8b9d72d243ba8cad31f62b59bd1f0c2e5c56a2"),
         (POOL.hash(&pool(json!({}), json!({}))), "bd03adf31959f29bc123c9ac30a143c66d41df842cf5f26decc50f65e8f00687"),
         (POOL.hash(&full_pool), "074cb83f2c6468013879a89c935e51dfed55f6e3783d00df2361e42850d5c476"),
     ];

@@ -13,7 +13,7 @@ use crate::{
         node_class::PlacementStrategy,
         span,
     },
-    bootstrap,
+    bootstrap::{self, Failure},
     controller::worker::Next,
     hetzner::{self, Remedy, ServerOrder},
     operator::metrics::METRICS,
@@ -102,7 +102,8 @@ impl Run<'_> {
     async fn order(&self, launch: &Launch, progress: &mut Progress) -> anyhow::Result<Next> {
         let Run { context, claim, .. } = *self;
         let (class, pool) = (&launch.class.spec, claim.pool_name());
-        let user_data = match bootstrap::user_data(&context.cluster, class).await? {
+        let user_data = bootstrap::user_data(&context.cluster, self.snapshot, &launch.class, claim).await;
+        let user_data = match Failure::split(user_data)? {
             Ok(user_data) => user_data,
             Err(cause) => return self.retry_later(cause.reason, anyhow::anyhow!(cause.message)).await,
         };
@@ -272,6 +273,10 @@ impl Run<'_> {
         };
         if !self.owns(&server) {
             return self.abandon(Cause::new("ForeignServer", format!("server {id} is not this claim's"))).await;
+        }
+        // Whatever actions once failed on it, it has been working since.
+        if self.claim.is_adopted() {
+            return self.launched().await;
         }
         let class = self.snapshot.class(self.claim.class_name()).map(|class| &class.spec);
         let subnet =

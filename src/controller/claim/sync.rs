@@ -10,10 +10,12 @@ use crate::{
     api::{
         Meta,
         condition::{self, Cause},
+        hash,
         names::{annotation, label, taint},
         node_claim::ClaimStatus,
         span,
     },
+    bootstrap::{self, Failure},
     controller::worker::{Next, RETRY},
     operator::metrics::METRICS,
     plan::{Node, drift, join},
@@ -85,6 +87,13 @@ impl Run<'_> {
                 .if_true(kind)
                 .filter(|now| claim.conditions().if_true(kind).is_none_or(|was| was.message != now.message))
         };
+        // Before the registration is recorded, so that a crash cannot skip it.
+        if became(condition::REGISTERED).is_some()
+            && hash::has_bootstrap(claim)
+            && let Err(cause) = Failure::split(bootstrap::revoke(&context.cluster, claim).await)?
+        {
+            context.events.warn(claim, "JoinTokenNotRevoked", cause.message);
+        }
         if became(condition::INITIALIZED).is_some() {
             self.record_launch(None).await?;
         }

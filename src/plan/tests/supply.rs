@@ -78,7 +78,8 @@ fn allocatable_is_predicted_from_the_advertised_memory_and_the_kubelet() {
         (both(reserved, json!({"evictionHard": {"memory.available": "500Mi"}, "maxPods": 30})), [1750, 3809 - 800, 30]),
     ];
     for (kubelet, expected) in cases {
-        let size = predict(&server_type("cx23", 2, 4.0, 0.01), &serde_json::from_value(kubelet).unwrap()).allocatable;
+        let class = json!({"locations": ["fsn1"], "imageSelector": {"family": "ubuntu"}, "kubelet": kubelet});
+        let size = predict(&server_type("cx23", 2, 4.0, 0.01), &serde_json::from_value(class).unwrap()).allocatable;
         assert_eq!([size[CPU], size[MEMORY] >> 20, size[PODS]], expected);
     }
 }

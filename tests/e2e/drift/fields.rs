@@ -101,6 +101,55 @@ fn secret_class_rows() -> Vec<Row> {
     ]
 }
 
+/// For each way to join: the class's `bootstrap`, and the edits of it.
+fn bootstrap_rows() -> Vec<(Value, Vec<Row>)> {
+    let drifts = |path: &'static str, value: &str| {
+        let field = path.split_inclusive("secretRef").next().unwrap();
+        (path, json!(value), Drifts("NodeClassDrift", field))
+    };
+    let reference = json!({"secretRef": {"namespace": "default", "name": "join", "key": "data"}});
+    let script = json!({"inline": "#!/bin/sh\ntrue\n"});
+    let parts = |part: &Value| json!({"join": part, "beforeJoin": part, "afterJoin": part});
+    let each = |paths: &[&'static str], value| paths.iter().map(|path| drifts(path, value)).collect::<Vec<_>>();
+    let mut inline =
+        each(&["bootstrap.join.inline", "bootstrap.beforeJoin.inline", "bootstrap.afterJoin.inline"], "#!/bin/sh");
+    inline.push(("bootstrap.join.inline", json!("#!/bin/sh\r\ntrue\r\n"), Nothing));
+    let references = [
+        "bootstrap.join.secretRef.namespace",
+        "bootstrap.join.secretRef.name",
+        "bootstrap.join.secretRef.key",
+        "bootstrap.beforeJoin.secretRef.namespace",
+        "bootstrap.beforeJoin.secretRef.name",
+        "bootstrap.beforeJoin.secretRef.key",
+        "bootstrap.afterJoin.secretRef.namespace",
+        "bootstrap.afterJoin.secretRef.name",
+        "bootstrap.afterJoin.secretRef.key",
+    ];
+    let talos =
+        ["bootstrap.talos.secretRef.namespace", "bootstrap.talos.secretRef.name", "bootstrap.talos.secretRef.key"];
+    let same_version = ("bootstrap.kubeadm.version", json!("1.34.1"), Nothing);
+    let server = "https://api.example.com";
+    vec![
+        (parts(&script), inline),
+        (parts(&reference), each(&references, "other")),
+        (
+            json!({"kubeadm": {"version": "v1.34.1"}}),
+            vec![drifts("bootstrap.kubeadm.version", "v1.34.2"), same_version],
+        ),
+        (
+            json!({"k3s": {}}),
+            vec![drifts("bootstrap.k3s.version", "v1.34.2+k3s1"), drifts("bootstrap.k3s.server", server)],
+        ),
+        (
+            json!({"rke2": {}}),
+            vec![drifts("bootstrap.rke2.version", "v1.34.2+rke2r1"), drifts("bootstrap.rke2.server", server)],
+        ),
+        (json!({"k0sVersion": "v1.34.1+k0s.0"}), vec![drifts("bootstrap.k0sVersion", "v1.34.2+k0s.0")]),
+        (json!({"talos": {"inline": "a"}}), vec![drifts("bootstrap.talos.inline", "b")]),
+        (json!({"talos": reference}), each(&talos, "other")),
+    ]
+}
+
 fn pool_rows() -> Vec<Row> {
     let hashed = |field| Drifts("NodePoolDrifted", field);
     vec![
@@ -163,7 +212,7 @@ async fn check(sandbox: &Sandbox, base: &Value, claim: &str, rows: Vec<Row>) {
 
 #[tokio::test]
 async fn each_field_drifts_for_its_reason_or_not_at_all() {
-    let (sandbox, _controller) = start(&[]).await;
+    let (sandbox, mut controller) = start(&[]).await;
     let metadata = json!({"name": "join"});
     sandbox
         .apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"data": "x"}}))
@@ -181,6 +230,17 @@ async fn each_field_drifts_for_its_reason_or_not_at_all() {
     check(&sandbox, &plain_class, &plain[0], class_rows()).await;
     check(&sandbox, &plain_pool, &plain[0], pool_rows()).await;
     check(&sandbox, &secret_class, &secret[0], secret_class_rows()).await;
+    for (bootstrap, rows) in bootstrap_rows() {
+        // Adoption stands in for a launch from this class.
+        let base = plain_class.clone().with(json!({"spec": {"userData": null, "bootstrap": bootstrap}}));
+        controller.kill();
+        sandbox.apply(base.clone()).await;
+        sandbox.patch("NodeClaim", &plain[0], annotated("karpenter.hetzner.cloud/hcloudnodeclass-hash", None)).await;
+        controller.restart().await;
+        let is_stamped = |claim: Value| claim.annotation("karpenter.hetzner.cloud/hcloudnodeclass-hash").is_some();
+        sandbox.wait_for("the adoption", async || is_stamped(existing(&sandbox, "NodeClaim", &plain[0]).await)).await;
+        check(&sandbox, &base, &plain[0], rows).await;
+    }
     assert_eq!((sandbox.hetzner.created().len(), sandbox.hetzner.deleted().len()), (2, 0));
 }
 
@@ -195,7 +255,8 @@ fn every_field_of_a_class_and_a_pool_has_a_row() {
     let tables = [
         (
             include_str!("../../../crds/hcloudnodeclasses.karpenter.hetzner.cloud.yaml"),
-            [class_rows(), secret_class_rows()].concat(),
+            [class_rows(), secret_class_rows(), bootstrap_rows().into_iter().flat_map(|(_, rows)| rows).collect()]
+                .concat(),
         ),
         (include_str!("../../../crds/nodepools.karpenter.sh.yaml"), pool_rows()),
     ];

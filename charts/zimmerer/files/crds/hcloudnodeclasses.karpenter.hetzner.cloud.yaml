@@ -166,6 +166,7 @@ spec:
                         pattern: ^v1\.[0-9]+\.[0-9]+(-[0-9a-z.]+)?\+[0-9a-z.]+$
                         type: string
                     type: object
+                    x-kubernetes-map-type: atomic
                   kubeadm:
                     description: >-
                       Installs containerd, the kubelet and kubeadm on Ubuntu or Debian, and runs
@@ -179,6 +180,7 @@ spec:
                         pattern: ^v?1\.[0-9]+\.[0-9]+$
                         type: string
                     type: object
+                    x-kubernetes-map-type: atomic
                   rke2:
                     description: Installs and starts an RKE2 agent.
                     properties:
@@ -197,6 +199,7 @@ spec:
                         pattern: ^v1\.[0-9]+\.[0-9]+(-[0-9a-z.]+)?\+[0-9a-z.]+$
                         type: string
                     type: object
+                    x-kubernetes-map-type: atomic
                   talos:
                     description: >-
                       Your Talos worker configuration. Each server gets it patched with its own

@@ -1,0 +1,40 @@
+# Workers for a Talos cluster. They need a snapshot with "talos" in its description, and your worker configuration:
+#
+#   kubectl -n kube-system create secret generic talos-worker --from-file=worker.yaml
+apiVersion: karpenter.hetzner.cloud/v1
+kind: HCloudNodeClass
+metadata:
+  name: talos
+spec:
+  locations: [fsn1, nbg1, hel1]
+  imageSelector:
+    family: talos
+  # networkID: 1234567 # hcloud network list; leave it out if your nodes talk over public addresses
+  # firewallIDs: [1234567]
+  bootstrap:
+    talos:
+      secretRef: {namespace: kube-system, name: talos-worker, key: worker.yaml}
+  kubelet:
+    kubeReserved: {cpu: 100m, memory: 300Mi}
+    evictionHard: {memory.available: 200Mi}
+---
+apiVersion: karpenter.sh/v1
+kind: NodePool
+metadata:
+  name: talos
+spec:
+  template:
+    spec:
+      nodeClassRef:
+        group: karpenter.hetzner.cloud
+        kind: HCloudNodeClass
+        name: talos
+      requirements:
+        # Left open, Arm servers are ordered whenever they are cheapest.
+        - key: kubernetes.io/arch
+          operator: In
+          values: [amd64]
+  limits:
+    cpu: 64
+  disruption:
+    consolidateAfter: 5m

@@ -1,0 +1,20 @@
+
+# yaml_list KEY ITEM...; the plus adds to the lists in the operator's own config.yaml.
+yaml_list() {
+  local item
+  echo "$1+:"
+  for item in "${@:2}"; do echo "  - $(yaml "$item")"; done
+}
+
+agent_config() {
+  local labels taints
+  IFS=, read -ra labels <<<"$NODE_LABELS"
+  IFS=, read -ra taints <<<"$REGISTER_TAINTS"
+  echo "server: $(yaml "$SERVER_URL")"
+  echo "token: $(yaml "$JOIN_TOKEN")"
+  echo "node-name: $(yaml "$NODE_NAME")"
+  [[ -z $node_ip ]] || echo "node-ip: $(yaml "$node_ip")"
+  yaml_list node-label "${labels[@]}"
+  yaml_list node-taint "${taints[@]}"
+  yaml_list kubelet-arg "${kubelet_flags[@]}"
+}

@@ -1,0 +1,142 @@
+//! The join of Talos: the operator's worker configuration, patched for one server.
+
+use serde_json::json;
+
+use super::{
+    Failure,
+    registration::{self, Registration},
+    token::Token,
+    yaml::Yaml,
+};
+use crate::api::node_class::ClassSpec;
+
+/// Every Hetzner network lies in one of these. Talos itself rules out the ranges of pods and services.
+const PRIVATE_RANGES: [&str; 3] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16"];
+/// Documents by which a configuration sets up its own links.
+const LINK_KINDS: [&str; 3] = ["LinkConfig", "LinkAliasConfig", "DHCPv4Config"];
+
+fn invalid(problem: impl std::fmt::Display) -> Failure {
+    Failure::fault("PartInvalid", format!("spec.bootstrap.talos: {problem}"))
+}
+
+struct Config {
+    documents: Vec<Yaml>,
+    /// The document with `machine` and `cluster`.
+    main: usize,
+}
+
+/// Where a setting lives: a document, and the path in it.
+type Place = (usize, Vec<&'static str>);
+
+impl Config {
+    fn parse(text: &str) -> Result<Self, Failure> {
+        let documents = Yaml::parse(text).map_err(|problem| invalid(format!("{problem}; correct it")))?;
+        let role = |document: &Yaml| document.get(&["machine", "type"]).and_then(Yaml::text).map(str::to_owned);
+        // A control plane's configuration holds the cluster's keys, and any pod could read them from the metadata.
+        let main = documents.iter().position(|document| role(document).as_deref() == Some("worker"));
+        let main =
+            main.ok_or_else(|| invalid("no document has machine.type: worker; give the worker.yaml of your cluster"))?;
+        let config = Self { documents, main };
+        let hostname = config.find("HostnameConfig").and_then(|at| config.documents[at].get(&["hostname"]));
+        if hostname.or(config.documents[main].get(&["machine", "network", "hostname"])).is_some() {
+            return Err(invalid("it sets a hostname, which every server would then have; remove that"));
+        }
+        Ok(config)
+    }
+
+    fn find(&self, kind: &str) -> Option<usize> {
+        self.documents.iter().position(|document| document.get(&["kind"]).and_then(Yaml::text) == Some(kind))
+    }
+
+    /// Since Talos 1.14 a setting may have a document of its own, which is refused beside the older place.
+    fn place(&self, kind: &str, field: &'static str) -> Place {
+        self.find(kind).map_or((self.main, vec!["machine", "kubelet", field]), |at| (at, vec![field]))
+    }
+
+    fn get(&self, (at, path): &Place, key: &str) -> Option<&Yaml> {
+        self.documents[*at].get(path)?.get(&[key])
+    }
+
+    fn set(&mut self, (at, path): &Place, key: &str, value: impl Into<Yaml>) {
+        self.documents[*at].set(&[&path[..], &[key]].concat(), value);
+    }
+}
+
+pub fn patch(
+    text: &str,
+    class: &ClassSpec,
+    gateway: Option<&str>,
+    node: &Registration,
+    token: &Token,
+) -> Result<String, Failure> {
+    let mut config = Config::parse(text)?;
+    config.set(&(config.main, vec!["cluster"]), "token", json!(token.expose()));
+    register(&mut config, class, node);
+    if class.network_id.is_some() {
+        pick_node_ip(&mut config, class);
+    }
+    if let Some(gateway) = gateway.filter(|_| !class.enable_public_ipv4 && !class.enable_public_ipv6) {
+        route_through(&mut config, gateway);
+    }
+    Ok(config.documents.iter().map(Yaml::render).collect::<Vec<_>>().join("---\n"))
+}
+
+/// The provider ID is left to the cloud controller manager, as the server has no ID yet.
+fn register(config: &mut Config, class: &ClassSpec, node: &Registration) {
+    let flags = config.place("KubeletConfig", "extraArgs");
+    let settings = match config.find("KubeletConfig") {
+        Some(_) => config.place("KubeletConfig", "config"),
+        None => config.place("KubeletConfig", "extraConfig"),
+    };
+    let with_own = |config: &Config, flag: &str, ours: String| {
+        let own = config.get(&flags, flag).and_then(Yaml::text).filter(|own| !own.is_empty());
+        json!(own.map(|own| format!("{own},{ours}")).unwrap_or(ours))
+    };
+    config.set(&flags, "node-labels", with_own(config, "node-labels", node.label_list()));
+    config.set(&flags, "cloud-provider", json!("external"));
+    for (flag, value) in registration::kubelet_flags(&class.kubelet) {
+        config.set(&flags, flag, json!(value));
+    }
+    // The flag would hide the setting, so ours go where the operator's are.
+    if config.get(&flags, "register-with-taints").is_some() {
+        let own = config.get(&flags, "register-with-taints").and_then(Yaml::text).unwrap_or_default();
+        let is_ours = |taint: &&str| node.taints.iter().any(|it| taint.split(['=', ':']).next() == Some(&it.key));
+        let (ours, own) = (node.taint_list(), own.split(',').filter(|taint| !taint.is_empty() && !is_ours(taint)));
+        let all = json!(own.chain([ours.as_str()]).collect::<Vec<_>>().join(","));
+        return config.set(&flags, "register-with-taints", all);
+    }
+    let mut taints = match config.get(&settings, "registerWithTaints") {
+        Some(Yaml::List(own)) => own.clone(),
+        _ => Vec::new(),
+    };
+    taints.retain(|own| !node.taints.iter().any(|it| own.get(&["key"]).and_then(Yaml::text) == Some(&it.key)));
+    taints.extend(node.taints.iter().map(|taint| Yaml::from(json!(taint))));
+    config.set(&settings, "registerWithTaints", Yaml::List(taints));
+}
+
+fn pick_node_ip(config: &mut Config, class: &ClassSpec) {
+    if config.find("KubeletConfig").is_some() && config.find("KubeNodeConfig").is_none() {
+        config.documents.push(json!({"apiVersion": "v1alpha1", "kind": "KubeNodeConfig"}).into());
+    }
+    let place = config.place("KubeNodeConfig", "nodeIP");
+    match &class.subnet {
+        Some(subnet) => config.set(&place, "validSubnets", json!([subnet])),
+        None if config.get(&place, "validSubnets").is_none() => {
+            config.set(&place, "validSubnets", json!(PRIVATE_RANGES))
+        }
+        None => {}
+    }
+}
+
+/// Gives a server whose only link is the private one a way out, unless the operator has set the links up.
+fn route_through(config: &mut Config, gateway: &str) {
+    let network = (config.main, vec!["machine", "network"]);
+    if config.get(&network, "interfaces").is_none() && LINK_KINDS.iter().all(|kind| config.find(kind).is_none()) {
+        let routes = json!([{"network": "0.0.0.0/0", "gateway": gateway}]);
+        config.set(
+            &network,
+            "interfaces",
+            json!([{"deviceSelector": {"physical": true}, "dhcp": true, "routes": routes}]),
+        );
+    }
+}
