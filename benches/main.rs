@@ -21,6 +21,7 @@ mod cases;
 mod consolidation;
 mod day;
 mod first_fit;
+mod live;
 mod model;
 mod packing;
 mod scheduled;
@@ -49,6 +50,18 @@ enum Benchmark {
     Decision,
     /// Billed cost and evictions over a simulated day
     Day,
+    /// From an unschedulable pod to the create request
+    Latency,
+    /// Hetzner requests per server in a burst
+    Burst,
+    /// Requests and writes at rest
+    Rest,
+    /// Peak memory when idle and with 1,000 pods
+    Memory,
+    /// Peak memory with 500 nodes and 10,000 pods, and the time to adopt them
+    Scale,
+    /// Time until a standby takes over
+    Failover,
 }
 
 #[derive(Parser)]
@@ -59,6 +72,8 @@ struct Arguments {
     /// The packing cases
     #[arg(long, default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/packing-cases.json"))]
     cases: PathBuf,
+    #[command(flatten)]
+    subject: live::Subject,
 }
 
 fn print_table<const N: usize>(title: &str, header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
@@ -73,15 +88,22 @@ fn mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
 fn main() -> anyhow::Result<()> {
     let arguments = Arguments::parse();
     let cases = cases::read(&arguments.cases)?;
+    let (runtime, subject) = (tokio::runtime::Runtime::new()?, &arguments.subject);
     for benchmark in Benchmark::value_variants() {
         match benchmark {
             _ if !arguments.benchmarks.is_empty() && !arguments.benchmarks.contains(benchmark) => {}
             Benchmark::Packing => packing::run(&cases),
             Benchmark::Speed => speed::run(),
-            Benchmark::Scheduled => scheduled::run(&cases)?,
+            Benchmark::Scheduled => runtime.block_on(scheduled::run(&cases))?,
             Benchmark::Consolidation => consolidation::run(&cases),
             Benchmark::Decision => consolidation::decision(&cases[0]),
             Benchmark::Day => day::run(&cases[0]),
+            Benchmark::Latency => runtime.block_on(live::latency(subject))?,
+            Benchmark::Burst => runtime.block_on(live::burst(subject))?,
+            Benchmark::Rest => runtime.block_on(live::rest(subject))?,
+            Benchmark::Memory => runtime.block_on(live::memory(subject))?,
+            Benchmark::Scale => runtime.block_on(live::scale(subject))?,
+            Benchmark::Failover => runtime.block_on(live::failover(subject))?,
         }
     }
     Ok(())

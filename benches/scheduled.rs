@@ -34,14 +34,11 @@ async fn cost(binary: &Path, case: &Case, steering_window: &str) -> anyhow::Resu
     Ok(sandbox.hetzner.hourly_cost() / case.best_known_hourly)
 }
 
-pub fn run(cases: &[Case]) -> anyhow::Result<()> {
-    // Cargo puts this program into a folder beside the binary.
-    let binary = std::env::current_exe()?.with_file_name("../zimmerer");
-    let (runtime, mut results) = (tokio::runtime::Runtime::new()?, Vec::new());
+pub async fn run(cases: &[Case]) -> anyhow::Result<()> {
+    let (binary, mut results) = (crate::live::binary()?, Vec::new());
     for case in cases.iter().filter(|case| (50..500).contains(&case.size())) {
         let baseline = first_fit::hourly_cost(&first_fit::plan(&case.world().snapshot)) / case.best_known_hourly;
-        let (steered, unsteered) =
-            (runtime.block_on(cost(&binary, case, "1m"))?, runtime.block_on(cost(&binary, case, "0s"))?);
+        let (steered, unsteered) = (cost(&binary, case, "1m").await?, cost(&binary, case, "0s").await?);
         results.push((case.name.clone(), [steered, unsteered, baseline]));
     }
     results.push(("mean".to_owned(), [0, 1, 2].map(|column| mean(results.iter().map(|(_, ratios)| ratios[column])))));

@@ -13,6 +13,7 @@ use kube::{
 use serde::Serialize;
 use serde_json::{Value, json};
 use thiserror::Error;
+use tokio::sync::Semaphore;
 
 use super::{Cached, Store, pod::Profiles};
 use crate::{
@@ -20,6 +21,9 @@ use crate::{
     operator::{Fence, NotLeading},
     plan::{Node, Pod, node::NodeEdit},
 };
+
+/// Each call under way has a connection of its own, whose buffers would otherwise set the peak of memory in a burst.
+pub const CALLS_AT_ONCE: usize = 32;
 
 #[derive(Debug, Error)]
 pub enum Error {
@@ -48,6 +52,7 @@ pub struct Cluster {
     pub(super) client: Client,
     timeout: Duration,
     pacer: Arc<DefaultDirectRateLimiter>,
+    turns: Arc<Semaphore>,
     fence: Fence,
 }
 
@@ -70,7 +75,8 @@ fn only_if_uid(uid: &str) -> DeleteParams {
 
 impl Cluster {
     pub fn new(client: Client, store: Store, timeout: Duration, pace: Quota, fence: Fence) -> Self {
-        Self { store, client, timeout, pacer: Arc::new(DefaultDirectRateLimiter::direct(pace)), fence }
+        let (pacer, turns) = (DefaultDirectRateLimiter::direct(pace).into(), Semaphore::new(CALLS_AT_ONCE).into());
+        Self { store, client, timeout, pacer, turns, fence }
     }
 
     pub fn client(&self) -> Client {
@@ -78,14 +84,20 @@ impl Cluster {
     }
 
     pub async fn call<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
-        let reply = tokio::time::timeout(self.timeout, request).await;
-        Ok(reply.map_err(|_| Error::NoAnswer(format!("timed out after {:?}", self.timeout)))??)
+        let _turn = self.turns.acquire().await;
+        self.within_deadline(request).await
     }
 
     pub async fn write<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
         self.pacer.until_ready().await;
+        let _turn = self.turns.acquire().await;
         self.fence.check()?;
-        self.call(request).await
+        self.within_deadline(request).await
+    }
+
+    async fn within_deadline<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+        let reply = tokio::time::timeout(self.timeout, request).await;
+        Ok(reply.map_err(|_| Error::NoAnswer(format!("timed out after {:?}", self.timeout)))??)
     }
 
     fn api<K: Cached>(&self) -> Api<K> {

@@ -2,15 +2,19 @@
 
 use std::sync::Arc;
 
-use futures::future::join_all;
+use futures::{StreamExt, future::join_all, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Api, Patch, PatchParams};
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::{Context, worker};
+use super::{
+    Context,
+    worker::{self, Failed},
+};
 use crate::{
     api::names::taint,
+    cluster::CALLS_AT_ONCE,
     plan::{
         node::{Node, NodeEdit},
         pod::PodRef,
@@ -27,16 +31,18 @@ pub async fn run(context: Arc<Context>) {
             continue;
         }
         let Steering { nominations, open } = context.decide(NAME, steer::plan).await;
-        join_all(nominations.iter().map(|(pod, node)| nominate(&context, pod, node))).await;
+        // Thousands of waiting calls would cost more memory than the pods themselves.
+        let nominating = stream::iter(&nominations);
+        nominating.for_each_concurrent(CALLS_AT_ONCE, |(pod, node)| nominate(&context, pod, node)).await;
         let outcomes = join_all(open.iter().map(|node| release(&context, node))).await;
-        if outcomes.contains(&Err(false)) {
+        if outcomes.contains(&Err(Failed::Outright)) {
             tokio::time::sleep(worker::RETRY).await;
         }
         _ = timeout(worker::RETRY, context.steer_due.notified()).await;
     }
 }
 
-async fn release(context: &Context, node: &Node) -> Result<(), bool> {
+async fn release(context: &Context, node: &Node) -> Result<(), Failed> {
     // The Node may have changed during the nominations, and a conflict would open it later than its siblings.
     let snapshot = context.snapshot();
     let node = snapshot.nodes.get(&node.name).filter(|latest| latest.uid == node.uid).map_or(node, |latest| latest);

@@ -52,16 +52,23 @@ impl Workers {
     }
 }
 
-/// Logs and counts a failed run. A stale cache is routine, and is neither warned of nor counted.
-pub fn report(controller: &str, name: &str, error: &anyhow::Error) -> bool {
-    let is_stale = matches!(error.downcast_ref(), Some(cluster::Error::Stale(_)));
-    if is_stale {
+#[derive(PartialEq)]
+pub enum Failed {
+    /// Routine, and neither warned of nor counted.
+    OnStaleCache,
+    Outright,
+}
+
+/// Logs and counts a failed run.
+pub fn report(controller: &str, name: &str, error: &anyhow::Error) -> Failed {
+    if let Some(cluster::Error::Stale(_)) = error.downcast_ref() {
         tracing::info!(controller, name, cause = format!("{error:#}"), "requeued");
+        Failed::OnStaleCache
     } else {
         tracing::warn!(controller, name, error = format!("{error:#}"), "failed, and will try again");
         METRICS.reconcile_errors.with_label_values(&[controller]).inc();
+        Failed::Outright
     }
-    is_stale
 }
 
 /// Ends only if a worker panics.
@@ -108,7 +115,7 @@ async fn work<R: Reconciler>(
                 }
                 (R::REST, if let Next::After(wait) = next { wait } else { Duration::MAX })
             }
-            Err(error) if report(R::NAME, &name, &error) => (R::REST, RETRY),
+            Err(error) if report(R::NAME, &name, &error) == Failed::OnStaleCache => (R::REST, RETRY),
             Err(_) => {
                 failed = Some(Instant::now());
                 (RETRY, delays.next().unwrap_or(RETRY).saturating_sub(RETRY))
