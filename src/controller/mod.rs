@@ -18,7 +18,7 @@ pub use context::Context;
 use futures::{FutureExt, future::BoxFuture};
 use tokio::sync::mpsc;
 
-use crate::{api::Meta, cluster::Change};
+use crate::{api::Meta, cluster::Change, operator::watchdog};
 
 /// The controllers by name. None of them ends.
 pub fn tasks(
@@ -30,6 +30,7 @@ pub fn tasks(
         let interval = context.settings.action_poll_interval;
         context.actions.follow(&context.hetzner, interval, |claim| context.claims.wake(claim)).await;
     };
+    let watch_turns = async |context: Arc<Context>| watchdog(&context.deciding, context.settings.stall_timeout).await;
     vec![
         ("dispatch", dispatch(shared(), changes).boxed()),
         ("classes", worker::run::<class::Class>(shared(), |context| &context.classes).boxed()),
@@ -41,6 +42,7 @@ pub fn tasks(
         ("disrupt", disrupt::run(shared()).boxed()),
         ("collect", collect::run(shared()).boxed()),
         ("catalogue", collect::refresh_catalogue(shared()).boxed()),
+        ("watchdog", watch_turns(shared()).boxed()),
     ]
 }
 

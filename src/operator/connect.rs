@@ -1,6 +1,6 @@
 //! Reaches Kubernetes and Hetzner, and says in one line what to fix if that fails.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context as _, anyhow, bail};
 use backon::{ExponentialBuilder, Retryable};
@@ -21,6 +21,8 @@ use crate::{
 };
 
 const HETZNER_API: &str = "https://api.hetzner.cloud/v1";
+/// The API server ends even a quiet watch within five minutes, so a connection that is silent for longer is dead.
+const LONGEST_SILENCE: Duration = Duration::from_secs(330);
 
 type Changes = mpsc::UnboundedReceiver<Change>;
 
@@ -60,6 +62,8 @@ async fn client(access: &Access, fence: Fence) -> anyhow::Result<(Cluster, Chang
     let mut config = kube_config(access).await.map_err(unconfigured)?;
     // The built-in retries would hold a refused eviction or a lease renewal for minutes.
     config.default_retry = false;
+    // The listings of the watches have no other deadline.
+    config.read_timeout = Some(LONGEST_SILENCE.max(access.kube_api_timeout));
     access.namespace.iter().for_each(|namespace| config.default_namespace.clone_from(namespace));
     let url = config.cluster_url.to_string();
     let (store, changes) = Store::new(access.policy.policy(&access.cluster_name));
@@ -132,7 +136,7 @@ pub async fn fetch<T, F: Future<Output = hetzner::Result<T>>>(
     read: impl FnMut() -> F,
     is_patient: bool,
 ) -> anyhow::Result<T> {
-    let backoff = ExponentialBuilder::new().with_max_delay(std::time::Duration::from_secs(15)).without_max_times();
+    let backoff = ExponentialBuilder::new().with_max_delay(Duration::from_secs(15)).without_max_times();
     let retried = read.retry(backoff).when(|error| is_patient && !error.is_bad_token());
     match retried.notify(|error, _| tracing::warn!(%error, "cannot read from Hetzner yet")).await {
         Err(error) if error.is_bad_token() => {

@@ -1,9 +1,9 @@
-//! Leader election on a Lease, and the fence that every write must pass.
+//! Leader election on a Lease, which opens the fence.
 //!
 //! Only durations on our own clock count, so clocks need not agree. The fence closes a third of the lease before a
 //! standby may take over, even if this process was frozen meanwhile.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use anyhow::bail;
 use jiff::Timestamp;
@@ -13,31 +13,27 @@ use k8s_openapi::{
 };
 use kube::{Api, api::PostParams};
 use parking_lot::Mutex;
-use thiserror::Error;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{metrics::METRICS, settings::Leadership};
+use super::{Fence, metrics::METRICS, settings::Leadership};
 use crate::cluster::Cluster;
 
-#[derive(Debug, Error)]
-#[error("this process does not hold the lease, so it may not write")]
-pub struct NotLeading;
+/// Every span of the election, as a share of the lease.
+pub struct Timing {
+    lease: Duration,
+    /// Between a standby's looks at the Lease.
+    look: Duration,
+    renew: Duration,
+    /// How long an answer is waited for.
+    pub answer: Duration,
+    /// How long after it has asked for a renewal the leader may write.
+    lead: Duration,
+}
 
-/// `None` is open for good.
-#[derive(Clone)]
-pub struct Fence(Arc<Mutex<Option<Instant>>>);
-
-impl Fence {
-    pub fn open() -> Self {
-        Self(Arc::default())
-    }
-
-    pub fn closed() -> Self {
-        Self(Arc::new(Mutex::new(Some(Instant::now()))))
-    }
-
-    pub fn check(&self) -> Result<(), NotLeading> {
-        self.0.lock().is_none_or(|closes| Instant::now() < closes).then_some(()).ok_or(NotLeading)
+impl Timing {
+    pub fn of(settings: &Leadership) -> Self {
+        let lease = settings.leader_election_lease_duration;
+        Self { lease, look: lease / 15, renew: lease / 15 * 2, answer: lease / 5, lead: lease / 3 * 2 }
     }
 }
 
@@ -45,7 +41,7 @@ pub struct Election {
     leases: Api<Lease>,
     name: String,
     identity: String,
-    duration: Duration,
+    timing: Timing,
     fence: Fence,
     /// The version of the Lease that another holder last wrote, and when we first saw it.
     observed: Mutex<Option<(Option<String>, Instant)>>,
@@ -59,18 +55,14 @@ impl Election {
         };
         let identity =
             format!("{}_{:08x}", std::env::var("HOSTNAME").unwrap_or("zimmerer".to_owned()), rand::random::<u32>());
-        let (name, duration) = (settings.leader_election_name.clone(), settings.leader_election_lease_duration);
-        Self { leases, name, identity, duration, fence, observed: Mutex::default() }
-    }
-
-    fn pause(&self) -> Duration {
-        self.duration / 15
+        let (name, timing) = (settings.leader_election_name.clone(), Timing::of(settings));
+        Self { leases, name, identity, timing, fence, observed: Mutex::default() }
     }
 
     /// `on_standby` is called while another process leads.
     pub async fn acquire(&self, on_standby: impl Fn()) -> anyhow::Result<()> {
         loop {
-            match timeout(self.duration / 3, self.try_hold()).await {
+            match timeout(self.timing.lead / 2, self.try_hold()).await {
                 Ok(Ok(true)) => break,
                 Ok(Ok(false)) => on_standby(),
                 Ok(Err(kube::Error::Api(status))) if matches!(status.code, 403 | 404) => {
@@ -83,38 +75,56 @@ impl Election {
                 Ok(Err(error)) => tracing::info!(%error, "cannot take the lease yet"),
                 Err(_) => tracing::warn!("the API server does not answer about the lease"),
             }
-            sleep(self.pause()).await;
+            sleep(self.timing.look).await;
         }
+        self.observed.lock().take();
         tracing::info!(identity = self.identity, "became the leader");
         METRICS.leading.set(1);
         Ok(())
     }
 
-    /// Returns when the lead is lost.
+    /// Returns as soon as the lead is lost, so that the writes in flight are broken off before a standby starts.
     pub async fn keep(&self) {
-        loop {
-            sleep(self.pause() * 2).await;
-            if self.fence.check().is_err() || matches!(timeout(self.duration / 5, self.try_hold()).await, Ok(Ok(false)))
-            {
-                return tracing::error!("lost the lease");
+        let renew = async {
+            loop {
+                sleep(self.timing.renew).await;
+                match timeout(self.timing.answer, self.try_hold()).await {
+                    Ok(Ok(true)) => {}
+                    Ok(Ok(false)) => return self.fence.close_at(Instant::now()),
+                    Ok(Err(error)) => tracing::warn!(%error, "cannot renew the lease"),
+                    Err(_) => tracing::warn!("the API server does not answer about the lease"),
+                }
             }
+        };
+        tokio::select! {
+            biased;
+            () = self.fence.until_closed() => {}
+            () = renew => {}
         }
+        tracing::error!("lost the lease");
     }
 
-    /// Lets a standby take over at once.
+    /// Lets a standby take over at once. A process that has lost the lead writes nothing, not even this.
     pub async fn resign(&self) {
-        *self.fence.0.lock() = Some(Instant::now());
+        if self.fence.check().is_err() {
+            return;
+        }
+        self.fence.close_at(Instant::now());
         let clear = async {
-            let mut lease = self.leases.get(&self.name).await?;
-            if let Some(spec) = lease.spec.as_mut().filter(|spec| spec.holder_identity.as_ref() == Some(&self.identity))
-            {
-                spec.holder_identity = None;
-                self.leases.replace(&self.name, &PostParams::default(), &lease).await?;
-            }
-            Ok::<_, kube::Error>(())
+            // A renewal that was broken off may still land, between our read and our write.
+            while matches!(self.clear().await, Err(kube::Error::Api(status)) if status.is_conflict()) {}
         };
         // If this fails, the lease runs out by itself.
-        _ = timeout(self.duration / 5, clear).await;
+        _ = timeout(self.timing.answer, clear).await;
+    }
+
+    async fn clear(&self) -> kube::Result<()> {
+        let mut lease = self.leases.get(&self.name).await?;
+        if let Some(spec) = lease.spec.as_mut().filter(|spec| spec.holder_identity.as_ref() == Some(&self.identity)) {
+            spec.holder_identity = None;
+            self.leases.replace(&self.name, &PostParams::default(), &lease).await?;
+        }
+        Ok(())
     }
 
     async fn try_hold(&self) -> kube::Result<bool> {
@@ -124,23 +134,43 @@ impl Election {
         let mut lease = self.leases.get_opt(&self.name).await?.unwrap_or_else(fresh);
         let (version, spec) = (lease.metadata.resource_version.clone(), lease.spec.get_or_insert_default());
         if spec.holder_identity.as_ref() != Some(&self.identity) {
-            if spec.holder_identity.as_ref().is_some_and(|holder| !holder.is_empty()) {
-                let theirs = Duration::from_secs(spec.lease_duration_seconds.unwrap_or_default().max(0) as u64);
-                let mut observed = self.observed.lock();
+            let mut observed = self.observed.lock();
+            // Deleting the Lease does not stop its holder.
+            let was_deleted = version.is_none() && observed.is_some();
+            if was_deleted || spec.holder_identity.as_ref().is_some_and(|holder| !holder.is_empty()) {
+                let theirs = spec.lease_duration_seconds.map(|seconds| Duration::from_secs(seconds.max(0) as u64));
                 let unchanged = observed.take().filter(|(seen, _)| *seen == version);
-                if observed.insert(unchanged.unwrap_or((version.clone(), Instant::now()))).1.elapsed() < theirs {
+                let (_, since) = observed.insert(unchanged.unwrap_or((version.clone(), Instant::now())));
+                if since.elapsed() < theirs.unwrap_or(self.timing.lease) {
                     return Ok(false);
                 }
             }
             (spec.holder_identity, spec.acquire_time) = (Some(self.identity.clone()), now.clone());
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         }
-        (spec.renew_time, spec.lease_duration_seconds) = (now, Some(self.duration.as_secs_f64().ceil() as i32));
+        (spec.renew_time, spec.lease_duration_seconds) = (now, Some(self.timing.lease.as_secs_f64().ceil() as i32));
         match version {
             Some(_) => self.leases.replace(&self.name, &PostParams::default(), &lease).await?,
             None => self.leases.create(&PostParams::default(), &lease).await?,
         };
-        *self.fence.0.lock() = Some(asked + self.duration * 2 / 3);
+        self.fence.close_at(asked + self.timing.lead);
         Ok(true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, Command, FromArgMatches};
+
+    use super::*;
+
+    #[test]
+    fn by_default_the_leader_stops_five_seconds_before_a_takeover_which_comes_within_seventeen() {
+        let matches = Leadership::augment_args(Command::new("run")).get_matches_from(["run"]);
+        let Timing { lease, look, renew, answer, lead } = Timing::of(&Leadership::from_arg_matches(&matches).unwrap());
+        assert_eq!(lease - lead, Duration::from_secs(5));
+        // One look to see the last renewal, and one to see that it has run out.
+        assert_eq!(look + lease + look, Duration::from_secs(17));
+        assert!((renew + answer) + renew < lead, "one renewal may go unanswered");
     }
 }

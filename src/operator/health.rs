@@ -45,19 +45,22 @@ impl Health {
         self.has_failed.store(true, Relaxed);
     }
 
+    pub fn probes(&self) -> Router {
+        let (live, ready) = (self.clone(), self.clone());
+        Router::new().route("/healthz", get(async move || answer(!live.has_failed.load(Relaxed)))).route(
+            "/readyz",
+            get(async move || answer(ready.is_ready.load(Relaxed) && !ready.has_failed.load(Relaxed))),
+        )
+    }
+
     pub async fn bind(
         &self,
         settings: &Settings,
         store: Store,
     ) -> anyhow::Result<[(&'static str, BoxFuture<'static, ()>); 2]> {
-        let (live, ready) = (self.clone(), self.clone());
-        let probes = Router::new().route("/healthz", get(async move || answer(!live.has_failed.load(Relaxed)))).route(
-            "/readyz",
-            get(async move || answer(ready.is_ready.load(Relaxed) && !ready.has_failed.load(Relaxed))),
-        );
         let metrics = Router::new().route("/metrics", get(async move || scrape(store).await));
         Ok([
-            ("probes", serve(settings, "HEALTH_PROBE_PORT", settings.health_probe_port, probes).await?),
+            ("probes", serve(settings, "HEALTH_PROBE_PORT", settings.health_probe_port, self.probes()).await?),
             ("metrics", serve(settings, "METRICS_PORT", settings.metrics_port, metrics).await?),
         ])
     }

@@ -4,43 +4,32 @@ mod connect;
 mod dry_run;
 mod election;
 mod events;
+mod fence;
 mod health;
 pub mod metrics;
 pub mod settings;
+mod supervisor;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context as _, bail};
+use anyhow::Context as _;
 pub use connect::{Connection, cluster_name, fetch, hetzner, kubernetes, kubernetes_unchecked};
-pub use election::{Fence, NotLeading};
 pub use events::Events;
-use futures::{FutureExt, future::BoxFuture};
+pub use fence::{Fence, NotLeading};
+use futures::FutureExt;
 pub use settings::{Access, LogFormat, Settings};
+pub use supervisor::watchdog;
 use tokio::{
     signal::unix::{SignalKind, signal},
-    task::JoinSet,
+    time::timeout,
 };
 
-use self::{election::Election, health::Health};
+use self::{
+    election::{Election, Timing},
+    health::Health,
+    supervisor::Supervisor,
+};
 use crate::controller::{self, Context};
-
-/// Tasks that are meant to run for good. The end of any one ends the process, which Kubernetes then restarts.
-#[derive(Default)]
-struct Supervisor(JoinSet<&'static str>);
-
-impl Supervisor {
-    fn spawn(&mut self, name: &'static str, task: BoxFuture<'static, ()>) {
-        self.0.spawn(std::panic::AssertUnwindSafe(task).catch_unwind().map(move |_| name));
-    }
-
-    /// Does `work`, unless a task ends first.
-    async fn during<T>(&mut self, work: impl Future<Output = T>) -> anyhow::Result<T> {
-        tokio::select! {
-            done = work => Ok(done),
-            Some(ended) = self.0.join_next() => bail!("the task {} has ended, so zimmerer stops", ended.unwrap_or("?")),
-        }
-    }
-}
 
 /// Runs until it is told to stop or can no longer lead.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
@@ -50,16 +39,19 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let fence = if may_write && leadership.disable_leader_election { Fence::open() } else { Fence::closed() };
     let connection = Connection::open(&settings.access, fence.clone()).await?;
     let election = (may_write && !leadership.disable_leader_election)
-        .then(|| Arc::new(Election::new(&connection.cluster, leadership, fence)));
-    let (health, mut supervisor) = (Health::default(), Supervisor::default());
+        .then(|| Arc::new(Election::new(&connection.cluster, leadership, fence.clone())));
+    let (health, patience) = (Health::default(), Timing::of(leadership).answer);
+    let mut supervisor = Supervisor::new(health.clone());
     let result = tokio::select! {
         result = serve(settings, connection, election.clone(), &health, &mut supervisor) => result,
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
     };
     health.set_failed();
-    // The controllers must have stopped before a standby may start.
-    supervisor.0.shutdown().await;
+    // Before a standby may start, our writes must have landed where it will see them, and the controllers have stopped.
+    let mut drain = std::pin::pin!(fence.drain());
+    let _drained = timeout(if fence.check().is_ok() { patience } else { Duration::ZERO }, &mut drain).await;
+    supervisor.shut_down().await;
     if let Some(election) = election {
         election.resign().await;
     }

@@ -232,6 +232,9 @@ pub struct Settings {
     /// How long a sold-out offering or a reached quota is not tried again
     #[arg(long, env, default_value = "3m", value_parser = positive, help_heading = "Pace")]
     pub shortage_duration: Duration,
+    /// How long one round of decisions may take before the process counts as hung, and exits
+    #[arg(long, env, default_value = "10m", value_parser = positive, help_heading = "Pace")]
+    pub stall_timeout: Duration,
 
     #[command(flatten)]
     pub leadership: Leadership,

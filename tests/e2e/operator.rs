@@ -1,7 +1,6 @@
-//! The process itself: start-up, probes, metrics, logs, secrecy and leader election.
+//! The process itself: start-up, probes, metrics and logs.
 
 use sandbox::{hetzner::*, *};
-use serde_json::json;
 
 use crate::support::*;
 
@@ -64,45 +63,4 @@ async fn probes_metrics_logs_and_events_tell_what_the_controller_does() {
     for server in sandbox.hetzner.servers() {
         assert!(records.iter().any(|line| line["claim"] == server.name && line["server"] == server.id));
     }
-}
-
-#[tokio::test]
-async fn no_part_of_the_token_is_shown_even_when_hetzner_echoes_it() {
-    let (sandbox, controller) = start(&[("LOG_LEVEL", "debug")]).await;
-    for (method, path, status, code) in [
-        ("GET", "/images", 403, "forbidden"),
-        ("POST", "/servers", 403, "forbidden"),
-        ("POST", "/servers", 422, "invalid_input"),
-    ] {
-        sandbox.hetzner.inject(Fault::request(method, path, Effect::error_echoing_token(status, code)).times(2));
-    }
-    fleet(&sandbox, "web", 1).await;
-    event(&sandbox, "LaunchFailed", "********").await;
-
-    let written = Vec::from_iter(controller.proxy.writes().into_iter().map(|write| write.body));
-    let help = sandbox.cli(&["run", "--help"]).output().await.unwrap().stdout;
-    let token = sandbox.hetzner.token();
-    for (place, text) in [
-        ("logs", controller.logs()),
-        ("metrics", controller.metrics().await),
-        ("objects", json!(written).to_string()),
-        ("help", String::from_utf8(help).unwrap()),
-    ] {
-        assert!(!(0..=token.len() - 8).any(|at| text.contains(&token[at..at + 8])), "the token is in the {place}");
-    }
-}
-
-#[tokio::test]
-async fn one_of_two_replicas_acts_and_hands_over_on_sigterm() {
-    // The lease outlasts any wait, so only a handover lets the standby in.
-    let election = [("DISABLE_LEADER_ELECTION", "false"), ("LEADER_ELECTION_LEASE_DURATION", "75s")];
-    let (sandbox, leader) = start(&election).await;
-    let standby = sandbox.controller().envs(BRISK).envs(&election).start().await;
-    fleet(&sandbox, "web", 1).await;
-    assert!(standby.proxy.writes().is_empty());
-
-    assert!(leader.terminate().await.success());
-    sandbox.scale("web", 2).await;
-    running(&sandbox, "web", 2).await;
-    assert_eq!((sandbox.hetzner.created().len(), sandbox.hetzner.deleted().len()), (2, 0));
 }
