@@ -2,7 +2,9 @@
 
 use thiserror::Error;
 
-/// No variant holds any part of the token.
+pub(super) const RATE_LIMITED: &str = "rate_limit_exceeded";
+
+/// No variant holds any part of a token, or quotes user data.
 #[derive(Clone, Debug, Error)]
 pub enum Error {
     /// `status` is `None` where an action failed.
@@ -53,7 +55,7 @@ impl Error {
             "placement_group_member_limit_reached" => Remedy::OtherGroup,
             "resource_limit_exceeded" => Remedy::RaiseQuota(limit.as_deref().unwrap_or("resource_limit")),
             "uniqueness_error" | "service_error" => Remedy::LookUp,
-            "conflict" | "locked" | "rate_limit_exceeded" | "maintenance" => Remedy::Retry,
+            "conflict" | "locked" | RATE_LIMITED | "maintenance" => Remedy::Retry,
             _ if status.is_some_and(|status| status >= 500) => Remedy::LookUp,
             _ => Remedy::FixConfiguration,
         }

@@ -3,6 +3,7 @@
 mod actions;
 mod budget;
 mod error;
+mod mask;
 mod placement;
 mod project;
 mod servers;

@@ -1,16 +1,15 @@
-//! The API token: where it comes from, and keeping it out of everything that is printed.
+//! The API token: where it comes from, and what it was before.
 
 use std::path::PathBuf;
 
 use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 
-/// Hetzner has echoed half a token in an error, so any run this long that occurs in the token is hidden.
-const SHORTEST_HIDDEN: usize = 6;
-
 pub struct Token {
     file: Option<PathBuf>,
     current: Mutex<SecretString>,
+    /// A token that was rotated out may still be valid, and may still be echoed.
+    earlier: Mutex<Vec<SecretString>>,
 }
 
 fn check(text: &str, source: &str) -> Result<SecretString, String> {
@@ -39,38 +38,22 @@ impl Token {
                 );
             }
         };
-        Ok(Self { file, current: Mutex::new(current) })
+        Ok(Self { file, current: Mutex::new(current), earlier: Mutex::default() })
     }
 
     /// Reads the file each time, which costs little beside a request. While it is unreadable the last token serves.
     pub fn current(&self) -> SecretString {
         let rotated = self.file.as_ref().and_then(|file| read(file).ok());
         let mut current = self.current.lock();
-        if let Some(rotated) = rotated {
-            *current = rotated;
+        if let Some(rotated) = rotated.filter(|rotated| rotated.expose_secret() != current.expose_secret()) {
+            self.earlier.lock().push(std::mem::replace(&mut current, rotated));
         }
         current.clone()
     }
-}
 
-pub fn scrub(text: &str, token: &SecretString) -> String {
-    let (token, characters) = (token.expose_secret(), text.chars().collect::<Vec<_>>());
-    let mut hidden = vec![false; characters.len()];
-    for (start, run) in characters.windows(SHORTEST_HIDDEN).enumerate() {
-        if token.contains(&run.iter().collect::<String>()) {
-            hidden[start..start + SHORTEST_HIDDEN].fill(true);
-        }
-    }
-    characters.iter().zip(hidden).map(|(character, hidden)| if hidden { '*' } else { *character }).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn hides_any_part_of_the_token() {
-        let token = SecretString::from("abcdefghijklmnopqrstuvwxyz012345");
-        assert_eq!(scrub("limit for klmnopqr… reached", &token), "limit for ********… reached");
+    /// Every token that this process has held.
+    pub fn all(&self) -> Vec<SecretString> {
+        let current = self.current();
+        self.earlier.lock().iter().cloned().chain([current]).collect()
     }
 }

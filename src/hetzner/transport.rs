@@ -1,6 +1,9 @@
-//! Sends requests: with a deadline, within the budget, and with the token kept out of every error.
+//! Sends requests: with a deadline, within the budget, and with secrets kept out of every error.
 //!
 //! The `hcloud` crate's own client hides the rate-limit headers and loses the body of a reply that it cannot decode.
+
+#[cfg(test)]
+mod tests;
 
 use std::{
     sync::Arc,
@@ -14,11 +17,12 @@ use serde_json::Value;
 
 use super::{
     Error, Priority, Remedy, Result, Token,
-    budget::Budget,
-    token::scrub,
+    budget::{Budget, Ticket},
+    error::RATE_LIMITED,
+    mask::mask,
     wire::{ErrorReply, Problem},
 };
-use crate::operator::{Fence, metrics::METRICS};
+use crate::operator::{Fence, NotLeading, metrics::METRICS};
 
 const PAGE_SIZE: &str = "50";
 /// 10,000 objects. A listing that goes on beyond them is taken to be going in circles.
@@ -81,7 +85,8 @@ impl Hetzner {
             let mut reply = self.send(Method::GET, path, &query, None, priority).await?;
             items.append(&mut self.field(&mut reply, key)?);
             match reply.pointer("/meta/pagination/next_page").and_then(Value::as_u64) {
-                Some(next) => page = next,
+                Some(next) if next > page => page = next,
+                Some(_) => break,
                 None => return Ok(items),
             }
         }
@@ -90,7 +95,7 @@ impl Hetzner {
 
     pub(super) async fn change(&self, method: Method, path: &str, body: Option<&impl Serialize>) -> Result<Value> {
         let body = body.map(serde_json::to_value).transpose().map_err(|error| Error::NotSent(error.to_string()))?;
-        self.send(method, path, &[], body, Priority::Change).await
+        self.send(method, path, &[], body, Priority::Write).await
     }
 
     pub(super) fn field<T: DeserializeOwned>(&self, reply: &mut Value, key: &str) -> Result<T> {
@@ -100,9 +105,10 @@ impl Hetzner {
     }
 
     pub(super) fn scrub(&self, text: &str) -> String {
-        scrub(text, &self.0.config.token.current())
+        mask(text, &self.0.config.token.all(), "")
     }
 
+    /// A request that meets a 429 was not carried out, so it goes again whenever the budget lets it, up to its deadline.
     pub(super) async fn send(
         &self,
         method: Method,
@@ -111,39 +117,61 @@ impl Hetzner {
         body: Option<Value>,
         priority: Priority,
     ) -> Result<Value> {
-        let Inner { config, http, budget } = &*self.0;
-        // A change goes stale while it waits. A refresh does not, and giving up would lose the pages read so far.
-        let patience = if priority == Priority::Change { config.timeout } else { Duration::MAX };
-        let admitted = tokio::time::timeout(patience, budget.admit(priority)).await;
-        admitted.map_err(|_| Error::NotSent("the project's request budget is used up".to_owned()))?;
-        if method != Method::GET {
-            config.fence.check().map_err(|refusal| Error::NotSent(refusal.to_string()))?;
+        let Inner { config, budget, .. } = &*self.0;
+        let (asked, mut refusal) =
+            (Instant::now(), Error::NotSent("the project's request budget is used up".to_owned()));
+        while let Some(left) = config.timeout.checked_sub(asked.elapsed()) {
+            // A change goes stale while it waits. A refresh does not, and giving up would lose the pages read so far.
+            let patience = if priority == Priority::Refresh { Duration::MAX } else { left };
+            let Ok(ticket) = tokio::time::timeout(patience, budget.admit(priority)).await else { break };
+            match self.send_once(&method, path, query, body.as_ref(), ticket).await {
+                Err(error) if error.code() == RATE_LIMITED => refusal = error,
+                result => return result,
+            }
         }
-        let token = config.token.current();
+        Err(refusal)
+    }
+
+    async fn send_once(
+        &self,
+        method: &Method,
+        path: &str,
+        query: &Query<'_>,
+        body: Option<&Value>,
+        ticket: Ticket,
+    ) -> Result<Value> {
+        let Inner { config, http, .. } = &*self.0;
         let url = format!("{}/{path}", config.endpoint.as_str().trim_end_matches('/'));
+        let token = config.token.current();
         let mut request = http.request(method.clone(), url).query(query).bearer_auth(token.expose_secret());
         if let Some(body) = body {
-            request = request.json(&body);
+            request = request.json(body);
         }
-        let sent = Instant::now();
-        let result = self.exchange(request, |text| scrub(text, &token)).await;
-        measure(&method, path, sent.elapsed(), result.as_ref().err());
+        let user_data = body.and_then(|body| body["user_data"].as_str()).unwrap_or_default();
+        let (sent, exchange) = (Instant::now(), self.exchange(request, ticket, user_data));
+        let result = if method == Method::GET {
+            exchange.await
+        } else {
+            config.fence.check().map_err(|refusal| Error::NotSent(refusal.to_string()))?;
+            config.fence.pass(exchange).await.unwrap_or_else(|NotLeading| Err(Error::NoAnswer(NotLeading.to_string())))
+        };
+        measure(method, path, sent.elapsed(), result.as_ref().err());
         result
     }
 
-    async fn exchange(&self, request: reqwest::RequestBuilder, scrub: impl Fn(&str) -> String) -> Result<Value> {
+    async fn exchange(&self, request: reqwest::RequestBuilder, ticket: Ticket, user_data: &str) -> Result<Value> {
+        let scrub = |text: &str| mask(text, &self.0.config.token.all(), user_data);
         let lost =
             |error: reqwest::Error| Error::NoAnswer(scrub(&format!("{:#}", anyhow::Error::from(error.without_url()))));
         let response = request.send().await.map_err(lost)?;
         let header = |name: &str| response.headers().get(name)?.to_str().ok().map(str::to_owned);
         let number = |name: &str| header(name)?.parse::<u32>().ok();
-        if let Some((limit, remaining)) = number("ratelimit-limit").zip(number("ratelimit-remaining")) {
-            self.0.budget.observe(limit, remaining);
+        let (status, correlation) = (response.status(), header("x-correlation-id"));
+        let (is_limited, budget) =
+            (status == StatusCode::TOO_MANY_REQUESTS, number("ratelimit-limit").zip(number("ratelimit-remaining")));
+        self.0.budget.observe(ticket, is_limited, budget);
+        if let Some((_, remaining)) = budget {
             METRICS.hetzner_budget.with_label_values::<&str>(&[]).set(remaining.into());
-        }
-        let (status, correlation) = (response.status(), header("x-correlation-id").map(|id| scrub(&id)));
-        if status == StatusCode::TOO_MANY_REQUESTS {
-            self.0.budget.refused();
         }
         let body = response.bytes().await.map_err(lost)?;
         let unreadable = |_| Error::NoAnswer(format!("status {status} with a body that is not the API's"));
@@ -152,10 +180,17 @@ impl Hetzner {
         } else if status.is_success() {
             return serde_json::from_slice(&body).map_err(unreadable);
         }
-        let ErrorReply { error } = serde_json::from_slice(&body).map_err(unreadable)?;
-        let error = Problem::into_error(error, Some(status.as_u16()), scrub);
+        // The status alone decides, so that no body can make a 429 pass for a stock-out or for a missing server.
+        let error = if is_limited {
+            let (code, message) = (RATE_LIMITED.to_owned(), "the project's hourly requests are used up".to_owned());
+            Error::Refused { status: Some(status.as_u16()), code, message, limit: None }
+        } else {
+            let ErrorReply { error } = serde_json::from_slice(&body).map_err(unreadable)?;
+            Problem::into_error(error, Some(status.as_u16()), scrub)
+        };
         // Hetzner's support is not needed for these, and the caller reports them.
         if !matches!(status, StatusCode::NOT_FOUND | StatusCode::UNAUTHORIZED) {
+            let correlation = correlation.map(|id| scrub(&id));
             tracing::info!(correlation, status = status.as_u16(), %error, "Hetzner refused a request");
         }
         Err(error)

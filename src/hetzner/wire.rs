@@ -30,7 +30,7 @@ pub struct Problem {
 
 impl Problem {
     pub fn into_error(self, status: Option<u16>, scrub: impl Fn(&str) -> String) -> Error {
-        let clean = |text: &str| scrub(&text.chars().take(LONGEST_MESSAGE).collect::<String>());
+        let clean = |text: &str| scrub(text).chars().take(LONGEST_MESSAGE).collect::<String>();
         let fields = self.details["fields"].as_array().into_iter().flatten();
         let fields: String = fields.map(|field| format!(" ({}: {})", field["name"], field["messages"])).collect();
         let limit = self.details["limits"][0]["name"].as_str().map(clean);

@@ -1,5 +1,7 @@
 //! The life of a join token, and where it must never be seen.
 
+use sandbox::hetzner::{Effect, Fault};
+
 use super::*;
 use crate::{lifecycle::with_reason, rollout::steps::gone};
 
@@ -87,4 +89,27 @@ async fn each_claim_has_its_own_token_from_its_order_until_it_registers_or_goes(
     for part in both.iter().flat_map(|token| token.split('.')) {
         assert!(seen.iter().all(|text| !text.contains(part)), "{part} was seen");
     }
+}
+
+#[tokio::test]
+async fn neither_the_token_nor_a_users_secret_is_shown_when_hetzner_quotes_the_user_data() {
+    const PASSWORD: &str = "Wz4Rk8Jq2Xv6";
+    let (sandbox, controller) = start(&[API_SERVER_URL, ("LOG_LEVEL", "debug")]).await;
+    for text in ["BOOTSTRAP_TOKEN=", PASSWORD] {
+        sandbox.hetzner.inject(Fault::request("POST", "/servers", Effect::QuoteUserData(text)).times(1));
+    }
+    let before = json!({"inline": format!("#!/bin/sh\nlogin {PASSWORD}\n")});
+    sandbox.apply(joining_class("web", json!({"kubeadm": {}, "beforeJoin": before}))).await;
+    sandbox.apply(one_node("web")).await;
+    event(&sandbox, "LaunchFailed", "************").await;
+    server_of(&sandbox, "web").await;
+
+    let orders = sandbox.hetzner.requests().into_iter().filter(|request| request.fault.is_some());
+    let sent = Vec::from_iter(orders.map(|order| order.body.unwrap()["user_data"].as_str().unwrap().to_owned()));
+    assert!(sent.len() == 2 && sent[1].contains(PASSWORD), "both orders were quoted");
+    for user_data in &sent {
+        let token = user_data.split_once("BOOTSTRAP_TOKEN=").unwrap().1.lines().next().unwrap();
+        crate::secrets::assert_unseen(&controller, token).await;
+    }
+    crate::secrets::assert_unseen(&controller, PASSWORD).await;
 }

@@ -28,6 +28,10 @@ pub enum Effect {
     Error { status: u16, code: String, echo_token: bool },
     /// Carries the request out, then reports an error.
     ErrorAfter { status: u16, code: String },
+    /// Refuses the request as invalid, and quotes the lines of its user data that hold this text.
+    QuoteUserData(&'static str),
+    /// Gives this reply instead of carrying the request out.
+    Reply { status: u16, headers: Vec<(&'static str, String)>, body: String },
     /// Answers as a proxy would, without JSON.
     Html502,
     /// Neither carries the request out nor answers.
@@ -60,10 +64,16 @@ impl Effect {
         Self::ErrorAfter { status, code: code.into() }
     }
 
+    pub fn reply(status: u16, body: impl ToString) -> Self {
+        Self::Reply { status, headers: Vec::new(), body: body.to_string() }
+    }
+
     pub(super) fn name(&self) -> &'static str {
         match self {
             Self::Error { .. } => "error",
             Self::ErrorAfter { .. } => "error-after",
+            Self::QuoteUserData(_) => "quote-user-data",
+            Self::Reply { .. } => "reply",
             Self::Html502 => "html-502",
             Self::Hang => "hang",
             Self::LoseReply => "lose-reply",

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use axum::body::{Body, Bytes};
 use axum::extract::{Query, State};
 use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
-use axum::response::{Html, IntoResponse, Response};
+use axum::response::{AppendHeaders, Html, IntoResponse, Response};
 use axum::{Json, Router};
 use serde_json::Value;
 use tokio::net::TcpListener;
@@ -77,7 +77,7 @@ async fn exchange(shared: &Shared, request: Request, headers: &HeaderMap) -> Opt
     let mut project = shared.project();
     project.history.requests[entry].status = Some(response.status().as_u16());
     if let Ok(correlation_id) = format!("{:016x}", rand::random::<u64>()).try_into() {
-        response.headers_mut().insert("x-correlation-id", correlation_id);
+        response.headers_mut().entry("x-correlation-id").or_insert(correlation_id);
     }
     if authorized {
         for (name, value) in project.rate_limit.headers() {
@@ -115,6 +115,14 @@ async fn carry_out(shared: &Shared, request: &Request, effect: Option<Effect>) -
         Some(Effect::ErrorAfter { status, code }) => {
             let _unreported = call();
             Err(injected(status, &code))
+        }
+        Some(Effect::QuoteUserData(text)) => {
+            let user_data = request.body.as_ref().and_then(|body| body["user_data"].as_str()).unwrap_or_default();
+            let lines: Vec<_> = user_data.lines().filter(|line| line.contains(text)).collect();
+            Err(ApiError::invalid("user_data", format!("cannot parse: {}", lines.join("\n"))))
+        }
+        Some(Effect::Reply { status, headers, body }) => {
+            return Some((StatusCode::from_u16(status).ok()?, AppendHeaders(headers), body).into_response());
         }
         Some(Effect::Html502) => return Some((StatusCode::BAD_GATEWAY, Html(BAD_GATEWAY_PAGE)).into_response()),
         Some(Effect::Hang) => std::future::pending().await,
