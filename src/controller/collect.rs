@@ -6,6 +6,7 @@ use std::{
 };
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
 use tokio::time::sleep;
 
 use super::{Context, claim, worker};
@@ -43,12 +44,8 @@ pub async fn run(context: Arc<Context>) {
     loop {
         if is_fresh {
             let snapshot = context.snapshot();
-            let strays: Vec<_> = collect::strays(&snapshot).collect();
-            noticed = strays
-                .iter()
-                .map(|(server, _)| (server.id, *noticed.get(&server.id).unwrap_or(&snapshot.now)))
-                .collect();
-            for (server, name) in strays {
+            noticed = collect::notice(&snapshot, &noticed);
+            for (server, name) in Vec::from_iter(collect::strays(&snapshot)) {
                 check(name, collect_server(&context, &snapshot, server, name, &noticed).await);
             }
             for claim in
@@ -90,6 +87,7 @@ async fn collect_server(
         Stray::Delete => {
             // Neither the cache nor the listing is trusted with a deletion.
             context.cluster.read::<NodeClaim>(name).await?;
+            context.cluster.read::<Node>(&server.name).await?;
             context.read_server(server.id).await?;
             let snapshot = context.snapshot();
             let confirmed = collect::strays(&snapshot).find(|(stray, _)| stray.id == server.id);

@@ -38,9 +38,46 @@ pub fn strays(snapshot: &Snapshot) -> impl Iterator<Item = (&Server, &str)> {
     })
 }
 
-/// `noticed` holds when each stray was first seen without a claim.
+fn node_of<'a>(snapshot: &'a Snapshot, server: &Server) -> Option<&'a Node> {
+    snapshot.nodes.values().map(|node| &**node).find(|node| node.server_id == Some(server.id) && node.deleted.is_none())
+}
+
+/// Since when each stray has had no Node either. However long it has lacked a claim, its Node gets time to return.
+pub fn notice(snapshot: &Snapshot, earlier: &BTreeMap<i64, Timestamp>) -> BTreeMap<i64, Timestamp> {
+    let lost = strays(snapshot).filter(|(server, _)| node_of(snapshot, server).is_none());
+    lost.map(|(server, _)| (server.id, *earlier.get(&server.id).unwrap_or(&snapshot.now))).collect()
+}
+
+/// Whether some claim has made the server a node. A claim that has yet to record the server is then not that one.
+pub fn has_joined(snapshot: &Snapshot, server: &Server) -> bool {
+    node_of(snapshot, server).is_some_and(|node| node.labels.contains_key(label::REGISTERED))
+}
+
+/// Whether the claim has come from a backup with an owner that is no more. Kubernetes is about to delete it, and the
+/// server would go too if the claim had recorded it.
+pub fn is_doomed_copy(snapshot: &Snapshot, claim: &NodeClaim, server: &Server) -> bool {
+    let mut owners = claim.metadata.owner_references.iter().flatten().filter(|owner| owner.kind == "NodePool");
+    let uid_of = |pool: &str| snapshot.pools.get(pool)?.metadata.uid.as_ref();
+    owners.any(|owner| uid_of(&owner.name) != Some(&owner.uid)) && has_joined(snapshot, server)
+}
+
+/// The pool's running servers that have lost their claim, and that will get a new one or be collected.
+pub fn awaiting_claims<'a>(snapshot: &'a Snapshot, pool: &'a NodePool) -> impl Iterator<Item = &'a Server> {
+    snapshot.servers.values().map(|server| &**server).filter(move |server| {
+        let is_letting_go = |claim: &NodeClaim| {
+            claim.deleted().is_some() && claim.server_id().is_none() && has_joined(snapshot, server)
+        };
+        server.labels.get(label::POOL).is_some_and(|name| name == pool.name())
+            && server.power == Power::Running
+            && server.claim(&snapshot.policy.cluster_name) == Some(&server.name)
+            && snapshot.claims.get(&server.name).is_none_or(|claim| is_letting_go(claim))
+            && (!server.protected || node_of(snapshot, server).is_some())
+    })
+}
+
+/// `noticed` is from [`notice`].
 pub fn fate(snapshot: &Snapshot, server: &Server, name: &str, noticed: &BTreeMap<i64, Timestamp>) -> Stray {
-    let node = snapshot.nodes.values().find(|node| node.server_id == Some(server.id) && node.deleted.is_none());
+    let node = node_of(snapshot, server);
     let pool_name = server.labels.get(label::POOL).map_or("", String::as_str);
     let pool = snapshot.pools.get(pool_name).filter(|pool| pool.deleted().is_none());
     let waited =
@@ -118,4 +155,35 @@ pub fn abandoned_nodes(snapshot: &Snapshot) -> impl Iterator<Item = &Node> {
             && node.finalizers.iter().any(|held| held == TERMINATION_FINALIZER)
             && !snapshot.claims.values().any(|claim| claim.server_id() == node.server_id)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::plan::{
+        provision,
+        tests::world::{World, server_type},
+    };
+
+    #[test]
+    fn the_grace_period_of_a_server_that_has_long_had_no_claim_begins_when_its_node_goes() {
+        let mut world = World::new(vec![server_type("cx23", 2, 4.0, 0.01)]);
+        world.set_pool("web", json!({"replicas": 1}));
+        world.carry_out(provision::plan(&world.snapshot).orders);
+        (world.snapshot.claims, world.snapshot.pools) = Default::default();
+        let (mut noticed, grace) = (BTreeMap::new(), world.snapshot.policy.orphan_grace_period);
+        let mut is_deleted_after = |world: &mut World, wait| {
+            world.wait(wait);
+            noticed = notice(&world.snapshot, &noticed);
+            let (server, name) = strays(&world.snapshot).next().unwrap();
+            matches!(fate(&world.snapshot, server, name, &noticed), Stray::Delete)
+        };
+        assert!(!is_deleted_after(&mut world, grace) && !is_deleted_after(&mut world, grace * 2));
+
+        world.snapshot.nodes.clear();
+        assert!(!is_deleted_after(&mut world, grace / 10));
+        assert!(is_deleted_after(&mut world, grace * 2));
+    }
 }

@@ -70,9 +70,12 @@ pub fn registration(node: Option<&Node>) -> State {
     node.map_or_else(no_node, |_| State::True)
 }
 
-/// A claim that was initialized once stays so.
+/// A claim that was initialized once stays so, and so does a Node that has outlived its first claim.
 pub fn initialization(snapshot: &Snapshot, claim: &NodeClaim, node: Option<&Node>) -> State {
-    if claim.is_initialized() {
+    let is_inherited = |node: &Node| claim.is_adopted() || node.created < claim.created();
+    if claim.is_initialized()
+        || node.is_some_and(|node| is_inherited(node) && node.labels.contains_key(label::INITIALIZED))
+    {
         return State::True;
     }
     node.map_or_else(no_node, |node| readiness(snapshot, claim, node, |_| true))

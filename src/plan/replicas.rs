@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::{
+    collect,
     fleet::{Fleet, Member},
     schedule::{NewNode, Trial},
 };
@@ -41,9 +42,10 @@ pub fn fill<'a>(
     (nodes, shortage)
 }
 
-/// The nodes to order. Those claimed as surplus are given back before any is.
+/// The nodes to order. Those claimed as surplus are given back before any is, and those without a claim get one.
 pub fn to_order(fleet: &Fleet, pool: &NodePool) -> usize {
     let claimed = fleet.in_pool(pool).filter(|member| !member.is_deleting()).flat_map(|member| &member.our_move);
     let returning = claimed.filter(|record| record.reason == Reason::Surplus).count();
-    usize::try_from(missing(fleet, pool)).unwrap_or_default().saturating_sub(returning)
+    let lacking = usize::try_from(missing(fleet, pool)).unwrap_or_default().saturating_sub(returning);
+    lacking - collect::awaiting_claims(fleet.snapshot, pool).take(lacking).count()
 }

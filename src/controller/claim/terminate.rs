@@ -22,6 +22,7 @@ use crate::{
     plan::{
         Node,
         cloud::{Power, Shortage},
+        collect,
         drain::{self, Drain},
         node::NodeEdit,
         pod::Protection,
@@ -60,7 +61,8 @@ impl Run<'_> {
         }
         let Some(id) = claim.server_id() else {
             let found = if has_no_server { None } else { self.find_by_name().await? };
-            return match found.filter(|server| self.owns(server)) {
+            // A copy from a backup has no hold on a working node, which gets a new claim.
+            return match found.filter(|server| self.owns(server) && !collect::has_joined(snapshot, server)) {
                 Some(server) => self.record(&server).await.map(|()| Next::Idle),
                 None => self.let_go(None).await,
             };
