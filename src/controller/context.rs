@@ -55,6 +55,7 @@ fn random_suffix() -> String {
 
 impl Context {
     pub fn new(settings: Settings, cluster: Cluster, hetzner: Hetzner, events: Events) -> Self {
+        cluster.store.update(|snapshot| snapshot.acting_since = Timestamp::now());
         Self {
             settings,
             cluster,

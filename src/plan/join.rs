@@ -144,23 +144,40 @@ pub struct Deadline {
     pub cause: Cause,
 }
 
+/// Whether the Node has done its part of the step that the claim is at, and only our writes are missing.
+fn is_only_unrecorded(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
+    let is_foreign =
+        snapshot.server_of(claim).is_some_and(|it| it.claim(&snapshot.policy.cluster_name) != Some(claim.name()));
+    let is_not_ours = |other: &Taint| ![taint::UNREGISTERED, taint::STEERING].contains(&&*other.key);
+    snapshot.node_of(claim).filter(|_| claim.is_launched() && !is_foreign).is_some_and(|node| {
+        !claim.conditions().is_true(condition::REGISTERED)
+            || readiness(snapshot, claim, node, is_not_ours) == State::True
+    })
+}
+
+/// Time in which we were the holdup does not count. Ordering and starting a server need us, so their clocks start
+/// afresh with each process. A Node joins without us, and only what it has yet to do can be late.
 pub fn deadline(snapshot: &Snapshot, claim: &NodeClaim) -> Option<Deadline> {
     let (policy, conditions) = (&snapshot.policy, claim.conditions());
     // An adopted server is at work already, however long we take to tie its claim to it.
     if (claim.is_kept() && keeps_failed(snapshot, claim)) || (claim.is_adopted() && !claim.is_launched()) {
         return None;
     }
+    if is_only_unrecorded(snapshot, claim) {
+        return None;
+    }
+    let taken_on = claim.created().max(snapshot.acting_since);
     let since = |kind| conditions.get(kind).map_or(claim.created(), |it| it.last_transition_time.0);
     let pending = |kind| conditions.get(kind).map_or("", |it| &it.message);
     let (start, timeout, reason, problem) = if claim.server_id().is_none() {
         (
-            claim.created(),
+            taken_on,
             policy.launch_timeout,
             "LaunchTimeout",
             format!("no server could be ordered ({})", pending(condition::LAUNCHED)),
         )
     } else if !claim.is_launched() {
-        let ordered = snapshot.server_of(claim).map_or(claim.created(), |server| server.created.max(claim.created()));
+        let ordered = snapshot.server_of(claim).map_or(taken_on, |server| server.created.max(taken_on));
         (ordered, policy.create_timeout, "CreateTimeout", "the server did not start".to_owned())
     } else if !conditions.is_true(condition::REGISTERED) && claim.is_initialized() {
         (

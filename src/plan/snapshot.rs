@@ -19,6 +19,8 @@ pub type Objects<T> = OrdMap<String, Arc<T>>;
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub now: Timestamp,
+    /// When this process began to act. Before that, there may have been no controller.
+    pub acting_since: Timestamp,
     pub policy: Arc<Policy>,
 
     pub classes: Objects<HCloudNodeClass>,

@@ -8,6 +8,7 @@ mod probe;
 mod sync;
 mod terminate;
 
+use k8s_openapi::api::core::v1 as core;
 pub use probe::Probes;
 use serde_json::json;
 pub use terminate::release_node;
@@ -66,13 +67,19 @@ impl Reconciler for Claim {
         } else {
             run.launch(&mut self.launch).await
         };
+        let is_overdue = join::deadline(&snapshot, claim).is_some_and(|deadline| deadline.left.is_zero());
+        if is_overdue && claim.is_launched() && step.is_ok() {
+            // The watch may have missed the Node's arrival. Until it is known, a Node goes by its server's name.
+            let node = snapshot.node_of(claim).map_or(name, |node| &node.name);
+            context.cluster.read::<core::Node>(node).await?;
+        }
         // After the step, so that a claim which got on while we were down is not timed out for it.
         let snapshot = context.snapshot();
         let Some(claim) = snapshot.claims.get(name).filter(|claim| claim.deleted().is_none()) else { return step };
         let Some(deadline) = join::deadline(&snapshot, claim) else { return step };
         let is_up_to_date = claim.metadata.resource_version == run.claim.metadata.resource_version;
         // A server that may be running well is not given up on because we cannot ask about it.
-        if deadline.left.is_zero() && is_up_to_date && (step.is_ok() || claim.server_id().is_none()) {
+        if is_overdue && deadline.left.is_zero() && is_up_to_date && (step.is_ok() || claim.server_id().is_none()) {
             let run = Run { context, snapshot: &snapshot, claim };
             let is_its_fault = claim.server_id().is_some() && !claim.is_initialized() && !claim.is_kept();
             return if is_its_fault { run.fail(deadline.cause).await } else { run.abandon(deadline.cause).await };
