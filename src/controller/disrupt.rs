@@ -1,16 +1,19 @@
 //! Carries out the steps of moves: claims nodes, creates replacements, deletes claims and gives nodes back.
 
+mod backoff;
+
 use std::{sync::Arc, time::Duration};
 
-use futures::future::{join_all, try_join_all};
+use futures::future::join_all;
 use k8s_openapi::api::core::v1 as core;
 use tokio::time::{Instant, sleep, timeout};
 
+use self::backoff::Backoff;
 use super::{Context, worker};
 use crate::{
     api::{
         HCloudNodeClass, Meta, NodeClaim, NodePool, labels,
-        names::annotation,
+        names::{annotation, label},
         records::{Move, Reason},
     },
     cluster,
@@ -38,6 +41,7 @@ const CONSOLIDATION_SHARE: u32 = 20;
 pub async fn run(context: Arc<Context>) {
     let interval = context.settings.disruption_interval;
     let mut consolidate_at = Instant::now();
+    let backoff = Backoff::new(context.snapshot().policy.launch_backoff);
     loop {
         let deciding = context.deciding.lock().await;
         let started = Instant::now();
@@ -47,8 +51,10 @@ pub async fn run(context: Arc<Context>) {
         if consolidates {
             consolidate_at = started + interval.max(started.elapsed() * CONSOLIDATION_SHARE);
         }
-        for error in
-            join_all(steps.into_iter().map(|step| take(&context, step))).await.iter().filter_map(|it| it.as_ref().err())
+        for error in join_all(steps.into_iter().map(|step| take(&context, &backoff, step)))
+            .await
+            .iter()
+            .filter_map(|it| it.as_ref().err())
         {
             worker::report(NAME, "", error);
         }
@@ -69,9 +75,13 @@ fn tell(context: &Context, target: &Target, reason: &str, note: &str) {
     node.into_iter().for_each(|node| context.events.note(&**node, reason, note));
 }
 
-async fn take(context: &Context, step: Step) -> anyhow::Result<()> {
+async fn take(context: &Context, backoff: &Backoff, step: Step) -> anyhow::Result<()> {
     match step {
         Step::Begin { targets, record, orders, attempt } => {
+            if let Some(cause) = orders.iter().find_map(|order| backoff.objection(order.label(label::POOL))) {
+                targets.iter().for_each(|target| tell(context, target, "DisruptionBlocked", &cause));
+                return Ok(());
+            }
             if let Some((pool, attempt)) = attempt {
                 let Some(pool) = context.snapshot().pools.get(&pool).cloned() else { return Ok(()) };
                 context
@@ -79,7 +89,7 @@ async fn take(context: &Context, step: Step) -> anyhow::Result<()> {
                     .annotate(&*pool, &labels([(annotation::CONSOLIDATION, &serde_json::to_string(&attempt)?)]))
                     .await?;
             }
-            begin(context, &targets, record, orders).await
+            begin(context, backoff, &targets, record, orders).await
         }
         Step::Delete { claim, reason, cause } => {
             let Some(claim) = context.snapshot().claims.get(&claim).cloned() else { return Ok(()) };
@@ -118,7 +128,13 @@ async fn patch(
     Ok(Err(Refusal::Contended))
 }
 
-async fn begin(context: &Context, targets: &[Target], mut record: Move, orders: Vec<Order>) -> anyhow::Result<()> {
+async fn begin(
+    context: &Context,
+    backoff: &Backoff,
+    targets: &[Target],
+    mut record: Move,
+    orders: Vec<Order>,
+) -> anyhow::Result<()> {
     let claims: Vec<NodeClaim> = orders.into_iter().map(Context::name_claim).collect();
     record.replacements.extend(claims.iter().map(|claim| claim.name().to_owned()));
     for (index, target) in targets.iter().enumerate() {
@@ -131,7 +147,12 @@ async fn begin(context: &Context, targets: &[Target], mut record: Move, orders: 
         }
     }
     let reason = record.reason.metric_label();
-    try_join_all(claims.iter().map(|claim| context.create_claim(claim, &reason))).await?;
+    // Each runs to its end, even if another fails, so that it is certain which claims exist.
+    let outcomes = join_all(claims.iter().map(|claim| context.create_claim(claim, &reason))).await;
+    for (claim, outcome) in claims.iter().zip(&outcomes) {
+        backoff.note(claim.pool_name().unwrap_or_default(), outcome);
+    }
+    outcomes.into_iter().collect::<anyhow::Result<()>>()?;
     let (decision, replacements) =
         (if claims.is_empty() { "delete" } else { "replace" }, record.replacements.join(", "));
     let consolidation_type = match record.reason {

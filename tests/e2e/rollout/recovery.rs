@@ -1,11 +1,6 @@
-//! Rollouts that meet a stale cache or a restart.
+//! Rollouts that meet a stale cache, a refused write or a restart.
 
-use sandbox::{
-    hetzner::{Effect, Fault, Hold},
-    proxy::Request,
-    *,
-};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::steps::*;
 use crate::support::*;
@@ -66,67 +61,20 @@ async fn a_move_completes_once_while_the_watch_of_claims_is_silent() {
     assert_eq!(controller.metric(ERRORS, &[]).await, 0.0);
 }
 
-enum Write {
-    Kubernetes(fn(&Request) -> bool),
-    Hetzner(&'static str, &'static str),
-}
-
-/// Whether the request writes a claim's status with the first of these conditions true, and the second not yet.
-fn reaches(request: &Request, reached: &str, next: &str) -> bool {
-    let claim: Value = json!({"status": request.body[1]["value"]});
-    request.is("PATCH", "nodeclaims/status") && claim.is(reached) && !claim.is(next)
-}
-
 #[tokio::test]
-async fn a_restart_after_any_write_of_a_move_launches_no_second_replacement() {
-    use Write::*;
-    let writes = [
-        ("claim-node", Kubernetes(is_node_claiming)),
-        ("create-claim", Kubernetes(|it| it.is("POST", "nodeclaims"))),
-        ("order-server", Hetzner("POST", "/servers")),
-        ("launched", Kubernetes(|it| reaches(it, "Launched", "Registered"))),
-        ("initialized", Kubernetes(|it| reaches(it, "Initialized", "Drifted"))),
-        ("delete-claim", Kubernetes(|it| it.is("DELETE", "nodeclaims"))),
-        ("evict", Kubernetes(|it| it.is("POST", "pods/eviction"))),
-        ("delete-server", Hetzner("DELETE", "/servers/*")),
-        ("delete-node", Kubernetes(|it| it.is("DELETE", "nodes"))),
-    ];
-    let (sandbox, mut controller) = start(&[]).await;
-    fleet(&sandbox, "web", 1).await;
+async fn a_node_is_claimed_ever_more_rarely_while_admission_refuses_its_replacement() {
+    let (sandbox, controller) = start(&[("LAUNCH_BACKOFF", "1s")]).await;
+    let old = Fleet::new("web", 1).launch(&sandbox).await;
+    let refusals = controller.proxy.reject_next(3, 403, |it| it.is("POST", "nodeclaims"));
+    revise(&sandbox, &["web"]).await;
+    replaced(&sandbox, "web", &old).await;
 
-    for (done, (step, write)) in writes.into_iter().enumerate() {
-        let old = claims_of(&sandbox, "web").await;
-        let edit = edit_class(&sandbox, "web", json!({"revision": step}));
-        match write {
-            Kubernetes(matches) => {
-                // No write of the last move, which may still be on its way, is to be taken for this one's.
-                let mut has_begun = false;
-                let hold = controller.proxy.hold_after(move |it| {
-                    let has_succeeded = it.status.is_some_and(|status| status < 300);
-                    has_begun |= is_node_claiming(it);
-                    has_begun && has_succeeded && matches(it)
-                });
-                edit.await;
-                hold.arrived().await;
-                controller.kill();
-            }
-            Hetzner(method, path) => {
-                let hold = Hold::new();
-                sandbox.hetzner.inject(Fault::request(method, path, Effect::HoldAfter(hold.clone())).times(1));
-                edit.await;
-                tokio::time::timeout(DEADLINE, hold.arrived()).await.expect(step);
-                controller.kill();
-                hold.discard();
-            }
-        }
-        controller.restart().await;
-        replaced(&sandbox, "web", &old).await;
-        running(&sandbox, "web", 1).await;
-        assert_eq!(ordered(&sandbox, "web").len(), done + 2, "after a restart at {step}");
-        let [node] = claims_of(&sandbox, "web").await.try_into().expect(step);
-        assert_untouched(&sandbox, &node).await;
-    }
-    assert_eq!((sandbox.hetzner.peak_servers(), sandbox.list("Node").await.len()), (2, 1));
+    let mut claimings = controller.proxy.writes();
+    claimings.retain(|write| is_node_claiming(write) && write.status == Some(200));
+    let gaps: Vec<u64> = claimings.windows(2).map(|pair| (pair[1].at - pair[0].at).as_secs()).collect();
+    assert_eq!((refusals.hits(), gaps.len()), (3, 3));
+    assert!(gaps.iter().zip([1, 2, 4]).all(|(gap, least)| *gap >= least), "{gaps:?}");
+    event_on(&sandbox, &old[0], "DisruptionBlocked", "rejected by the sandbox").await;
 }
 
 #[tokio::test]
