@@ -1,16 +1,12 @@
 //! `zimmerer adopt`
 
+mod handover;
+
 use std::sync::Arc;
 
 use anyhow::{Context as _, bail, ensure};
 use clap::Args;
-use k8s_openapi::api::core::v1 as core;
-use kube::{
-    Api, ResourceExt,
-    api::{Patch, PatchParams},
-};
 use serde::Serialize;
-use serde_json::json;
 
 use super::{
     installed,
@@ -19,22 +15,18 @@ use super::{
 };
 use crate::{
     api::{
-        HCloudNodeClass, Labels, Meta, NodeClaim,
+        HCloudNodeClass, Meta,
         condition::{State, USER_DATA_READY},
-        names::{TERMINATION_FINALIZER, label},
     },
-    cluster::{self, Cluster, rivals::rivals},
+    cluster::rivals::rivals,
     controller,
     operator::{Access, Connection, Fence},
     plan::{
-        cloud::{Power, Server},
-        collect::{self, Stray},
-        disrupt::refusal,
+        cloud::Server,
+        cluster_name,
         takeover::{self, Action, GROUP, Verdict},
     },
 };
-
-const MOST_CONFLICTS: usize = 10;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -56,11 +48,14 @@ pub struct Arguments {
     access: Access,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Report {
+    cluster_name: String,
     servers: Vec<Verdict>,
     /// Other autoscalers, which must stop before anything is adopted.
     rivals: Vec<String>,
+    warnings: Vec<String>,
     confirmed: bool,
 }
 
@@ -95,10 +90,15 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let cluster = &connection.cluster;
     tokio::try_join!(connection.load_catalogue(false), connection.load_servers(false), view::follow(cluster))?;
     let servers = arguments.select(&connection).await?;
-    let mut report = Report { servers: Vec::new(), rivals: Vec::new(), confirmed: arguments.confirm };
+    let mut report = Report { cluster_name: access.cluster_name, confirmed: arguments.confirm, ..Report::default() };
     if arguments.undo {
         report.servers = takeover::release(&cluster.store.snapshot(), &servers);
     } else {
+        // Under another cluster's name, that cluster's controller would delete these servers as orphans.
+        installed::ensure_name(cluster, &report.cluster_name).await.context("nothing was adopted")?;
+        if let Some(doubt) = cluster_name::doubt(&cluster.store.snapshot()) {
+            bail!("nothing was adopted: {doubt}");
+        }
         let found = rivals(cluster).await.context("cannot tell whether cluster-autoscaler is running")?;
         report.rivals = found.iter().map(ToString::to_string).collect();
         if arguments.confirm && !found.is_empty() {
@@ -111,12 +111,13 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
             }
         }
         report.servers = takeover::adopt(&snapshot, &servers);
+        report.warnings.extend(takeover::no_room_for_controller(&snapshot, &report.servers));
     }
     for (server, verdict) in servers.iter().zip(&report.servers).filter(|_| arguments.confirm) {
         let done = match verdict.action {
-            Action::Adopt => adopt(&connection, server, verdict.pool.as_deref().unwrap_or_default()).await,
-            Action::Keep if !arguments.undo => claim(cluster, server).await,
-            Action::Release => release(&connection, server).await,
+            Action::Adopt => handover::adopt(&connection, server, verdict.pool.as_deref().unwrap_or_default()).await,
+            Action::Keep if !arguments.undo => handover::claim(cluster, server).await,
+            Action::Release => handover::release(&connection, server).await,
             Action::Keep | Action::Skip => Ok(()),
         };
         done.with_context(|| format!("stopped at {}, and running the command again is safe", server.name))?;
@@ -131,74 +132,6 @@ async fn checked(connection: &Connection, class: &HCloudNodeClass) -> HCloudNode
     status.conditions.set(USER_DATA_READY, State::True, class.generation(), snapshot.now);
     controller::check_class(cluster, hetzner, &snapshot, class, &mut status, |check| check != USER_DATA_READY).await;
     HCloudNodeClass { status: Some(status), ..class.clone() }
-}
-
-/// Hetzner replaces labels as a whole and has no preconditions, so the server is read again just before.
-async fn relabel(connection: &Connection, seen: &Server, labels: Labels) -> anyhow::Result<Server> {
-    let current = connection.hetzner.server(seen.id).await?;
-    let is_as_seen = |it: &Server| it.labels == seen.labels && it.name == seen.name && it.power != Power::Deleting;
-    let current = current.filter(is_as_seen).context("the server was changed or deleted meanwhile")?;
-    if labels != current.labels {
-        connection.hetzner.relabel(seen.id, labels.clone()).await?;
-    }
-    Ok(Server { labels, ..current })
-}
-
-async fn adopt(connection: &Connection, server: &Server, pool: &str) -> anyhow::Result<()> {
-    let snapshot = connection.cluster.store.snapshot();
-    // With our labels and no Node, it would be collected as an orphan.
-    takeover::node_of(&snapshot, server).filter(|node| node.deleted.is_none()).context("its Node has just gone")?;
-    let labels = takeover::adopted_labels(&snapshot.policy.cluster_name, server, pool);
-    claim(&connection.cluster, &relabel(connection, server, labels).await?).await
-}
-
-/// Does now what the controller would do after its next listing.
-async fn claim(cluster: &Cluster, server: &Server) -> anyhow::Result<()> {
-    let snapshot = cluster.store.snapshot();
-    let name = server.claim(&snapshot.policy.cluster_name).unwrap_or_default();
-    let new = match collect::fate(&snapshot, server, name, &Default::default()) {
-        Stray::Reclaim(claim) if takeover::claim_of(&snapshot, server).is_none() => Some(claim),
-        _ => None,
-    };
-    Ok(controller::reclaim(cluster, server, new.as_deref()).await?)
-}
-
-/// The labels go first: without them no controller drains or deletes the server, whatever becomes of its claim.
-async fn release(connection: &Connection, server: &Server) -> anyhow::Result<()> {
-    relabel(connection, server, takeover::released_labels(server)).await?;
-    let mut conflicts = 0;
-    loop {
-        match forget(&connection.cluster, server).await {
-            Err(cluster::Error::Stale(_)) if conflicts < MOST_CONFLICTS => conflicts += 1,
-            result => return Ok(result?),
-        }
-    }
-}
-
-/// Removes the claim, and what zimmerer put on the Node.
-async fn forget(cluster: &Cluster, server: &Server) -> Result<(), cluster::Error> {
-    let snapshot = cluster.store.snapshot();
-    if let Some(claim) = takeover::claim_of(&snapshot, server) {
-        cluster.delete::<NodeClaim>(claim.name(), &claim.uid().unwrap_or_default()).await?;
-        if let Some(held) = cluster.read::<NodeClaim>(claim.name()).await?.filter(|held| held.uid() == claim.uid()) {
-            cluster.set_finalizer(&*held, TERMINATION_FINALIZER, false).await?;
-        }
-    }
-    let Some(known) = takeover::node_of(&snapshot, server) else { return Ok(()) };
-    let Some(node) = cluster.read::<core::Node>(&known.name).await?.filter(|it| it.uid == known.uid) else {
-        return Ok(());
-    };
-    let finalizers: Vec<_> = node.finalizers.iter().filter(|held| *held != TERMINATION_FINALIZER).collect();
-    let unclaimed = refusal::release(&node);
-    let mut patch = json!({"metadata": {
-        "resourceVersion": node.resource_version,
-        "finalizers": finalizers,
-        "annotations": unclaimed.annotations,
-        "labels": {label::POOL: null, label::CLASS: null, label::REGISTERED: null, label::INITIALIZED: null},
-    }});
-    unclaimed.taints.into_iter().for_each(|taints| patch["spec"] = json!({"taints": taints}));
-    let nodes = Api::<core::Node>::all(cluster.client());
-    cluster.write(nodes.patch(&node.name, &PatchParams::default(), &Patch::Merge(patch))).await.map(drop)
 }
 
 fn as_text(report: &Report, is_undo: bool) -> String {
@@ -219,8 +152,10 @@ fn as_text(report: &Report, is_undo: bool) -> String {
         false => format!("{servers} would be {verb}, {skipped} skipped. Nothing was changed; --confirm does it."),
     };
     paragraphs([
+        Some(format!("Cluster name: {}", report.cluster_name)),
         table(["SERVER", "NODE", "GROUP", "POOL", "ACTION"], rows),
         lines(notes),
+        lines(report.warnings.iter().map(|warning| format!("Warning: {warning}"))),
         lines(report.rivals.iter().map(|rival| format!("Nothing can be adopted yet: {rival}"))),
         Some(summary),
     ])

@@ -18,7 +18,11 @@ use crate::{
     operator::{self, Access, Fence, settings::Leadership},
 };
 
-pub const EXIT_CODES: &str = "Exit codes:
+pub const AFTER_HELP: &str =
+    "No read shows whether a token may write. So one write is sent to Hetzner, to see how it is
+refused: PUT /servers/0, for a server that cannot exist.
+
+Exit codes:
   0  no check failed, though some may warn
   1  a check failed
   2  the command line is wrong";

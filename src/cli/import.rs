@@ -1,7 +1,5 @@
 //! `zimmerer import`
 
-mod deployment;
-
 use std::{
     env::{self, VarError},
     fs,
@@ -15,11 +13,13 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
+    deployment::{Template, words},
     manifest,
     output::{count, say},
 };
 use crate::{
     api::{Meta, validate},
+    cluster::Cluster,
     hetzner::{self, Hetzner},
     operator::{self, Access, Fence},
     plan::{
@@ -86,13 +86,30 @@ fn namespaced(text: &str) -> Result<(String, String), String> {
     Ok((dns_name(namespace)?, name.to_owned()))
 }
 
+/// With `wants_file`, a configuration file that the container mounts is read too.
+async fn read_deployment(cluster: &Cluster, namespace: &str, name: &str, wants_file: bool) -> anyhow::Result<Source> {
+    let template = Template::read(cluster, namespace, name).await?;
+    let template = template.context("it does not exist; `kubectl get deployments -A` lists them")?;
+    let container = template.pod.containers.iter().find(|it| words(it).any(|word| word.contains("--nodes")));
+    let container = container.context("none of its containers has a --nodes flag; name cluster-autoscaler's")?;
+    let mut source = template.source(container, &VARIABLES).await?;
+    if let Some(path) = source.variable(CLUSTER_CONFIG_FILE).filter(|_| source.variable(CLUSTER_CONFIG).is_none())
+        && wants_file
+    {
+        let missing = || format!("no Secret or ConfigMap is mounted at {path}; pass a copy as --cluster-config-file");
+        let config = template.mounted(container, Path::new(path)).await?.with_context(missing)?;
+        source.variables.insert(CLUSTER_CONFIG.to_owned(), config);
+    }
+    Ok(source)
+}
+
 impl Autoscaler {
     async fn source(&self) -> anyhow::Result<Source> {
         let mut file = self.cluster_config_file.clone();
         let mut source = Source::default();
         if let Some((namespace, name)) = &self.deployment {
             let (cluster, _) = operator::kubernetes_unchecked(&self.access, Fence::closed()).await?;
-            let read = deployment::read(&cluster, namespace, name, file.is_none()).await;
+            let read = read_deployment(&cluster, namespace, name, file.is_none()).await;
             source = read.with_context(|| format!("cannot read Deployment {namespace}/{name}"))?;
         } else {
             let nodes = self.nodes.iter().map(|group| format!("--nodes={}", group.trim()));

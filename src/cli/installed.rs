@@ -2,42 +2,45 @@
 
 use std::path::Path;
 
-use anyhow::Context as _;
-use k8s_openapi::api::{
-    apps::v1::Deployment,
-    core::v1::{Container, EnvVar, PodSpec},
-};
-use kube::Api;
+use anyhow::{Context as _, ensure};
+use k8s_openapi::api::core::v1::Container;
 
+use super::deployment::Template;
 use crate::{
-    api::node_class::SecretRef,
+    cluster::Cluster,
     operator::{self, Access, Fence, settings},
 };
 
 const NAMESPACE: &str = "kube-system";
 const NAME: &str = "zimmerer";
 
-fn variable<'a>(container: &'a Container, name: &str) -> Option<&'a EnvVar> {
-    container.env.iter().flatten().rfind(|variable| variable.name == name)
+struct Installed<'a> {
+    template: Template<'a>,
+    container: Container,
 }
 
-fn value<'a>(container: &'a Container, name: &str) -> Option<&'a str> {
-    variable(container, name)?.value.as_deref()
-}
+impl<'a> Installed<'a> {
+    async fn find(cluster: &'a Cluster) -> anyhow::Result<Option<Self>> {
+        let Some(template) = Template::read(cluster, NAMESPACE, NAME).await? else { return Ok(None) };
+        let names_a_cluster = |it: &Container| it.env.iter().flatten().any(|variable| variable.name == "CLUSTER_NAME");
+        let likeliest = template.pod.containers.iter().min_by_key(|it| (it.name != NAME, !names_a_cluster(it)));
+        Ok(likeliest.cloned().map(|container| Self { template, container }))
+    }
 
-fn token_secret(pod: &PodSpec, container: &Container) -> Option<SecretRef> {
-    let reference =
-        |name: &str, key: &str| SecretRef { namespace: NAMESPACE.into(), name: name.into(), key: key.into() };
-    let Some(file) = value(container, "HCLOUD_TOKEN_FILE") else {
-        let source = variable(container, "HCLOUD_TOKEN")?.value_from.as_ref()?.secret_key_ref.as_ref()?;
-        return Some(reference(&source.name, &source.key));
-    };
-    container.volume_mounts.iter().flatten().find_map(|mount| {
-        let path = Path::new(file).strip_prefix(&mount.mount_path).ok()?.to_str()?;
-        let secret = pod.volumes.iter().flatten().find(|volume| volume.name == mount.name)?.secret.as_ref()?;
-        let renamed = secret.items.iter().flatten().find(|item| item.path == path);
-        Some(reference(secret.secret_name.as_ref()?, renamed.map_or(path, |item| &item.key)))
-    })
+    /// By its variable's name. As in the controller, the flag wins.
+    async fn setting(&self, variable: &str) -> anyhow::Result<Option<String>> {
+        let source = self.template.source(&self.container, &[variable]).await?;
+        let flag = variable.to_lowercase().replace('_', "-");
+        let flagged = source.flags().into_iter().rfind(|(name, _)| *name == flag).map(|(_, value)| value);
+        Ok(flagged.or(source.variable(variable)).map(str::to_owned))
+    }
+
+    async fn token(&self) -> anyhow::Result<Option<String>> {
+        match self.setting("HCLOUD_TOKEN_FILE").await? {
+            Some(file) => self.template.mounted(&self.container, Path::new(&file)).await,
+            None => self.setting("HCLOUD_TOKEN").await,
+        }
+    }
 }
 
 /// What the user has set always wins. Without a readable Deployment nothing is filled in, and the command says what
@@ -48,28 +51,37 @@ pub async fn complete(given: &Access) -> anyhow::Result<Access> {
         return Ok(access);
     }
     let (cluster, _) = operator::kubernetes_unchecked(given, Fence::closed()).await?;
-    let deployment = cluster.call(Api::<Deployment>::namespaced(cluster.client(), NAMESPACE).get(NAME)).await;
-    let pod = deployment.ok().and_then(|it| it.spec?.template.spec).unwrap_or_default();
-    let Some(container) = pod.containers.iter().find(|it| variable(it, "CLUSTER_NAME").is_some()) else {
-        return Ok(access);
-    };
+    let Ok(Some(installed)) = Installed::find(&cluster).await else { return Ok(access) };
+    let if_readable = async |variable| installed.setting(variable).await.ok().flatten();
     if access.cluster_name.is_empty() {
-        access.cluster_name = value(container, "CLUSTER_NAME").unwrap_or_default().to_owned();
+        access.cluster_name = if_readable("CLUSTER_NAME").await.unwrap_or_default();
     }
     if access.policy.api_server_url.is_none() {
-        access.policy.api_server_url = value(container, "API_SERVER_URL").and_then(|url| settings::join_url(url).ok());
+        access.policy.api_server_url = if_readable("API_SERVER_URL").await.and_then(|it| settings::join_url(&it).ok());
     }
-    if let Some(secret) = token_secret(&pod, container).filter(|_| !has_token) {
-        let problem =
-            || format!("cannot read the token from Secret {NAMESPACE}/{}; set HCLOUD_TOKEN instead", secret.name);
-        let token = cluster.read_secret(&secret).await.with_context(problem)?.with_context(problem)?;
-        access.hcloud_token = Some(String::from_utf8_lossy(&token).into_owned().into());
-        // Only the Deployment's own token follows the Deployment's endpoint.
-        if access.hcloud_endpoint.is_none() && variable(container, "HCLOUD_ENDPOINT").is_some() {
-            let endpoint = value(container, "HCLOUD_ENDPOINT").and_then(|text| text.parse().ok());
-            let problem = format!("cannot tell the HCLOUD_ENDPOINT of Deployment {NAMESPACE}/{NAME}; set it here too");
-            access.hcloud_endpoint = Some(endpoint.context(problem)?);
-        }
+    if has_token {
+        return Ok(access);
+    }
+    let unknown = |variable| format!("set {variable}, as that of Deployment {NAMESPACE}/{NAME} cannot be read");
+    access.hcloud_token = installed.token().await.with_context(|| unknown("HCLOUD_TOKEN"))?.map(Into::into);
+    // Only the Deployment's own token follows the Deployment's endpoint.
+    if access.hcloud_token.is_some() && access.hcloud_endpoint.is_none() {
+        let endpoint = installed.setting("HCLOUD_ENDPOINT").await;
+        let endpoint = endpoint.and_then(|text| Ok(text.map(|text| text.parse()).transpose()?));
+        access.hcloud_endpoint = endpoint.with_context(|| unknown("HCLOUD_ENDPOINT"))?;
     }
     Ok(access)
+}
+
+/// Fails if a controller is installed under another name, or if that cannot be told.
+pub async fn ensure_name(cluster: &Cluster, name: &str) -> anyhow::Result<()> {
+    let unknown = || format!("cannot compare CLUSTER_NAME with that of Deployment {NAMESPACE}/{NAME}");
+    let Some(installed) = Installed::find(cluster).await.with_context(unknown)? else { return Ok(()) };
+    let Some(own) = installed.setting("CLUSTER_NAME").await.with_context(unknown)? else { return Ok(()) };
+    ensure!(
+        own == name,
+        "CLUSTER_NAME is {name} here, but {own} in Deployment {NAMESPACE}/{NAME}; unset it, or check the kubeconfig's \
+         context"
+    );
+    Ok(())
 }

@@ -4,6 +4,7 @@ mod adopt;
 mod check;
 mod completions;
 mod crds;
+mod deployment;
 mod explain;
 mod import;
 mod installed;
@@ -35,7 +36,7 @@ enum Command {
     /// Run the controller
     Run(Box<Settings>),
     /// Check the token, CRDs, permissions, classes and pools, and look for another autoscaler; changes nothing
-    #[command(after_help = check::EXIT_CODES)]
+    #[command(after_help = check::AFTER_HELP)]
     Check(Box<check::Arguments>),
     /// Show pools, nodes, cost, drift and what holds up a rollout
     Status(Box<status::Arguments>),

@@ -1,5 +1,7 @@
 //! Keeps the store filled.
 
+use std::collections::BTreeMap;
+
 use futures::{FutureExt, StreamExt, future::BoxFuture};
 use k8s_openapi::api::{
     apps::v1::DaemonSet,
@@ -14,6 +16,7 @@ use kube::{
         watcher::{self, Event, watcher},
     },
 };
+use thiserror::Error;
 use tokio::sync::mpsc;
 
 use super::{Cached, Cluster};
@@ -22,13 +25,40 @@ use crate::api::{HCloudNodeClass, NodeClaim, NodePool};
 /// A page is decoded whole before it is cut down, so its size sets the peak of memory.
 const PAGE_SIZE: u32 = 100;
 
-/// Reports each kind's first listing, or why that has failed so far.
-type Report = mpsc::UnboundedSender<Result<(), String>>;
+#[derive(Debug, Error)]
+#[error("cannot list {kind}: {error}")]
+pub struct Unlisted {
+    kind: &'static str,
+    error: String,
+    /// The API server has no such kind.
+    is_unknown: bool,
+}
+
+/// The kind whose first listing has ended, or why that has failed so far. A kind can fail any number of times.
+type Listing = Result<&'static str, Unlisted>;
+type Report = mpsc::UnboundedSender<Listing>;
 
 pub struct Watches {
     /// They end only by panicking.
     pub tasks: Vec<BoxFuture<'static, ()>>,
-    pub reports: mpsc::UnboundedReceiver<Result<(), String>>,
+    pub reports: mpsc::UnboundedReceiver<Listing>,
+}
+
+impl Watches {
+    /// Starts them, waits to hear of every kind, and says which are not in the store and why. A kind without a CRD has
+    /// no objects, so none of it is missing.
+    pub async fn start_and_find_gaps(mut self) -> BTreeMap<&'static str, String> {
+        let (kinds, mut heard) = (self.tasks.into_iter().map(tokio::spawn).count(), BTreeMap::new());
+        while heard.len() < kinds
+            && let Some(report) = self.reports.recv().await
+        {
+            match report {
+                Ok(kind) => heard.insert(kind, None),
+                Err(failure) => heard.insert(failure.kind, (!failure.is_unknown).then(|| failure.to_string())),
+            };
+        }
+        heard.into_iter().filter_map(|(kind, problem)| Some((kind, problem?))).collect()
+    }
 }
 
 impl Cluster {
@@ -64,17 +94,36 @@ impl Cluster {
                     Ok(Event::InitApply(object)) => _ = listing.as_mut().map(|listing| store.listed(listing, object)),
                     Ok(Event::InitDone) => {
                         listing.take().into_iter().for_each(|listing| store.end_listing(listing));
-                        report.take().map(|report| report.send(Ok(())));
+                        report.take().map(|report| report.send(Ok(K::KIND)));
                     }
                     Ok(Event::Apply(object)) => store.watched::<K>(object, false),
                     Ok(Event::Delete(object)) => store.watched::<K>(object, true),
                     Err(error) => {
                         tracing::warn!(kind = K::KIND, %error, "a watch failed and will be resumed");
-                        report.as_ref().map(|report| report.send(Err(format!("cannot list {}: {error}", K::KIND))));
+                        let is_unknown =
+                            matches!(&error, watcher::Error::InitialListFailed(kube::Error::Api(it)) if it.code == 404);
+                        let failure = Unlisted { kind: K::KIND, error: error.to_string(), is_unknown };
+                        report.as_ref().map(|report| report.send(Err(failure)));
                     }
                 }
             }
         };
         follow.boxed()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_kind_that_fails_and_then_lists_does_not_stand_in_for_another() {
+        let (report, reports) = mpsc::unbounded_channel();
+        let failure = |kind| Err(Unlisted { kind, error: "refused".to_owned(), is_unknown: false });
+        for listing in [failure("Pod"), Ok("Pod"), failure("Node")] {
+            report.send(listing).unwrap();
+        }
+        let watches = Watches { tasks: vec![async {}.boxed(), async {}.boxed()], reports };
+        assert_eq!(watches.start_and_find_gaps().await, [("Node", "cannot list Node: refused".to_owned())].into());
     }
 }

@@ -6,16 +6,20 @@ use jiff::Timestamp;
 
 use super::{
     Snapshot,
+    cloud::Power,
     collect::{self, Stray},
     disrupt::{self, Step},
     drift,
+    fleet::{Fleet, Member},
+    join,
     order::Order,
     pool,
     preview::{self, Action, NodeChange},
 };
 use crate::api::{
-    Meta, Price,
-    names::{annotation, label},
+    Meta, NodeClaim, Price,
+    condition::{self, State},
+    names::{annotation, label, taint},
     records::Reason,
     span,
 };
@@ -58,7 +62,36 @@ pub fn of(snapshot: &Snapshot) -> Vec<Intent> {
     let adopted = adopted.map(|claim| Intent::new("adopt", claim.name(), "it has no stamp that zimmerer knows"));
     let steps = disrupt::plan(&preview::with_claims_judged(snapshot, snapshot)).steps;
     let changes = preview.nodes.iter().filter_map(of_change).chain(steps.iter().flat_map(of_step));
-    orders.chain(pending).chain(unusable).chain(adopted).chain(changes).collect()
+    let fleet = Fleet::new(snapshot);
+    let endings = fleet.members.iter().chain(&fleet.kept).filter_map(|member| of_ending(snapshot, member));
+    orders.chain(pending).chain(unusable).chain(adopted).chain(changes).chain(endings).collect()
+}
+
+/// The removals that need no move.
+fn of_ending(snapshot: &Snapshot, member: &Member) -> Option<Intent> {
+    let claim = member.claim?;
+    if member.is_deleting() {
+        return Some(Intent::new("remove", claim.name(), "its NodeClaim or its Node has been deleted"));
+    }
+    let passed =
+        join::deadline(snapshot, claim).filter(|it| it.left.is_zero() && !has_got_on(snapshot, claim, member))?;
+    let is_kept = !claim.is_initialized() && !claim.is_kept() && join::is_to_be_kept(snapshot, claim);
+    let cause = format!("{}: {}", passed.cause.reason, passed.cause.message);
+    Some(Intent::new(if is_kept { "keep" } else { "remove" }, claim.name(), cause))
+}
+
+/// Whether only the claim's status lags behind, which the controller mends before it looks at a deadline.
+fn has_got_on(snapshot: &Snapshot, claim: &NodeClaim, member: &Member) -> bool {
+    if claim.server_id().is_none() {
+        snapshot.servers.values().any(|server| server.name == claim.name())
+    } else if !claim.is_launched() {
+        member.server.is_some_and(|server| server.power == Power::Running)
+    } else {
+        member.node.is_some_and(|node| {
+            !claim.conditions().is_true(condition::REGISTERED)
+                || join::readiness(snapshot, claim, node, |it| it.key != taint::STEERING) == State::True
+        })
+    }
 }
 
 fn of_change(node: &NodeChange) -> Option<Intent> {
@@ -89,7 +122,14 @@ fn of_step(step: &Step) -> Vec<Intent> {
         Step::Delete { claim, reason, cause } if !is_previewed(reason) => {
             vec![Intent::new("remove", claim, format!("{reason:?}: {cause}"))]
         }
-        _ => Vec::new(),
+        Step::Finish { targets, record } => {
+            let cause = format!("{:?}: its move has come to its end", record.reason);
+            targets.iter().map(|target| Intent::new("remove", &target.claim, &cause)).collect()
+        }
+        Step::Release { discard, cause, .. } => {
+            discard.iter().map(|claim| Intent::new("remove", claim, format!("its move is undone: {cause}"))).collect()
+        }
+        Step::Begin { .. } | Step::Delete { .. } => Vec::new(),
     }
 }
 
@@ -111,4 +151,58 @@ pub fn of_strays(snapshot: &Snapshot) -> Vec<Intent> {
         }
     });
     intents.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{sync::Arc, time::Duration};
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::plan::{
+        disrupt::refusal,
+        provision,
+        tests::world::{World, server_type},
+    };
+
+    /// With one empty node, and its name.
+    fn world(consolidate_after: &str) -> (World, String) {
+        let mut world = World::new(vec![server_type("cx23", 2, 4.0, 0.01)]);
+        world.set_pool("web", json!({"disruption": {"consolidateAfter": consolidate_after}}));
+        let pod = world.read_pod(json!({"metadata": {"name": "web"}, "spec": {"containers": [{"name": "main"}]}}));
+        world.put_pod(pod);
+        world.carry_out(provision::plan(&world.snapshot).orders);
+        world.snapshot.pods.clear();
+        world.wait(Duration::from_secs(7200));
+        let name = world.snapshot.claims.keys().next().unwrap().clone();
+        (world, name)
+    }
+
+    fn removals(world: &World) -> String {
+        of(&world.snapshot).into_iter().filter(|it| it.verb == "remove").map(|it| it.cause).collect()
+    }
+
+    #[test]
+    fn a_claim_past_its_deadline_is_removed_unless_its_node_has_come_meanwhile() {
+        let (mut world, name) = world("Never");
+        let conditions = &mut Arc::make_mut(&mut world.snapshot.claims[&name]).status.as_mut().unwrap().conditions;
+        for step in [condition::REGISTERED, condition::INITIALIZED] {
+            conditions.set_or_remove(step, None, 0, world.snapshot.now);
+        }
+        assert_eq!(removals(&world), "");
+        world.snapshot.nodes.clear();
+        assert!(removals(&world).starts_with("RegistrationTimeout"), "{}", removals(&world));
+    }
+
+    #[test]
+    fn a_move_that_was_left_half_done_ends_in_a_removal() {
+        let (mut world, name) = world("0s");
+        let Some(Step::Begin { record, .. }) = disrupt::plan(&world.snapshot).steps.pop() else { panic!("no move") };
+        let node = Arc::make_mut(&mut world.snapshot.nodes[&name]);
+        let edit = refusal::claim(node, &record);
+        node.taints = edit.taints.unwrap();
+        node.annotations.extend(edit.annotations.into_iter().map(|(key, value)| (key, value.unwrap())));
+        assert_eq!(removals(&world), "Empty: its move has come to its end");
+    }
 }

@@ -9,6 +9,7 @@ pub mod budget;
 pub mod ceiling;
 pub mod class_check;
 pub mod cloud;
+pub mod cluster_name;
 pub mod collect;
 pub mod disrupt;
 pub mod drain;

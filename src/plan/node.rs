@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use super::Amounts;
 use crate::api::{
     Labels, Taint,
-    names::annotation,
+    names::{TERMINATION_FINALIZER, annotation},
     records::{Move, OWNER},
 };
 
@@ -56,8 +56,8 @@ impl Node {
 /// A change to a Node. Only what differs is named, so that other writers' labels and annotations survive.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeEdit {
-    pub labels: Labels,
-    /// `None` removes the annotation.
+    /// `None` removes the label, and likewise the annotation.
+    pub labels: BTreeMap<String, Option<String>>,
     pub annotations: BTreeMap<String, Option<String>>,
     pub taints: Option<Vec<Taint>>,
     pub finalizers: Option<Vec<String>>,
@@ -71,8 +71,19 @@ impl NodeEdit {
 
     pub fn label(&mut self, node: &Node, key: &str, value: &str) {
         if node.labels.get(key).is_none_or(|present| present != value) {
-            self.labels.insert(key.to_owned(), value.to_owned());
+            self.labels.insert(key.to_owned(), Some(value.to_owned()));
         }
+    }
+
+    pub fn unlabel(&mut self, node: &Node, key: &str) {
+        if node.labels.contains_key(key) {
+            self.labels.insert(key.to_owned(), None);
+        }
+    }
+
+    pub fn drop_finalizer(&mut self, node: &Node) {
+        let others: Vec<_> = node.finalizers.iter().filter(|held| *held != TERMINATION_FINALIZER).cloned().collect();
+        self.finalizers = (others != node.finalizers).then_some(others);
     }
 
     pub fn taint(&mut self, node: &Node, taint: &Taint) {

@@ -3,6 +3,9 @@
 //! Taking over is one write, the server's labels. From then on it is a stray that is a Node, which `collect` gives a
 //! claim and never deletes.
 
+#[cfg(test)]
+mod tests;
+
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::Serialize;
@@ -11,12 +14,16 @@ use super::{
     Node, Snapshot,
     cloud::{Power, Server},
     collect,
-    disrupt::{self, Step},
-    drift, expiry, import, pool,
+    disrupt::{self, Step, refusal},
+    drift, expiry,
+    fleet::Fleet,
+    import,
+    node::NodeEdit,
+    pool,
 };
 use crate::api::{
     Labels, Meta, NodeClaim, NodePool, labels,
-    names::{label, taint},
+    names::{annotation, label, taint},
     records::Reason,
     span,
     taint::Effect,
@@ -27,6 +34,10 @@ use crate::api::{
 pub const GROUP: &str = "hcloud/node-group";
 const OWNERSHIP: [&str; 4] = [label::SERVER_MANAGED_BY, label::SERVER_CLUSTER, label::SERVER_CLAIM, label::POOL];
 const CONTROL_PLANE_ROLES: [&str; 4] = ["control-plane", "controlplane", "master", "etcd"];
+/// A Node has these only on its way in, and nobody else would take them off.
+const JOINING_TAINTS: [&str; 2] = [taint::UNREGISTERED, taint::STEERING];
+/// The label that the chart gives the controller's pods.
+const CONTROLLER: (&str, &str) = ("app.kubernetes.io/name", "zimmerer");
 
 /// A disruption within this time is the takeover's doing.
 const HORIZON: Duration = Duration::from_secs(3600);
@@ -96,6 +107,15 @@ pub fn released_labels(server: &Server) -> Labels {
     server.labels.clone().into_iter().filter(|(key, _)| !OWNERSHIP.contains(&&**key)).collect()
 }
 
+/// Takes off what zimmerer put on the Node for its own use.
+pub fn released_node(node: &Node) -> NodeEdit {
+    let mut edit = refusal::release(node);
+    edit.drop_finalizer(node);
+    JOINING_TAINTS.iter().for_each(|key| edit.untaint(node, key));
+    [label::POOL, label::CLASS, label::REGISTERED, label::INITIALIZED].iter().for_each(|key| edit.unlabel(node, key));
+    edit
+}
+
 fn has_owner(server: &Server) -> bool {
     OWNERSHIP.iter().any(|key| server.labels.contains_key(*key))
 }
@@ -118,12 +138,18 @@ fn pool_of_group<'a>(snapshot: &'a Snapshot, group: &str) -> Result<&'a NodePool
 /// Everything that can be told from the one server.
 fn admit<'a>(snapshot: &'a Snapshot, server: &Server) -> Result<(&'a Node, &'a NodePool), String> {
     let refuse = |cause: &str| Err(cause.to_owned());
-    let Some(node) = node_of(snapshot, server) else { return refuse("no Node of this cluster has its provider ID") };
-    let has_role = |role: &&str| node.labels.contains_key(&format!("node-role.kubernetes.io/{role}"));
-    let name = &server.name;
     if has_owner(server) {
         return refuse(OTHER_OWNER);
-    } else if CONTROL_PLANE_ROLES.iter().any(has_role) {
+    }
+    let Some(node) = node_of(snapshot, server) else {
+        return refuse(
+            "no Node of this cluster has its provider ID, and it is billed all the same; run adopt again if it is \
+             still joining, or else delete it by hand if it belongs to no other cluster",
+        );
+    };
+    let has_role = |role: &&str| node.labels.contains_key(&format!("node-role.kubernetes.io/{role}"));
+    let name = &server.name;
+    if CONTROL_PLANE_ROLES.iter().any(has_role) {
         return refuse("it is a control-plane node");
     } else if server.power != Power::Running {
         return refuse("it is not running");
@@ -194,6 +220,11 @@ fn try_out(now: &Snapshot, later: &mut Snapshot, server: &Server) -> Result<(Str
         !is_listed && !taint.is_deliberate() && taint.effect != Effect::PreferNoSchedule
     });
     notes.extend(unlisted.map(|taint| format!("the pool lacks its taint {taint}; add that first if the join sets it")));
+    let is_controller = |labels: &Labels| labels.get(CONTROLLER.0).is_some_and(|name| name == CONTROLLER.1);
+    notes.extend(now.pods_on(&node.name).filter(|pod| is_controller(&pod.profile.labels)).map(|pod| {
+        let restart = format!("kubectl -n {} rollout restart deployment/zimmerer", pod.profile.namespace);
+        format!("it runs zimmerer's own pod {}; once it is adopted, move that with: {restart}", pod.name)
+    }));
     trial.claims.insert(claim.name().to_owned(), Arc::new(claim));
     *later = trial;
     Ok((name.to_owned(), notes))
@@ -216,13 +247,19 @@ pub fn adopt(snapshot: &Snapshot, servers: &[Server]) -> Vec<Verdict> {
         verdict
     };
     let mut verdicts: Vec<Verdict> = servers.iter().map(judge).collect();
-    // A budget lets only some moves begin at once, so the planner is asked until it leaves the rest in peace.
-    loop {
-        let (mut moves, mut is_settled) = (disruptions(&later), true);
+    lift_delays(&mut later);
+    // A pool makes one move at a time, so the planner is asked until it leaves the rest in peace. A node that it would
+    // move loses its claim here, and is from then on only room for the pods of others.
+    let is_in_question =
+        |later: &Snapshot, it: &Verdict| it.action == Action::Adopt && later.claims.contains_key(&it.server);
+    while verdicts.iter().any(|verdict| is_in_question(&later, verdict)) {
+        let mut moves = disruptions(&later);
+        moves.retain(|claim, _| later.claims.remove(claim).is_some());
+        if moves.is_empty() {
+            break;
+        }
         for verdict in verdicts.iter_mut().filter(|verdict| verdict.action == Action::Adopt) {
             let Some(reason) = moves.remove(&verdict.server) else { continue };
-            later.claims.remove(&verdict.server);
-            is_settled = false;
             let pool = verdict.pool.as_ref().and_then(|pool| snapshot.pools.get(pool));
             match pool.and_then(|pool| pool.spec.disruption.consolidate_after.duration()) {
                 Some(wait) if reason == Reason::Empty && wait >= FAIR_NOTICE => {
@@ -233,10 +270,46 @@ pub fn adopt(snapshot: &Snapshot, servers: &[Server]) -> Vec<Verdict> {
                 )),
             }
         }
-        if is_settled {
-            return verdicts;
-        }
     }
+    verdicts
+}
+
+/// Takes away whatever only puts a disruption off, and so would hide it from a look at one moment.
+fn lift_delays(later: &mut Snapshot) {
+    let before = later.clone();
+    for (name, mut pool) in before.pools.clone() {
+        let edited = Arc::make_mut(&mut pool);
+        edited.spec.disruption.budgets.clear();
+        edited.metadata.annotations.get_or_insert_default().remove(annotation::CONSOLIDATION);
+        later.pools.insert(name, pool);
+    }
+    for (name, mut class) in before.classes.clone() {
+        Arc::make_mut(&mut class).spec.scale_down.use_paid_hour = false;
+        later.classes.insert(name, class);
+    }
+    let fleet = Fleet::new(&before);
+    let leaving = || fleet.members.iter().filter(|member| member.is_leaving());
+    for member in leaving() {
+        member.claim.map(|claim| later.claims.remove(claim.name()));
+        member.node.map(|node| later.nodes.remove(&node.name));
+    }
+    for pod in leaving().flat_map(|member| &member.pods).chain(&fleet.waiting) {
+        later.pods.remove(&pod.key());
+    }
+}
+
+/// The chart keeps the controller off the Nodes of pools, so it needs one that is in none.
+pub fn no_room_for_controller(snapshot: &Snapshot, verdicts: &[Verdict]) -> Option<String> {
+    let is_taken = |node: &Node| {
+        node.labels.contains_key(label::POOL)
+            || verdicts.iter().any(|it| it.action != Action::Skip && node.server_id == Some(it.server_id))
+    };
+    let has_room = snapshot.nodes.values().any(|node| node.ready && !node.cordoned && !is_taken(node));
+    (!has_room && verdicts.iter().any(|verdict| verdict.action == Action::Adopt)).then(|| {
+        "no ready Node remains outside the pools, and zimmerer's own pods run only on such Nodes; leave a server out, by \
+         naming the others"
+            .to_owned()
+    })
 }
 
 fn disruptions(snapshot: &Snapshot) -> BTreeMap<String, Reason> {
@@ -266,8 +339,10 @@ pub fn release(snapshot: &Snapshot, servers: &[Server]) -> Vec<Verdict> {
             verdict.skip(format!("it lacks the label {GROUP}, so cluster-autoscaler would not see it"));
         } else if claim.is_some_and(|it| it.deleted().is_some()) || node.is_some_and(|it| it.deleted.is_some()) {
             verdict.skip("it is being removed; let zimmerer finish that");
-        } else if node.is_none() {
-            verdict.skip("it has not joined the cluster; wait until it has");
+        } else if node.is_none_or(|node| JOINING_TAINTS.iter().any(|key| node.has_taint(key)))
+            || claim.is_some_and(|claim| !claim.is_initialized() && !claim.is_adopted())
+        {
+            verdict.skip("it is still joining; let zimmerer run until it has joined, then repeat this");
         }
         verdict
     };

@@ -57,6 +57,9 @@ async fn a_dry_run_tells_what_it_would_do_and_writes_nothing() {
     told(&sandbox, &dry, "would leave pending 1 x pod like default/huge").await;
     sandbox.scale("new", 0).await;
     told(&sandbox, &dry, "would no longer order 1 x cx33").await;
+    sandbox.delete("NodeClaim", claim("drifting")).await;
+    let removal = told(&sandbox, &dry, &format!("would remove {}", claim("drifting"))).await;
+    assert!(removal["cause"].as_str().unwrap().contains("has been deleted"), "{removal}");
     listings(&sandbox, 3).await;
     assert!(dry.terminate().await.success());
 

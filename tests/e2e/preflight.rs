@@ -104,6 +104,7 @@ async fn check_names_every_problem_at_once_and_changes_nothing() {
     assert!(!report.to_string().contains("pods/status"), "{report:#}");
 
     sandbox.kubectl(&["delete", "crd", "nodeclaims.karpenter.sh"]).await;
+    assert_finds(&check(&[]).await, "cluster-name", "failed", "(theirs)");
     let report = check(&["--hcloud-token", "revoked", "--cluster-name", "my cluster"]).await;
     assert_finds(&report, "token", "failed", "Hetzner rejects the token");
     assert_finds(&report, "cluster-name", "failed", "cannot be a Hetzner label");
@@ -166,7 +167,7 @@ async fn kubectl_runs_it_as_a_plugin_with_the_installed_controllers_name_and_tok
     };
     install(json!({"name": "HCLOUD_TOKEN", "valueFrom": {"secretKeyRef": {"name": "hcloud", "key": "token"}}})).await;
     let ran = run(&["zimmerer", "status"]).await;
-    assert!(ran.code == 1 && ran.error.contains("from Secret kube-system/hcloud"), "{}", ran.error);
+    assert!(ran.code == 1 && ran.error.contains("Secret kube-system/hcloud does not exist"), "{}", ran.error);
     let (metadata, token) = (json!({"name": "hcloud", "namespace": "kube-system"}), sandbox.hetzner.token() + "\n");
     sandbox
         .apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"token": token}}))
@@ -189,4 +190,19 @@ async fn kubectl_runs_it_as_a_plugin_with_the_installed_controllers_name_and_tok
     let ran = run(&["zimmerer", "status", "--context", "absent"]).await;
     assert!(ran.code == 1 && ran.error.contains("absent"), "{}", ran.error);
     assert_eq!(elsewhere.request_count(), 0);
+
+    // Settings from a ConfigMap, and the token as a single mounted file.
+    let (metadata, data) = (json!({"name": "settings", "namespace": "kube-system"}), json!({"NAME": "inherited"}));
+    sandbox.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})).await;
+    let container = json!({
+        "name": "main",
+        "image": "zimmerer",
+        "args": ["run", "--hcloud-token-file=/token"],
+        "envFrom": [{"prefix": "CLUSTER_", "configMapRef": {"name": "settings"}}],
+        "volumeMounts": [{"name": "token", "mountPath": "/token", "subPath": "file"}],
+    });
+    let patch = template_spec(json!({"containers": [container]})).to_string();
+    sandbox.kubectl(&["-n", "kube-system", "patch", "deployment", "zimmerer", "--type=merge", "-p", &patch]).await;
+    assert_finds(&run(&["zimmerer", "check", "-o", "json"]).await.json(), "cluster-name", "ok", "inherited");
+    assert!(run(&["zimmerer", "check", "--help"]).await.out.contains("PUT /servers/0"));
 }

@@ -16,7 +16,7 @@ use crate::{
     cluster::Cluster,
     controller,
     hetzner::Hetzner,
-    plan::{Pod, Snapshot, budget, class_check, cloud::Catalogue, fleet::Fleet, forecast, pool, report},
+    plan::{Pod, Snapshot, budget, class_check, cloud::Catalogue, cluster_name, fleet::Fleet, forecast, pool, report},
 };
 
 const NEEDS_TOKEN: &str = "it needs a working token";
@@ -25,32 +25,20 @@ const NEEDS_TOKEN: &str = "it needs a working token";
 pub struct View<'a> {
     cluster: &'a Cluster,
     hetzner: Option<Hetzner>,
-    /// Why each kind could not be listed, by `cannot list Kind`.
-    unlisted: BTreeMap<String, String>,
+    /// Why each kind could not be listed.
+    unlisted: BTreeMap<&'static str, String>,
 }
 
 impl<'a> View<'a> {
     pub async fn read(cluster: &'a Cluster, project: Option<(Hetzner, Catalogue)>) -> Self {
         let (hetzner, catalogue) = project.unzip();
         cluster.store.update(|snapshot| snapshot.catalogue = Arc::new(catalogue.unwrap_or_default()));
-        let mut watches = cluster.watches();
-        let kinds = watches.tasks.drain(..).map(tokio::spawn).count();
-        let (mut listed, mut unlisted) = (0, BTreeMap::new());
-        while listed + unlisted.len() < kinds {
-            match watches.reports.recv().await {
-                Some(Ok(())) => listed += 1,
-                Some(Err(problem)) => {
-                    unlisted.insert(problem.split(':').next().unwrap_or_default().to_owned(), problem);
-                }
-                None => break,
-            }
-        }
-        Self { cluster, hetzner, unlisted }
+        Self { cluster, hetzner, unlisted: cluster.watches().start_and_find_gaps().await }
     }
 
     /// A warning and no mere skip: with `--service-account`, no other check tells of the caller's own permissions.
     fn lacks(&self, kinds: &[&str]) -> Option<Vec<Verdict>> {
-        let problem = kinds.iter().find_map(|kind| self.unlisted.get(&format!("cannot list {kind}")))?;
+        let problem = kinds.iter().find_map(|kind| self.unlisted.get(kind))?;
         let problem = problem.lines().next().unwrap_or_default();
         Some(vec![(Status::Warning, format!("not checked: {problem}"))])
     }
@@ -67,23 +55,19 @@ impl<'a> View<'a> {
             Err(error) => return vec![(Status::Failed, format!("cannot list the servers: {error}; try again"))],
         }
         let snapshot = store.snapshot();
-        let mut problems = Vec::new();
-        let working = || snapshot.claims.values().filter(|it| snapshot.node_of(it).is_some_and(|node| node.ready));
-        if working().next().is_some() && working().all(|claim| snapshot.server_of(claim).is_none()) {
-            let fix = "use the CLUSTER_NAME and the project that they were created with";
-            problems.push((Status::Failed, format!("no NodeClaim's server carries the name {name}; {fix}")));
+        if let Some(doubt) = cluster_name::doubt(&snapshot) {
+            return vec![(Status::Failed, doubt)];
         }
+        let mut problems = Vec::new();
         let orphans = forecast::of_strays(&snapshot).into_iter().filter(|intent| intent.verb == forecast::COLLECT);
         let orphans: Vec<String> = orphans.map(|intent| intent.object).collect();
         if !orphans.is_empty() {
-            // With none that belongs here, they are more likely another cluster's than leftovers.
-            let status = if orphans.len() == snapshot.servers.len() { Status::Failed } else { Status::Warning };
             let message = format!(
                 "zimmerer would delete {}, with the name {name} and neither claim nor Node here; if another cluster \
                  has that name, choose another CLUSTER_NAME",
                 orphans.join(", ")
             );
-            problems.push((status, message));
+            problems.push((Status::Warning, message));
         }
         or_ok(problems, format!("{name}, which marks {}", count(snapshot.servers.len(), "server")))
     }

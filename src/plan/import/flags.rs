@@ -32,7 +32,6 @@ fn advice(flag: &str) -> &'static str {
         "max-empty-bulk-delete" | "max-scale-down-parallelism" | "max-drain-parallelism" => {
             "set the pool's disruption.budgets"
         }
-        "scale-down-unready-time" => "set the class's repair.after",
         "scale-down-utilization-threshold" => "there is no threshold; see consolidationPolicy",
         "scale-down-delay-after-add" => "consolidateAfter also counts from when a node joins",
         "scan-interval" | "new-pod-scale-up-delay" => "set BATCH_IDLE_DURATION on the controller",
@@ -45,16 +44,26 @@ fn advice(flag: &str) -> &'static str {
     }
 }
 
-/// Returns how long an unneeded node is kept, as a pool spells it.
-pub fn carry_over(source: &Source, notes: &mut Notes) -> Result<String, String> {
-    let (mut wait, mut scales_down) = ("10m".to_owned(), true);
+/// How long nodes are kept, as pools and classes spell it.
+pub struct Patience {
+    pub unneeded: String,
+    pub unready: String,
+}
+
+fn duration(flag: &str, value: &str) -> Result<String, String> {
+    let seconds = span::parse(value).map_err(|problem| format!("--{flag}: {problem}"))?.as_secs();
+    Ok(if seconds % 60 == 0 { format!("{}m", seconds / 60) } else { format!("{seconds}s") })
+}
+
+pub fn carry_over(source: &Source, notes: &mut Notes) -> Result<Patience, String> {
+    let (mut unneeded, mut unready) = ("10m".to_owned(), "20m".to_owned());
+    let (mut scales_down, mut removes_unready) = (true, true);
     for (flag, value) in source.flags() {
         match flag {
             "scale-down-enabled" => scales_down = boolean("--scale-down-enabled", value)?,
-            "scale-down-unneeded-time" => {
-                let seconds = span::parse(value).map_err(|problem| format!("--{flag}: {problem}"))?.as_secs();
-                wait = if seconds % 60 == 0 { format!("{}m", seconds / 60) } else { format!("{seconds}s") };
-            }
+            "scale-down-unready-enabled" => removes_unready = boolean("--scale-down-unready-enabled", value)?,
+            "scale-down-unneeded-time" => unneeded = duration(flag, value)?,
+            "scale-down-unready-time" => unready = duration(flag, value)?,
             _ if OF_THE_PROCESS.contains(&flag) || flag.starts_with("leader-elect") => {}
             _ => notes.add(format!("--{}", flag.escape_debug()), advice(flag)),
         }
@@ -68,5 +77,6 @@ pub fn carry_over(source: &Source, notes: &mut Notes) -> Result<String, String> 
             _ => notes.add(name, "zimmerer has no counterpart"),
         }
     }
-    Ok(if scales_down { wait } else { "Never".to_owned() })
+    let only_if = |is_on, wait| if is_on { wait } else { "Never".to_owned() };
+    Ok(Patience { unneeded: only_if(scales_down, unneeded), unready: only_if(scales_down && removes_unready, unready) })
 }

@@ -22,7 +22,9 @@ const UNKNOWN_KEY: &str = "zimmerer does not know this key; check its spelling, 
 /// What cluster-autoscaler boots without `HCLOUD_IMAGE`.
 const DEFAULT_IMAGE: &str = "ubuntu-20.04";
 const MOST_FIREWALLS: usize = 5;
-const MOST_NODE_LABELS: usize = 100;
+/// Of labels or taints in one list. Each is checked together with those before it.
+const MOST_ENTRIES: usize = 100;
+const MOST_NOTES: usize = 1000;
 
 /// What was not carried over, each with what to do instead.
 #[derive(Default)]
@@ -31,8 +33,9 @@ pub struct Notes(pub Vec<String>);
 impl Notes {
     pub fn add(&mut self, subject: impl std::fmt::Display, advice: impl std::fmt::Display) {
         let note = format!("{subject}: {advice}");
-        if !self.0.contains(&note) {
-            self.0.push(note);
+        if self.0.len() <= MOST_NOTES && !self.0.contains(&note) {
+            let is_full = self.0.len() == MOST_NOTES;
+            self.0.push(if is_full { "and more: see to these, then import again".to_owned() } else { note });
         }
     }
 }
@@ -91,7 +94,7 @@ struct Converter<'a> {
     source: &'a Source,
     project: &'a Project,
     namespace: &'a str,
-    consolidate_after: String,
+    patience: flags::Patience,
     import: Import,
 }
 
@@ -113,8 +116,8 @@ pub fn convert(source: &Source, project: &Project, namespace: &str) -> Result<Im
     if let Some(twin) = groups.iter().find_map(|group| names.insert(object_name(&group.name), &group.name)) {
         return Err(format!("two groups would become pool {}; leave one out", object_name(twin)).into());
     }
-    let consolidate_after = flags::carry_over(source, &mut import.notes)?;
-    let mut converter = Converter { source, project, namespace, consolidate_after, import };
+    let patience = flags::carry_over(source, &mut import.notes)?;
+    let mut converter = Converter { source, project, namespace, patience, import };
     if let Some(config) = source.cluster_config()? {
         converter.configured_groups(&groups, config)?;
     } else {
@@ -126,7 +129,7 @@ pub fn convert(source: &Source, project: &Project, namespace: &str) -> Result<Im
                 .group(group, Recipe { cloud_init: cloud_init.clone(), image: image.clone(), ..Recipe::default() })?;
         }
     }
-    if converter.consolidate_after != "Never" {
+    if converter.patience.unneeded != "Never" {
         converter.import.notes.add(
             "removing underused nodes",
             "only empty ones go; after adopting, set the pools' consolidationPolicy to WhenEmptyOrUnderutilized",
@@ -223,12 +226,15 @@ impl Converter<'_> {
             "locations": [group.location],
             "imageSelector": self.image_selector(group, image.trim())?,
             "placementGroupStrategy": "none",
+            "repair": {"after": self.patience.unready},
             // With the group's label on new servers too, label selectors keep applying, and the way back stays open.
             "labels": {GROUP: group.name},
         });
         let mut class = manifest(&format!("{CLASS_GROUP}/v1"), CLASS_KIND, &name, spec);
         checked_class(&class).map_err(|problem| format!("{subject}: {problem}"))?;
-        for (key, value) in recipe.config.take::<Labels>("serverLabels", "an object of texts")? {
+        let server_labels: Labels = recipe.config.take("serverLabels", "an object of texts")?;
+        check_count(&subject, server_labels.len(), "server labels")?;
+        for (key, value) in server_labels {
             let mut with_it = class.clone();
             with_it["spec"]["labels"][&key] = value.into();
             match checked_class(&with_it) {
@@ -247,6 +253,7 @@ impl Converter<'_> {
             None => {}
         }
         let own: Vec<Value> = recipe.config.take("firewalls", "a list of names or IDs")?;
+        check_count(&subject, own.len(), "firewalls")?;
         let own = own.iter().map(|firewall| firewall.as_str().map_or_else(|| firewall.to_string(), str::to_owned));
         let firewalls = source.variable("HCLOUD_FIREWALL").map(str::to_owned).into_iter().chain(own);
         let firewalls: std::collections::BTreeSet<i64> =
@@ -289,7 +296,7 @@ impl Converter<'_> {
     fn pool(&mut self, group: &Group, recipe: &mut Recipe) -> Result<Value, Halt> {
         let (name, subject) = (object_name(&group.name), format!("group {}", group.name));
         // Not replicas: a static pool would order its nodes before the running ones are adopted.
-        let consolidate_after = if group.min > 0 { "Never".to_owned() } else { self.consolidate_after.clone() };
+        let consolidate_after = if group.min > 0 { "Never".to_owned() } else { self.patience.unneeded.clone() };
         if group.min > 0 {
             let advice = "pools have no minimum, so this one removes no node; set its consolidateAfter to let it \
                           shrink to zero, and keep a floor with a second pool that has replicas";
@@ -310,9 +317,8 @@ impl Converter<'_> {
         let mut pool = manifest("karpenter.sh/v1", "NodePool", &name, spec);
         let node_labels: Labels = recipe.config.take("labels", "an object of texts")?;
         let taints: Vec<Value> = recipe.config.take("taints", "a list")?;
-        if node_labels.len() >= MOST_NODE_LABELS {
-            return Err(format!("{subject}: a pool takes fewer than {MOST_NODE_LABELS} labels").into());
-        }
+        check_count(&subject, node_labels.len(), "labels")?;
+        check_count(&subject, taints.len(), "taints")?;
         let joins_with = |words: &[&str]| words.iter().any(|it| recipe.cloud_init.iter().any(|text| text.contains(it)));
         if node_labels.is_empty() && joins_with(&["node-label", "nodeLabels"]) {
             self.note(&subject, "its cloud-init sets node labels; list them in the pool too, before adopting");
@@ -347,6 +353,14 @@ impl Converter<'_> {
             }
         }
         Ok(pool)
+    }
+}
+
+fn check_count(subject: &str, count: usize, noun: &str) -> Result<(), String> {
+    if count < MOST_ENTRIES {
+        Ok(())
+    } else {
+        Err(format!("{subject} has {count} {noun}; give fewer than {MOST_ENTRIES}"))
     }
 }
 

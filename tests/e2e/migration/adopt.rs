@@ -3,7 +3,7 @@
 use sandbox::hetzner::{Effect, Fault, NETWORK_ID, NewServer};
 
 use super::*;
-use crate::{rollout::steps::*, support::*};
+use crate::{collection::insert_orphan, rollout::steps::*, support::*};
 
 /// A sandbox with the group `web` imported, cluster-autoscaler still running, and no controller. Also a server of
 /// that group, to be named.
@@ -84,19 +84,34 @@ async fn only_this_clusters_matching_workers_are_adopted_and_they_live_on_as_any
     }
     sandbox.hetzner.power_off(server_id(&sandbox, "web-off")).unwrap();
     sandbox.kubelets.set_ready("web-sick", false).await;
-    let before = label_sets(&sandbox);
 
     let refused = zimmerer(&sandbox, &["adopt", "--confirm"]).await;
     assert!(refused.code == 1 && refused.error.contains("scale deployment/cluster-autoscaler"), "{}", refused.error);
     stop_autoscaler(&sandbox).await;
     let preview = zimmerer(&sandbox, &["adopt"]).await;
     assert!(preview.out.contains("2 servers would be adopted, 9 skipped"), "{}{}", preview.out, preview.error);
+    assert!(preview.out.starts_with(&format!("Cluster name: {CLUSTER_NAME}\n")) && !preview.out.contains("Warning"));
+
+    // The shell has another cluster's name.
+    let refuses = async |name: &str, cause: &str| {
+        let ran = zimmerer(&sandbox, &["adopt", "--confirm", "--cluster-name", name]).await;
+        assert!(ran.code == 1 && ran.error.contains(cause), "{}{}", ran.out, ran.error);
+    };
+    insert_orphan(&sandbox, "staging-elsewhere", "staging");
+    refuses("staging", "every server with the name staging has neither claim nor Node here").await;
+    let container =
+        json!({"name": "main", "image": "zimmerer", "env": [{"name": "CLUSTER_NAME", "value": CLUSTER_NAME}]});
+    let installed = deployment("zimmerer", 0, "1m", "1Mi").with(template_spec(json!({"containers": [container]})));
+    sandbox.apply(installed.with(json!({"metadata": {"namespace": "kube-system"}}))).await;
+    refuses("unused", &format!("is unused here, but {CLUSTER_NAME} in Deployment")).await;
+    assert_verdict(&adopt(&sandbox, &["--undo", "--cluster-name", "unused"]).await, "web-1", "Keep", "not zimmerer's");
+    let before = label_sets(&sandbox);
     assert!(sandbox.hetzner.requests().iter().all(|request| request.method == "GET"));
     assert!(sandbox.list("NodeClaim").await.is_empty());
 
     let report = adopt(&sandbox, &["--confirm"]).await;
     for (server, cause) in [
-        ("web-elsewhere", "no Node of this cluster"),
+        ("web-elsewhere", "it is billed all the same; run adopt again"),
         ("web-master", "control-plane"),
         ("web-off", "not running"),
         ("web-sick", "not ready"),
@@ -205,5 +220,22 @@ async fn beside_a_running_controller_no_server_is_lost_to_a_cut_short_adoption_o
         );
     }
     assert_none_created_or_deleted(&sandbox);
-    assert_verdict(&adopt(&sandbox, &[]).await, "web-1", "Adopt", "");
+    let report = adopt(&sandbox, &[]).await;
+    assert_verdict(&report, "web-1", "Adopt", "");
+    assert!(report["warnings"].to_string().contains("no ready Node remains outside"), "{report}");
+
+    // A static pool takes as many as it has replicas, and then orders none.
+    let spec = existing(&sandbox, "NodePool", "web").await["spec"]["template"].take();
+    sandbox.delete("NodePool", "web").await;
+    sandbox.apply(manifests::pool("fixed", "web").with(json!({"spec": {"replicas": 2, "template": spec}}))).await;
+    assert_verdict(&adopt(&sandbox, &["--confirm"]).await, "web-3", "Skip", "has its replicas");
+    let controller = sandbox.controller().envs(BRISK).start().await;
+    sandbox
+        .wait_for("a full pool", async || existing(&sandbox, "NodePool", "fixed").await["status"]["nodes"] == 2)
+        .await;
+    listings(&sandbox, 2).await;
+    settle(&sandbox, &controller).await;
+    assert_eq!(claims_of(&sandbox, "fixed").await, names[..2]);
+    assert_nothing_drained(&sandbox, &controller);
+    assert_none_created_or_deleted(&sandbox);
 }

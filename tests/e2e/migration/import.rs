@@ -14,6 +14,10 @@ fn config() -> Value {
     json!({"imagesForArch": {"amd64": "ubuntu-24.04"}, "nodeConfigs": {"workers": {"cloudInit": cloud_init()}}})
 }
 
+fn numbered(count: usize) -> Value {
+    (0..count).map(|index| (format!("key-{index}"), "")).collect()
+}
+
 /// Without a token or a cluster.
 fn offline(folder: &TempDir, arguments: &[&str], variables: &[(&str, &str)]) -> Ran {
     let mut command = Command::new(BINARY);
@@ -144,6 +148,28 @@ fn every_spelling_of_the_config_gives_the_same_manifests_and_a_private_file() {
 }
 
 #[test]
+fn unready_nodes_are_kept_as_long_as_before_and_the_notes_have_an_end() {
+    let (folder, plain) = (TempDir::new().unwrap(), config().to_string());
+    for (flags, after) in [
+        (&[][..], "20m"),
+        (&["--scale-down-unready-time=1h"], "60m"),
+        (&["--scale-down-unready-enabled=false"], "Never"),
+        (&["--scale-down-enabled=false", "--scale-down-unready-time=1h"], "Never"),
+    ] {
+        let ran = offline(&folder, &[&["--", WORKERS], flags].concat(), &[("HCLOUD_CLUSTER_CONFIG", &plain)]);
+        assert!(
+            ran.out.contains(&format!(" after: {after}\n")) && !ran.error.contains("unready"),
+            "{}{}",
+            ran.out,
+            ran.error
+        );
+    }
+    let ran = offline(&folder, &[WORKERS], &[("HCLOUD_CLUSTER_CONFIG", &config().with(numbered(3000)).to_string())]);
+    assert!(ran.code == 0 && ran.error.ends_with("then import again\n"), "{}", ran.error);
+    assert_eq!(ran.error.matches("\n- ").count(), 1001);
+}
+
+#[test]
 fn bad_input_is_named_without_being_quoted_and_nothing_is_written() {
     let (folder, good) = (TempDir::new().unwrap(), config().to_string());
     let with = |entry: Value| config().with(json!({"nodeConfigs": {"workers": entry}})).to_string();
@@ -161,6 +187,9 @@ fn bad_input_is_named_without_being_quoted_and_nothing_is_written() {
         (with(json!({"cloudInit": [cloud_init()]})), "nodeConfigs.workers.cloudInit must be text"),
         (with(json!({"subnetIPRange": cloud_init()})), "subnet range"),
         (with(json!({"firewalls": [1, 2, 3, 4, 5, "6"]})), "at most 5 firewalls"),
+        (with(json!({"taints": vec![json!({}); 100]})), "has 100 taints"),
+        (with(json!({"labels": numbered(100)})), "has 100 labels"),
+        (with(json!({"serverLabels": numbered(100)})), "has 100 server labels"),
         (json!({"nodeConfigs": {"workers": {}}}).to_string(), "has no image"),
         ("{}".to_owned(), "none of the groups"),
         (String::new(), "set HCLOUD_CLUSTER_CONFIG"),

@@ -1,0 +1,77 @@
+//! The writes that pass a server to zimmerer or back, in an order that can be cut short anywhere.
+
+use anyhow::Context as _;
+use k8s_openapi::api::core::v1 as core;
+use kube::ResourceExt;
+
+use crate::{
+    api::{Labels, Meta, NodeClaim, names::TERMINATION_FINALIZER},
+    cluster::{self, Cluster},
+    controller,
+    operator::Connection,
+    plan::{
+        cloud::{Power, Server},
+        collect::{self, Stray},
+        takeover,
+    },
+};
+
+const MOST_CONFLICTS: usize = 10;
+
+/// Hetzner replaces labels as a whole and has no preconditions, so the server is read again just before.
+async fn relabel(connection: &Connection, seen: &Server, labels: Labels) -> anyhow::Result<Server> {
+    let current = connection.hetzner.server(seen.id).await?;
+    let is_as_seen = |it: &Server| it.labels == seen.labels && it.name == seen.name && it.power != Power::Deleting;
+    let current = current.filter(is_as_seen).context("the server was changed or deleted meanwhile")?;
+    if labels != current.labels {
+        connection.hetzner.relabel(seen.id, labels.clone()).await?;
+    }
+    Ok(Server { labels, ..current })
+}
+
+pub async fn adopt(connection: &Connection, server: &Server, pool: &str) -> anyhow::Result<()> {
+    let snapshot = connection.cluster.store.snapshot();
+    // With our labels and no Node, it would be collected as an orphan.
+    takeover::node_of(&snapshot, server).filter(|node| node.deleted.is_none()).context("its Node has just gone")?;
+    let labels = takeover::adopted_labels(&snapshot.policy.cluster_name, server, pool);
+    claim(&connection.cluster, &relabel(connection, server, labels).await?).await
+}
+
+/// Does now what the controller would do after its next listing.
+pub async fn claim(cluster: &Cluster, server: &Server) -> anyhow::Result<()> {
+    let snapshot = cluster.store.snapshot();
+    let name = server.claim(&snapshot.policy.cluster_name).unwrap_or_default();
+    let new = match collect::fate(&snapshot, server, name, &Default::default()) {
+        Stray::Reclaim(claim) if takeover::claim_of(&snapshot, server).is_none() => Some(claim),
+        _ => None,
+    };
+    Ok(controller::reclaim(cluster, server, new.as_deref()).await?)
+}
+
+/// The labels go first: without them no controller drains or deletes the server, whatever becomes of its claim.
+pub async fn release(connection: &Connection, server: &Server) -> anyhow::Result<()> {
+    relabel(connection, server, takeover::released_labels(server)).await?;
+    let mut conflicts = 0;
+    loop {
+        match forget(&connection.cluster, server).await {
+            Err(cluster::Error::Stale(_)) if conflicts < MOST_CONFLICTS => conflicts += 1,
+            result => return Ok(result?),
+        }
+    }
+}
+
+/// Removes the claim, and what zimmerer put on the Node.
+async fn forget(cluster: &Cluster, server: &Server) -> Result<(), cluster::Error> {
+    let snapshot = cluster.store.snapshot();
+    if let Some(claim) = takeover::claim_of(&snapshot, server) {
+        cluster.delete::<NodeClaim>(claim.name(), &claim.uid().unwrap_or_default()).await?;
+        if let Some(held) = cluster.read::<NodeClaim>(claim.name()).await?.filter(|held| held.uid() == claim.uid()) {
+            cluster.set_finalizer(&*held, TERMINATION_FINALIZER, false).await?;
+        }
+    }
+    let Some(known) = takeover::node_of(&snapshot, server) else { return Ok(()) };
+    match cluster.read::<core::Node>(&known.name).await?.filter(|it| it.uid == known.uid) {
+        Some(node) => cluster.edit_node(&node, takeover::released_node(&node)).await,
+        None => Ok(()),
+    }
+}
