@@ -24,6 +24,9 @@ enum Measure<'a> {
     },
     Addresses,
     Servers,
+    ServersIn {
+        network: i64,
+    },
     /// A quota that this release does not know: every order counts, and no deletion is known to help.
     Unknown,
 }
@@ -34,6 +37,7 @@ pub struct Use<'a> {
     capacity: Amounts,
     server_type: Option<&'a ServerType>,
     addresses: i64,
+    networks: Vec<i64>,
 }
 
 impl<'a> Use<'a> {
@@ -41,7 +45,13 @@ impl<'a> Use<'a> {
         let class = &offering.class.spec;
         let addresses = i64::from(class.enable_public_ipv4) + i64::from(class.enable_public_ipv6);
         let capacity = largest_capacity(offering.server_type, offering.class);
-        Self { pool, capacity, server_type: Some(offering.server_type), addresses }
+        Self {
+            pool,
+            capacity,
+            server_type: Some(offering.server_type),
+            addresses,
+            networks: Vec::from_iter(class.network_id),
+        }
     }
 
     pub fn of_member(fleet: &Fleet<'a>, member: &Member<'a>) -> Self {
@@ -51,7 +61,8 @@ impl<'a> Use<'a> {
             _ => member.capacity(),
         };
         let addresses = member.server.map_or(0, |server| i64::from(server.has_ipv4) + i64::from(server.has_ipv6));
-        Self { pool: member.pool, capacity, server_type, addresses }
+        let networks = member.server.iter().flat_map(|server| &server.networks).map(|(id, _)| *id).collect();
+        Self { pool: member.pool, capacity, server_type, addresses, networks }
     }
 }
 
@@ -71,6 +82,7 @@ impl Ceiling<'_> {
                 used.server_type.filter(|kind| kind.is_dedicated() == dedicated).map_or(0, |kind| kind.cores)
             }
             Measure::Addresses => used.addresses,
+            Measure::ServersIn { network } => used.networks.contains(&network).into(),
             Measure::Pool(_, None) | Measure::Servers | Measure::Unknown => 1,
         }
     }
@@ -107,7 +119,12 @@ pub fn all<'a>(fleet: &Fleet<'a>, except: Option<&str>) -> Vec<Ceiling<'a>> {
         }
     }
     for shortage in fleet.snapshot.current_shortages() {
-        let Shortage::Quota { name, cores, dedicated } = shortage else { continue };
+        let Shortage::Quota { name, cores, dedicated, network } = shortage else { continue };
+        if let Some(network) = *network {
+            let name = format!("the limit of servers in network {network}");
+            ceilings.push(Ceiling { name, left: 0, measure: Measure::ServersIn { network } });
+            continue;
+        }
         let (measure, left) = match name {
             _ if name.contains("core") => (Measure::Cores { dedicated: *dedicated }, cores - 1),
             _ if name.contains("primary_ip") => (Measure::Addresses, 0),

@@ -134,5 +134,7 @@ pub enum Shortage {
         name: String,
         cores: i64,
         dedicated: bool,
+        /// The network that is full, if that is the limit.
+        network: Option<i64>,
     },
 }

@@ -206,17 +206,19 @@ impl Run<'_> {
             (Remedy::RaiseQuota(name), _) => {
                 let refused = snapshot.catalogue.server_type(server_type);
                 let (cores, dedicated) = refused.map(|it| (it.cores, it.is_dedicated())).unwrap_or_default();
-                Shortage::Quota { name: name.to_owned(), cores, dedicated }
+                let class = snapshot.class(claim.class_name()).filter(|_| name.contains("network"));
+                let network = class.and_then(|class| class.spec.network_id);
+                Shortage::Quota { name: name.to_owned(), cores, dedicated, network }
             }
             _ => return Ok(false),
         };
-        if let Shortage::Quota { name, .. } = &shortage {
+        if let Shortage::Quota { name, network, .. } = &shortage {
             METRICS.quota_refusals.with_label_values(&[name]).inc();
-            context.events.warn(
-                claim,
-                "QuotaExceeded",
-                format!("the Hetzner quota {name} is reached; ask Hetzner to raise it"),
-            );
+            let note = match network {
+                Some(network) => format!("network {network} is full; remove servers from it, or use larger ones"),
+                None => format!("the Hetzner quota {name} is reached; ask Hetzner to raise it"),
+            };
+            context.events.warn(claim, "QuotaExceeded", note);
         } else {
             METRICS.stock_outs.with_label_values(&[server_type, location]).inc();
             context.events.note(claim, "SoldOut", format!("{server_type} is sold out in {location}"));
@@ -298,7 +300,15 @@ impl Run<'_> {
             (_, Power::Running) => return self.launched().await,
             (_, Power::Changing) => return poll,
             (_, Power::Off) => match subnet {
-                Some((network, range)) => context.hetzner.attach_to_network(id, network, range).await?,
+                Some((network, range)) => match context.hetzner.attach_to_network(id, network, range).await {
+                    // Waiting for room in the network would bill a server that does nothing.
+                    Err(error) if matches!(error.remedy(), Remedy::RaiseQuota(_)) && !server.protected => {
+                        progress.is_discarding =
+                            self.avoid(&error, &server.server_type, &server.location, None).await?;
+                        return AT_ONCE;
+                    }
+                    attaching => attaching?,
+                },
                 None => context.hetzner.power_on(id).await?,
             },
         };
