@@ -138,6 +138,7 @@ fn as_text(report: &Report) -> String {
     });
     let of_nodes = report.nodes.iter().filter_map(|node| Some(format!("{} {}", node.claim, note(node)?)));
     let adopted = report.nodes.iter().filter(|node| node.adopted).count();
+    let unpriced = report.nodes.iter().filter(|node| node.hourly_cost.is_none()).count();
     let (nodes_in_all, hourly) = (count(report.nodes.len(), "node"), report.hourly_cost);
     paragraphs([
         table(["POOL", "CLASS", "READY", "NODES", &cost, "ROLLOUT"], pools)
@@ -147,6 +148,7 @@ fn as_text(report: &Report) -> String {
         (adopted > 0).then(|| {
             format!("{} adopted and unverified; `zimmerer replace --adopted` rolls them.", count(adopted, "node"))
         }),
+        (unpriced > 0).then(|| format!("The totals leave out {} of unknown price.", count(unpriced, "node"))),
         Some(format!(
             "{nodes_in_all}: {} {hourly} an hour, {:.2} a month, before VAT.",
             report.currency,

@@ -77,6 +77,9 @@ impl Reconciler for Class {
         status.learned = allocatable::learn(&Fleet::new(&snapshot), class);
         if class.status.as_ref() != Some(&status) {
             context.cluster.set_status(class, &status).await?;
+            for note in allocatable::surprises(&snapshot.catalogue, class, &status.learned) {
+                context.events.warn(class, "AllocatableBelowPrediction", note);
+            }
             if let State::False(cause) = status.conditions.state(condition::READY) {
                 context.events.warn(class, &cause.reason, &cause.message);
             } else if class_check::lacks_a_join(&class.spec) {

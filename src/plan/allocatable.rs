@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{
     Amounts,
     amounts::{self, CPU, MEMORY, PODS, STORAGE, VOLUMES, VOLUMES_PER_SERVER},
-    cloud::ServerType,
+    cloud::{Catalogue, ServerType},
     fleet::Fleet,
     zone,
 };
@@ -82,6 +82,25 @@ pub fn learn(fleet: &Fleet, class: &HCloudNodeClass) -> Learned {
     }
     let sizing = if server_types.is_empty() { String::new() } else { sizing };
     Learned { sizing, server_types, zone_style: zone::observed(fleet).or(recorded.zone_style) }
+}
+
+/// A note on each server type that is new in `learned`, and that leaves pods less memory or CPU than was predicted.
+pub fn surprises(catalogue: &Catalogue, class: &HCloudNodeClass, learned: &Learned) -> Vec<String> {
+    let recorded = class.status.as_ref().map(|status| &status.learned).filter(|it| it.sizing == learned.sizing);
+    let is_new = |name: &str| recorded.is_none_or(|recorded| !recorded.server_types.contains_key(name));
+    let surprise = |(name, size): (&String, &LearnedSize)| {
+        let predicted = predict(catalogue.server_type(name).filter(|_| is_new(name))?, &class.spec).allocatable;
+        let real = Amounts::of_quantities(&size.allocatable);
+        let short = [(MEMORY, 1 << 20, "Mi of memory"), (CPU, 1, "m of CPU")];
+        let (at, step, unit) = short.into_iter().find(|(at, step, _)| real[*at] / step < predicted[*at] / step)?;
+        Some(format!(
+            "a {name} leaves pods {}{unit}, where {}{unit} was predicted. Planning now uses the real size; \
+             state the node's reservations in spec.kubelet to have it right from the first launch",
+            real[at] / step,
+            predicted[at] / step
+        ))
+    };
+    learned.server_types.iter().filter_map(surprise).collect()
 }
 
 /// The best estimate for each server type of one class.

@@ -76,6 +76,37 @@ async fn a_server_deleted_by_hand_takes_its_claim_and_node_along_and_is_replaced
 }
 
 #[tokio::test]
+async fn a_dedicated_server_and_a_restored_claim_of_another_clusters_server_are_left_alone_and_stall_nothing() {
+    let (sandbox, mut controller) = start(&[("ORPHAN_GRACE_PERIOD", "0s")]).await;
+    sandbox.kubelets.set_join(|server| if server.name == "restored" { Join::NeverRegisters } else { Join::Joins });
+    fleet(&sandbox, "web", 1).await;
+    let claim = claim_that_is(&sandbox, "web", "Ready").await;
+    controller.kill();
+    sandbox.kubelets.add_foreign_node("metal", 2, 4.0).await;
+    sandbox.patch("Node", "metal", json!({"spec": {"providerID": "hrobot://321"}})).await;
+    let theirs = insert_orphan(&sandbox, "restored", "another");
+    let backup = json!({"metadata": {"name": "restored", "resourceVersion": null, "uid": null, "managedFields": null}});
+    sandbox.create(claim.clone().with(backup)).await;
+    let status = json!({"providerID": format!("hcloud://{theirs}"), "nodeName": "restored"});
+    sandbox.patch_status("NodeClaim", "restored", json!({"status": claim["status"].clone().with(status)})).await;
+    sandbox.hetzner.delete_server(sandbox.hetzner.server_named(claim.name()).unwrap().id).unwrap();
+    sandbox.apply(deployment("guest", 1, "1500m", "1Gi").with(template_spec(json!({"nodeName": "metal"})))).await;
+    controller.restart().await;
+
+    all_gone(&sandbox, claim.name()).await;
+    running(&sandbox, "web", 1).await;
+    event(&sandbox, "ForeignServer", &format!("server {theirs}")).await;
+    sandbox.delete("NodeClaim", "restored").await;
+    sandbox.wait_for("the claim to go", async || sandbox.get("NodeClaim", "restored").await.is_none()).await;
+    listings(&sandbox, 2).await;
+    assert_eq!((sandbox.hetzner.created().len(), sandbox.hetzner.deleted().len()), (2, 0));
+    let path = format!("/servers/{theirs}");
+    assert!(sandbox.hetzner.requests().iter().all(|it| it.method == "GET" || !it.path.starts_with(&path)));
+    assert!(controller.proxy.writes().iter().all(|write| write.name() != "metal"));
+    assert_eq!(sandbox.ready_pods("guest").await.len(), 1);
+}
+
+#[tokio::test]
 async fn nothing_is_deleted_while_servers_cannot_be_read() {
     let (sandbox, controller) = start(&[("ORPHAN_GRACE_PERIOD", "0s")]).await;
     fleet(&sandbox, "web", 1).await;

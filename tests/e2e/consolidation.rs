@@ -1,13 +1,13 @@
 //! Removing and replacing nodes to save money, and everything that forbids it.
 
-use jiff::{SignedDuration, Timestamp};
+mod prices;
+
 use sandbox::{hetzner::SoldOut, manifests::*, *};
 use serde_json::{Value, json};
 
 use crate::{rollout::steps::*, support::*};
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
-const HOURLY_PRICE: &str = "karpenter.hetzner.cloud/hourly-price";
 const ATTEMPT: &str = "karpenter.hetzner.cloud/consolidation";
 /// Both hold one pod, and the cx23 costs 70% less.
 const DEAR_AND_CHEAP: &[&str] = &["cpx22", "cx23"];
@@ -206,51 +206,19 @@ async fn a_move_is_checked_against_the_pods_that_really_run_just_before_the_drai
 }
 
 #[tokio::test]
-async fn a_node_is_replaced_only_if_its_real_price_is_known_and_the_saving_reaches_the_minimum() {
-    let (sandbox, mut controller) = start(&[]).await;
-    let saving = |name, percent: u32| dear(name).class(json!({"scaleDown": {"minSavingsPercent": percent}}));
-    let fleets =
-        [saving("greedy", 71), saving("modest", 69), dear("recent"), dear("old"), dear("bargain"), dear("priced")];
-    let [_, _, recent, old, bargain, priced] = launch(&sandbox, fleets).await.map(|mut names| names.remove(0));
-    assert_eq!(existing(&sandbox, "NodeClaim", &recent).await.annotation(HOURLY_PRICE), Some("0.032000"));
+async fn a_pool_without_requirements_replaces_an_oversized_node_once_and_on_demand() {
+    let (sandbox, controller) = start(&[]).await;
+    let old = dear("web").launch(&sandbox).await;
+    sandbox.apply(pool("web", "web")).await;
 
-    sandbox.patch("NodeClaim", &recent, annotated(HOURLY_PRICE, None)).await;
-    // 0.0100 is 4% above a cx23, which is short of the default minimum.
-    for (name, price) in [(&old, None), (&bargain, Some("0.0100")), (&priced, Some("0.0102"))] {
-        sandbox.hetzner.set_created(server_id(&sandbox, name), "2026-06-14T12:00:00Z".parse().unwrap()).unwrap();
-        sandbox.patch("NodeClaim", name, annotated(HOURLY_PRICE, None)).await;
-        sandbox.patch("Node", name, annotated(HOURLY_PRICE, price)).await;
-    }
-    controller.restart().await;
-    let (staying, leaving) = (["greedy", "old", "bargain"], ["modest", "recent", "priced"]);
-    for pool in staying.into_iter().chain(leaving) {
-        consolidate(&sandbox, pool, DEAR_AND_CHEAP).await;
-    }
-
-    for pool in leaving {
-        becomes(&sandbox, pool, &["cx23"]).await;
-    }
-    for pool in staying {
-        assert_kept(&sandbox, pool).await;
-    }
-}
-
-#[tokio::test]
-async fn with_use_paid_hour_an_empty_node_is_spare_capacity_until_its_hour_is_nearly_over() {
-    let (sandbox, _controller) = start(&[]).await;
-    let thrifty = Fleet::new("paid", 1).class(json!({"scaleDown": {"usePaidHour": true}}));
-    let [paid, plain] = launch(&sandbox, [thrifty, Fleet::new("plain", 1)]).await;
-    for pool in ["paid", "plain"] {
-        sandbox.scale(pool, 0).await;
-        consolidate(&sandbox, pool, &["cx23"]).await;
-    }
-    gone(&sandbox, &plain[0]).await;
-    sandbox.scale("paid", 1).await;
-    running(&sandbox, "paid", 1).await;
-    assert_kept(&sandbox, "paid").await;
-
-    sandbox.scale("paid", 0).await;
-    let created = Timestamp::now() - SignedDuration::from_mins(2 * 60 + 56);
-    sandbox.hetzner.set_created(server_id(&sandbox, &paid[0]), created).unwrap();
-    gone(&sandbox, &paid[0]).await;
+    replaced(&sandbox, "web", &old).await;
+    becomes(&sandbox, "web", &["cx23"]).await;
+    // Long enough for the new node to be looked at in turn.
+    listings(&sandbox, 8).await;
+    settle(&sandbox, &controller).await;
+    let mut claims = controller.proxy.writes();
+    claims.retain(|write| write.is("POST", "nodeclaims"));
+    assert_eq!(claims.len(), 2);
+    let on_demand = json!({"key": "karpenter.sh/capacity-type", "operator": "In", "values": ["on-demand"]});
+    assert!(claims[1].body["spec"]["requirements"].as_array().unwrap().contains(&on_demand), "{:?}", claims[1]);
 }

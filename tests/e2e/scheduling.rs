@@ -1,10 +1,12 @@
 //! The planner against the real kube-scheduler, and what it tells the user about pods.
 
+mod architecture;
 mod differential;
 #[path = "../../src/plan/tests/generator.rs"]
-mod generator;
+pub mod generator;
+mod volumes;
 
-use generator::{REGION, TYPE, ZONE, bound_volume, expression, mount, object};
+use generator::{REGION, TYPE, ZONE, expression, object};
 use sandbox::{manifests::*, *};
 use serde_json::{Value, json};
 
@@ -57,45 +59,26 @@ async fn pods_are_nominated_before_their_node_opens_and_never_bound_by_us() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_wrong_prediction_costs_one_launch_and_is_remembered_across_a_restart() {
-    let (sandbox, mut controller) = start(PATIENT).await;
-    sandbox.kubelets.configure(|settings| settings.reserved_memory_mib = 1024);
+    let (sandbox, mut controller) = start(&[]).await;
+    // A cx33 reports 7,751Mi and holds back 1,424Mi, the eviction threshold included.
+    sandbox.kubelets.configure(|it| (it.memory_share, it.reserved_memory_mib) = (Some(7751.0 / 8192.0), 1324));
     sandbox.apply(class("web")).await;
-    sandbox.apply(steady_pool("web").with(only_types(&["cx23", "cax11", "cx33"]))).await;
-    sandbox.apply(deployment("web", 1, "100m", "3Gi")).await;
-    let types = || {
-        let mut types: Vec<_> = sandbox.hetzner.servers().iter().map(|it| it.server_type.to_string()).collect();
-        types.sort();
-        types
-    };
+    sandbox.apply(pool("web", "web").with(json!({"spec": {"disruption": {"consolidateAfter": "0s"}}}))).await;
+    sandbox.apply(deployment("web", 1, "100m", "7Gi")).await;
+    let orders = || Vec::from_iter(sandbox.hetzner.created().into_iter().map(|it| it.server.server_type));
     running(&sandbox, "web", 1).await;
-    assert_eq!(types(), ["cx23", "cx33"]);
+    let warning = event(&sandbox, "AllocatableBelowPrediction", "a cx33 leaves pods 6327Mi of memory").await;
+    assert_eq!(warning["involvedObject"]["kind"], "HCloudNodeClass");
+    sandbox.wait_for("the useless node to go", async || sandbox.hetzner.deleted().len() == 1).await;
+    assert_eq!(orders(), ["cx33", "cx43"]);
 
-    let is_recorded =
-        async || sandbox.get("HCloudNodeClass", "web").await.unwrap()["status"]["learned"].to_string().contains("cx23");
-    sandbox.wait_for("the class to record the size", is_recorded).await;
     sandbox.scale("web", 0).await;
-    sandbox.wait_for("no pod", async || sandbox.list("Pod").await.is_empty()).await;
-    for claim in sandbox.list("NodeClaim").await {
-        sandbox.delete("NodeClaim", claim.name()).await;
-    }
     sandbox.wait_for("no claim", async || sandbox.list("NodeClaim").await.is_empty()).await;
     controller.restart().await;
     sandbox.scale("web", 1).await;
     running(&sandbox, "web", 1).await;
-    assert_eq!(types(), ["cx33"]);
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_pod_follows_its_volume() {
-    let (sandbox, _controller) = start(PATIENT).await;
-    let mut database = pod("db", "1", "1Gi");
-    mount(&mut database, "data");
-    let [volume, claim] = bound_volume("default", "data", "hel1");
-    for object in [european_class(), steady_pool("default"), volume, claim, database] {
-        sandbox.apply(object).await;
-    }
-    assert_eq!(node_of(&sandbox, "db").await.label(REGION), Some("hel1"));
-    assert_eq!(sandbox.hetzner.servers().len(), 1);
+    assert_eq!(orders(), ["cx33", "cx43", "cx43"]);
+    assert_eq!(sandbox.events("AllocatableBelowPrediction").await.len(), 2, "one for each type");
 }
 
 /// The pool lists one zone in each spelling. `carried` and `other` are how Nodes do and do not spell hel1.

@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 
 use crate::{
     lifecycle::{all_gone, claim_that_is, claims_of, with_reason},
+    rollout::steps::{Fleet, launch},
+    scheduling::generator::{bound_volume, object},
     support::*,
 };
 
@@ -111,23 +113,49 @@ async fn the_termination_grace_period_overrides_what_protects_a_pod_but_not_earl
 }
 
 #[tokio::test]
-async fn a_server_is_deleted_only_once_its_volumes_have_detached() {
+async fn a_server_keeps_its_csi_pod_and_is_deleted_only_once_its_volumes_have_detached_or_their_time_is_up() {
     let (sandbox, mut controller) = start(&[]).await;
-    let name = node_with(&sandbox, steady_pool("web"), &[pod("database", "100m", "64Mi")]).await;
-    let spec = json!({"attacher": "csi.hetzner.cloud", "nodeName": name, "source": {"persistentVolumeName": "data"}});
-    let attachment = json!({"apiVersion": "storage.k8s.io/v1", "kind": "VolumeAttachment", "spec": spec});
-    sandbox.create(attachment.with(json!({"metadata": {"name": "data"}}))).await;
-    // A new process is sure to have seen the attachment.
+    // As in the chart of Hetzner's CSI driver.
+    let tolerations = ["NoExecute", "NoSchedule"].map(|effect| json!({"effect": effect, "operator": "Exists"}));
+    sandbox.apply(daemon_set("csi", "10m", "10Mi").with(template_spec(json!({"tolerations": tolerations})))).await;
+    let pools = ["slow", "stuck"];
+    for object in pools.iter().flat_map(|name| bound_volume("default", name, "fsn1")) {
+        sandbox.create(object).await;
+    }
+    let database = |name| {
+        let volumes = json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]});
+        Fleet::new(name, 1).pool(only_types(&["cpx22"])).workload(template_spec(volumes))
+    };
+    let nodes = launch(&sandbox, pools.map(database)).await.map(|mut names| names.remove(0));
+    for (name, node) in pools.iter().zip(&nodes) {
+        let source = json!({"persistentVolumeName": format!("default-{name}")});
+        let spec = json!({"attacher": "csi.hetzner.cloud", "nodeName": node, "source": source});
+        sandbox.create(object("storage.k8s.io/v1", "VolumeAttachment", name, json!({"spec": spec}))).await;
+    }
+    running(&sandbox, "csi", 2).await;
+    // A new process is sure to have seen the attachments.
     controller.restart().await;
 
-    sandbox.delete("NodeClaim", &name).await;
-    let claim = with_reason(&sandbox, ("NodeClaim", &name), "VolumesDetached", "AwaitingVolumeDetachment").await;
-    assert!(claim.is("Drained"));
+    let consolidating =
+        only_types(&["cpx22", "cx23"]).with(json!({"spec": {"disruption": {"consolidateAfter": "0s"}}}));
+    for name in pools {
+        sandbox.patch("NodePool", name, consolidating.clone()).await;
+    }
+    for node in &nodes {
+        let claim = with_reason(&sandbox, ("NodeClaim", node), "VolumesDetached", "AwaitingVolumeDetachment").await;
+        assert!(claim.is("Drained"));
+    }
     listings(&sandbox, 3).await;
-    assert!(sandbox.hetzner.deleted().is_empty());
+    running(&sandbox, "csi", 4).await;
+    assert!(sandbox.hetzner.deleted().is_empty() && !evicted(&controller).contains(&"csi".to_owned()));
 
-    sandbox.delete("VolumeAttachment", "data").await;
-    all_gone(&sandbox, &name).await;
+    let [slow, stuck] = &nodes;
+    sandbox.delete("VolumeAttachment", "slow").await;
+    all_gone(&sandbox, slow).await;
+    assert_eq!(sandbox.hetzner.deleted().len(), 1);
+    controller.set_env("VOLUME_DETACH_TIMEOUT", "1s");
+    controller.restart().await;
+    all_gone(&sandbox, stuck).await;
 }
 
 #[tokio::test]

@@ -20,14 +20,14 @@ async fn assert_never_drifted(sandbox: &Sandbox, controller: &Controller, pool: 
 }
 
 #[tokio::test]
-async fn rotating_the_secret_or_the_token_drifts_nothing() {
+async fn rotating_the_secret_or_the_token_drifts_nothing_until_a_revision_asks_for_it() {
     let (sandbox, mut controller) = start(OFTEN_CHECKED).await;
     controller.set_env("HCLOUD_TOKEN_FILE", sandbox.write_file("token", sandbox.hetzner.token()));
     controller.restart().await;
     let secret = |data| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "join"}, "stringData": {"data": data}});
     sandbox.apply(secret("first")).await;
     let reference = json!({"namespace": "default", "name": "join", "key": "data"});
-    Fleet::new("web", 1).class(json!({"userDataSecretRef": reference})).launch(&sandbox).await;
+    let old = Fleet::new("web", 1).class(json!({"userDataSecretRef": reference})).launch(&sandbox).await;
 
     sandbox.apply(secret("second")).await;
     let token = sandbox.hetzner.rotate_token();
@@ -39,6 +39,10 @@ async fn rotating_the_secret_or_the_token_drifts_nothing() {
     sandbox.scale("web", 2).await;
     running(&sandbox, "web", 2).await;
     assert_eq!(sandbox.hetzner.servers()[1].user_data.as_deref(), Some("second"));
+
+    revise(&sandbox, &["web"]).await;
+    replaced(&sandbox, "web", &old).await;
+    assert!(sandbox.hetzner.servers().iter().all(|server| server.user_data.as_deref() == Some("second")));
 }
 
 #[tokio::test]
@@ -117,15 +121,30 @@ async fn in_place_mends_labels_and_firewalls_where_others_are_replaced() {
 #[tokio::test]
 async fn a_newer_image_rolls_only_the_classes_that_follow_it() {
     let (sandbox, controller) = start(OFTEN_CHECKED).await;
-    let following = Fleet::new("following", 1).class(json!({"rollout": {"followImage": true}}));
-    let [following, _] = launch(&sandbox, [following, Fleet::new("staying", 1)]).await;
-    sandbox.hetzner.republish_image("ubuntu-24.04").unwrap();
+    let debian = |name| Fleet::new(name, 1).class(json!({"imageSelector": {"family": "debian", "version": "13"}}));
+    let following = debian("following").class(json!({"rollout": {"followImage": true}}));
+    let [following, _] = launch(&sandbox, [following, debian("staying")]).await;
+    sandbox.hetzner.republish_image("debian-13").unwrap();
 
     event_on(&sandbox, &following[0], "Drifted", "ImageDrift").await;
     replaced(&sandbox, "following", &following).await;
     assert_never_drifted(&sandbox, &controller, "staying").await;
     let [_, new] = ordered(&sandbox, "following").try_into().unwrap();
-    assert_eq!(sandbox.hetzner.server_named(&new).unwrap().image_id, sandbox.hetzner.image_id("ubuntu-24.04", false));
+    assert_eq!(sandbox.hetzner.server_named(&new).unwrap().image_id, sandbox.hetzner.image_id("debian-13", false));
+}
+
+#[tokio::test]
+async fn pointing_a_class_at_another_snapshot_rolls_its_nodes_onto_it_within_the_budget() {
+    let (sandbox, _controller) = start(&[]).await;
+    let [first, second] = ["first", "second"].map(|name| sandbox.hetzner.add_snapshot(NewSnapshot::described(name)));
+    let selecting = |id| json!({"imageSelector": {"family": "snapshot", "version": null, "ids": [id]}});
+    let old = Fleet::new("web", 3).budget("1").class(selecting(first)).launch(&sandbox).await;
+    edit_class(&sandbox, "web", selecting(second)).await;
+
+    event_on(&sandbox, &old[0], "Drifted", "imageSelector.ids").await;
+    replaced(&sandbox, "web", &old).await;
+    assert_eq!(Vec::from_iter(sandbox.hetzner.servers().iter().map(|server| server.image_id)), [Some(second); 3]);
+    assert_eq!((sandbox.hetzner.created().len(), sandbox.hetzner.peak_servers()), (6, 4));
 }
 
 #[tokio::test(flavor = "multi_thread")]
