@@ -91,8 +91,7 @@ impl Cluster {
     pub async fn write<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
         self.pacer.until_ready().await;
         let _turn = self.turns.acquire().await;
-        self.fence.check()?;
-        self.within_deadline(request).await
+        self.fence.pass(self.within_deadline(request)).await?
     }
 
     async fn within_deadline<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
@@ -227,11 +226,11 @@ impl Cluster {
         Ok(pods.into_iter().map(|pod| super::pod::trim(pod, &mut Profiles::default())).collect())
     }
 
-    /// Whether the CRD of claims or of pools is being deleted, which takes every claim with it.
-    pub async fn is_uninstalling(&self) -> Result<bool> {
+    /// Whether the CRD of claims or of pools has been deleted since `claim` was made, which takes every claim with it.
+    pub async fn is_uninstalling(&self, claim: &NodeClaim) -> Result<bool> {
         for name in [NodeClaim::crd_name(), NodePool::crd_name()] {
             match self.call(Api::<CustomResourceDefinition>::all(self.client.clone()).get_metadata_opt(name)).await {
-                Ok(Some(crd)) if crd.metadata.deletion_timestamp.is_none() => {}
+                Ok(Some(crd)) if crd.deleted().is_none() && crd.created() <= claim.created() => {}
                 Ok(_) => return Ok(true),
                 // Without leave to ask, a deleted claim has to be taken at its word.
                 Err(Error::Refused { code: 403, .. }) => {}

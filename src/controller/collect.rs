@@ -11,14 +11,14 @@ use tokio::time::sleep;
 
 use super::{Context, claim, worker};
 use crate::{
-    api::{Meta, NodeClaim},
+    api::{Meta, NodeClaim, NodePool},
     cluster::{self, Cluster},
     operator::metrics::METRICS,
     plan::{
         Snapshot,
         cloud::Server,
         collect::{self, Stray},
-        takeover,
+        order, takeover,
     },
 };
 
@@ -81,6 +81,11 @@ async fn collect_server(
     match collect::fate(snapshot, server, name, noticed) {
         Stray::Keep(cause) => tracing::warn!(server = server.id, name, cause, "keeps a server that has no claim"),
         Stray::Reclaim(claim) => {
+            // Kubernetes would delete a claim whose owner only our cache still has, and the server would go with it.
+            let pool = context.cluster.read::<NodePool>(claim.pool_name().unwrap_or_default()).await?;
+            if pool.is_none_or(|pool| order::owned_by(&pool) != claim.metadata.owner_references) {
+                return Ok(());
+            }
             reclaim(&context.cluster, server, Some(&claim)).await?;
             tracing::info!(server = server.id, name, "made a new claim for a working node that had lost its own");
         }

@@ -124,10 +124,13 @@ async fn a_fleet_survives_the_deletion_of_every_crd_and_of_the_pools_crd_while_t
     mixed_fleet(&sandbox).await;
     let crds = ["hcloudnodeclasses.karpenter.hetzner.cloud", "nodeclaims.karpenter.sh", "nodepools.karpenter.sh"];
 
+    // The cache keeps the pools, as it does if their watch breaks first.
+    controller.proxy.freeze("nodepools");
     delete_crds(&sandbox, &crds).await;
-    listings(&sandbox, 2).await;
     install_crds(&sandbox, &crds).await;
     listings(&sandbox, 2).await;
+    assert!(sandbox.list("NodeClaim").await.is_empty());
+    controller.proxy.thaw("nodepools");
     apply_specs(&sandbox).await;
     assert_whole(&sandbox).await;
 

@@ -19,7 +19,7 @@ use crate::{
     operator::metrics::METRICS,
     plan::{
         cloud::{Power, Server, Shortage},
-        join,
+        collect, join,
         launch::{self, Launch, NoLaunch},
     },
 };
@@ -59,6 +59,7 @@ impl Run<'_> {
                         .abandon(Cause::new("NameTaken", "a server that is not this claim's has its name"))
                         .await;
                 }
+                Some(server) if collect::is_doomed_copy(self.snapshot, self.claim, &server) => return Ok(Next::Idle),
                 Some(server) => return self.record(&server).await.map(|()| Next::Idle),
                 None if self.claim.is_adopted() => {
                     return self.abandon(Cause::new("ServerGone", "its server is gone")).await;

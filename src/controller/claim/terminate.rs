@@ -47,9 +47,8 @@ pub struct Progress {
 }
 
 pub async fn release_node(context: &Context, node: &Node) -> anyhow::Result<()> {
-    let finalizers: Vec<String> =
-        node.finalizers.iter().filter(|held| *held != TERMINATION_FINALIZER).cloned().collect();
-    let edit = NodeEdit { finalizers: (finalizers != node.finalizers).then_some(finalizers), ..NodeEdit::default() };
+    let mut edit = NodeEdit::default();
+    edit.drop_finalizer(node);
     Ok(context.cluster.edit_node(node, edit).await?)
 }
 
@@ -69,7 +68,7 @@ impl Run<'_> {
         };
         let node = snapshot.node_of(claim).map(|node| &**node);
         let is_working = node.is_some_and(|node| node.deleted.is_none() && !node.has_taint(taint::DISRUPTED));
-        if is_working && progress.checked.is_none() && context.cluster.is_uninstalling().await? {
+        if is_working && progress.checked.is_none() && context.cluster.is_uninstalling(claim).await? {
             tracing::warn!(claim = claim.name(), "a CRD is being deleted; the node keeps running, to be adopted again");
             return self.let_go(None).await;
         }
