@@ -50,6 +50,11 @@ impl Step {
         Self::Script([SHEBANG, METADATA, PRELUDE, script].concat())
     }
 
+    /// Whether it is a script from a template, which cloud-init runs after all of `runcmd`.
+    pub fn runs_last(&self) -> bool {
+        matches!(self, Self::Handled { content_type: "jinja2", text } if text.lines().nth(1).is_some_and(|it| it.starts_with("#!")))
+    }
+
     /// An operator's part, known by its first line as cloud-init would know it.
     pub fn parse(field: &str, text: &str) -> Result<Self, Failure> {
         let (text, invalid) =

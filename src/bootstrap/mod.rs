@@ -168,6 +168,10 @@ impl<'a> Sources<'a> {
             },
         };
         let (before, after) = (optional("beforeJoin").transpose()?, optional("afterJoin").transpose()?);
+        if join.step.runs_last() && after.as_ref().is_some_and(|after| !after.runs_last()) {
+            let problem = "a script from a template would run after afterJoin; make it a #cloud-config with runcmd";
+            return Err(Failure::fault("PartInvalid", format!("spec.bootstrap.join: {problem}")));
+        }
         Ok(Document { class: self.class, control_plane, node, token, before, join, after }.render())
     }
 }

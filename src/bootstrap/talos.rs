@@ -15,6 +15,13 @@ const PRIVATE_RANGES: [&str; 3] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/1
 /// Documents by which a configuration sets up its own links.
 const LINK_KINDS: [&str; 3] = ["LinkConfig", "LinkAliasConfig", "DHCPv4Config"];
 
+const MOVED_TO_NODE_CONFIG: [[&str; 2]; 4] = [
+    ["machine", "nodeLabels"],
+    ["machine", "nodeAnnotations"],
+    ["machine", "nodeTaints"],
+    ["cluster", "allowSchedulingOnControlPlanes"],
+];
+
 fn invalid(problem: impl std::fmt::Display) -> Failure {
     Failure::fault("PartInvalid", format!("spec.bootstrap.talos: {problem}"))
 }
@@ -31,11 +38,17 @@ type Place = (usize, Vec<&'static str>);
 impl Config {
     fn parse(text: &str) -> Result<Self, Failure> {
         let documents = Yaml::parse(text).map_err(|problem| invalid(format!("{problem}; correct it")))?;
-        let role = |document: &Yaml| document.get(&["machine", "type"]).and_then(Yaml::text).map(str::to_owned);
+        let role = |document: &Yaml| {
+            document.get(&["machine"]).map(|it| it.get(&["type"]).and_then(Yaml::text) == Some("worker"))
+        };
         // A control plane's configuration holds the cluster's keys, and any pod could read them from the metadata.
-        let main = documents.iter().position(|document| role(document).as_deref() == Some("worker"));
-        let main =
-            main.ok_or_else(|| invalid("no document has machine.type: worker; give the worker.yaml of your cluster"))?;
+        let (Some(main), 1) =
+            (documents.iter().position(|it| role(it) == Some(true)), documents.iter().filter_map(role).count())
+        else {
+            return Err(invalid(
+                "it needs one machine, with machine.type: worker; give the worker.yaml of your cluster",
+            ));
+        };
         let config = Self { documents, main };
         let hostname = config.find("HostnameConfig").and_then(|at| config.documents[at].get(&["hostname"]));
         if hostname.or(config.documents[main].get(&["machine", "network", "hostname"])).is_some() {
@@ -57,6 +70,16 @@ impl Config {
         self.documents[*at].get(path)?.get(&[key])
     }
 
+    /// The items of a flag that takes a list, which Talos lets one write as text or as a list.
+    fn flag_items(&self, flags: &Place, flag: &str) -> Vec<String> {
+        let values = match self.get(flags, flag) {
+            Some(Yaml::List(values)) => values.iter().collect(),
+            value => Vec::from_iter(value),
+        };
+        let items = values.into_iter().filter_map(Yaml::text).flat_map(|text| text.split(','));
+        items.filter(|item| !item.is_empty()).map(str::to_owned).collect()
+    }
+
     fn set(&mut self, (at, path): &Place, key: &str, value: impl Into<Yaml>) {
         self.documents[*at].set(&[&path[..], &[key]].concat(), value);
     }
@@ -73,10 +96,10 @@ pub fn patch(
     config.set(&(config.main, vec!["cluster"]), "token", json!(token.expose()));
     register(&mut config, class, node);
     if class.network_id.is_some() {
-        pick_node_ip(&mut config, class);
+        pick_node_ip(&mut config, class)?;
     }
-    if let Some(gateway) = gateway.filter(|_| !class.enable_public_ipv4 && !class.enable_public_ipv6) {
-        route_through(&mut config, gateway);
+    if let Some(gateway) = gateway.filter(|_| !class.enable_public_ipv4) {
+        route_through(&mut config, class, gateway)?;
     }
     Ok(config.documents.iter().map(Yaml::render).collect::<Vec<_>>().join("---\n"))
 }
@@ -88,22 +111,18 @@ fn register(config: &mut Config, class: &ClassSpec, node: &Registration) {
         Some(_) => config.place("KubeletConfig", "config"),
         None => config.place("KubeletConfig", "extraConfig"),
     };
-    let with_own = |config: &Config, flag: &str, ours: String| {
-        let own = config.get(&flags, flag).and_then(Yaml::text).filter(|own| !own.is_empty());
-        json!(own.map(|own| format!("{own},{ours}")).unwrap_or(ours))
-    };
-    config.set(&flags, "node-labels", with_own(config, "node-labels", node.label_list()));
+    let labels = [config.flag_items(&flags, "node-labels"), vec![node.label_list()]].concat();
+    config.set(&flags, "node-labels", json!(labels.join(",")));
     config.set(&flags, "cloud-provider", json!("external"));
     for (flag, value) in registration::kubelet_flags(&class.kubelet) {
         config.set(&flags, flag, json!(value));
     }
     // The flag would hide the setting, so ours go where the operator's are.
-    if config.get(&flags, "register-with-taints").is_some() {
-        let own = config.get(&flags, "register-with-taints").and_then(Yaml::text).unwrap_or_default();
-        let is_ours = |taint: &&str| node.taints.iter().any(|it| taint.split(['=', ':']).next() == Some(&it.key));
-        let (ours, own) = (node.taint_list(), own.split(',').filter(|taint| !taint.is_empty() && !is_ours(taint)));
-        let all = json!(own.chain([ours.as_str()]).collect::<Vec<_>>().join(","));
-        return config.set(&flags, "register-with-taints", all);
+    let mut own = config.flag_items(&flags, "register-with-taints");
+    if !own.is_empty() {
+        own.retain(|taint| !node.taints.iter().any(|it| taint.split(['=', ':']).next() == Some(&it.key)));
+        own.push(node.taint_list());
+        return config.set(&flags, "register-with-taints", json!(own.join(",")));
     }
     let mut taints = match config.get(&settings, "registerWithTaints") {
         Some(Yaml::List(own)) => own.clone(),
@@ -114,8 +133,15 @@ fn register(config: &mut Config, class: &ClassSpec, node: &Registration) {
     config.set(&settings, "registerWithTaints", Yaml::List(taints));
 }
 
-fn pick_node_ip(config: &mut Config, class: &ClassSpec) {
+fn pick_node_ip(config: &mut Config, class: &ClassSpec) -> Result<(), Failure> {
     if config.find("KubeletConfig").is_some() && config.find("KubeNodeConfig").is_none() {
+        if let Some(path) = MOVED_TO_NODE_CONFIG.iter().find(|path| config.documents[config.main].get(*path).is_some())
+        {
+            let field = path.join(".");
+            return Err(invalid(format!(
+                "the node IP needs a KubeNodeConfig, which rules out {field}; move that there"
+            )));
+        }
         config.documents.push(json!({"apiVersion": "v1alpha1", "kind": "KubeNodeConfig"}).into());
     }
     let place = config.place("KubeNodeConfig", "nodeIP");
@@ -126,17 +152,22 @@ fn pick_node_ip(config: &mut Config, class: &ClassSpec) {
         }
         None => {}
     }
+    Ok(())
 }
 
-/// Gives a server whose only link is the private one a way out, unless the operator has set the links up.
-fn route_through(config: &mut Config, gateway: &str) {
+/// Gives a server without public IPv4 its way to the registries, unless the operator has set the links up.
+fn route_through(config: &mut Config, class: &ClassSpec, gateway: &str) -> Result<(), Failure> {
     let network = (config.main, vec!["machine", "network"]);
-    if config.get(&network, "interfaces").is_none() && LINK_KINDS.iter().all(|kind| config.find(kind).is_none()) {
-        let routes = json!([{"network": "0.0.0.0/0", "gateway": gateway}]);
-        config.set(
-            &network,
-            "interfaces",
-            json!([{"deviceSelector": {"physical": true}, "dhcp": true, "routes": routes}]),
-        );
+    if config.get(&network, "interfaces").is_some() || LINK_KINDS.iter().any(|kind| config.find(kind).is_some()) {
+        return Ok(());
     }
+    if class.enable_public_ipv6 {
+        return Err(invalid(
+            "a server needs an IPv4 route, and with two links the private one cannot be told beforehand; set \
+             enablePublicIPv6: false, or set up the links in the configuration",
+        ));
+    }
+    let routes = json!([{"network": "0.0.0.0/0", "gateway": gateway}]);
+    config.set(&network, "interfaces", json!([{"deviceSelector": {"physical": true}, "dhcp": true, "routes": routes}]));
+    Ok(())
 }

@@ -80,7 +80,7 @@ fn talos_documents_of_the_newer_layout_are_patched_in_place_of_machine_kubelet()
 
 #[test]
 fn taints_join_the_operators_flag_where_a_talos_configuration_has_one() {
-    let worker = "machine: {type: worker, kubelet: {extraArgs: {register-with-taints: 'own=1:NoSchedule'}}}";
+    let worker = "machine: {type: worker, kubelet: {extraArgs: {register-with-taints: ['own=1:NoSchedule']}}}";
     let kubelet = &patched(worker, &claim(json!({}), json!([])))[0]["machine"]["kubelet"];
     assert_eq!(kubelet["extraArgs"]["register-with-taints"], "own=1:NoSchedule,karpenter.sh/unregistered=:NoExecute");
 }

@@ -31,17 +31,23 @@ fi
 systemctl enable --now containerd
 systemctl enable kubelet
 
-IFS=, read -ra hashes <<<"$CA_CERT_HASHES"
+# With discovery by token, the kubelet would go on to the address in cluster-info, whatever API_SERVER_URL says.
+write_private /etc/karpenter-hetzner/discovery.conf <<CONFIG
+apiVersion: v1
+kind: Config
+clusters: [{name: join, cluster: {server: $(yaml "$API_SERVER_URL"), certificate-authority: /etc/karpenter-hetzner/ca.crt}}]
+users: [{name: join, user: {token: $(yaml "$JOIN_TOKEN")}}]
+contexts: [{name: join, context: {cluster: join, user: join}}]
+current-context: join
+CONFIG
+
 IFS=, read -ra taints <<<"$REGISTER_TAINTS"
 {
   echo 'apiVersion: kubeadm.k8s.io/v1beta4'
   echo 'kind: JoinConfiguration'
   echo 'discovery:'
-  echo '  bootstrapToken:'
-  echo "    apiServerEndpoint: $(yaml "${API_SERVER_URL#https://}")"
-  echo "    token: $(yaml "$JOIN_TOKEN")"
-  echo '    caCertHashes:'
-  for hash in "${hashes[@]}"; do echo "      - $(yaml "$hash")"; done
+  echo '  file: {kubeConfigPath: /etc/karpenter-hetzner/discovery.conf}'
+  echo "  tlsBootstrapToken: $(yaml "$JOIN_TOKEN")"
   echo 'nodeRegistration:'
   echo "  name: $(yaml "$NODE_NAME")"
   echo '  taints:'

@@ -15,6 +15,16 @@ yaml() { printf "'%s'" "${1//\'/\'\'}"; }
 # Writes standard input to a file that only root can read.
 write_private() { mkdir -p "${1%/*}" && (umask 077 && cat >"$1"); }
 
+# Adds those of a list that are not there yet, as a Node cannot have a taint twice.
+add_taints() {
+  local added taint
+  IFS=, read -ra added <<<"$1"
+  for taint in "${added[@]}"; do
+    [[ $taint == *=* ]] || taint=${taint%:*}=:${taint##*:}
+    [[ ,$REGISTER_TAINTS == *",${taint%%=*}="* ]] || REGISTER_TAINTS+=,$taint
+  done
+}
+
 server_id=$(retry 60 metadata instance-id)
 if [[ -n $NETWORK_ID ]]; then
   node_ip=$(retry 60 attachment ip)
@@ -24,7 +34,7 @@ else
   node_ip=$(retry 5 metadata public-ipv4) || node_ip=
 fi
 
-# Each flag as NAME=VALUE. The operator's come last, and so win.
+# Each flag once, as NAME=VALUE, since kubeadm does not let the last of two win. The operator's come last.
 kubelet_flags=(cloud-provider=external "provider-id=hcloud://$server_id")
 read -rd '' -a words <<<"$KUBELET_CLASS_ARGS ${KUBELET_EXTRA_ARGS:-}" || true
 for ((at = 0; at < ${#words[@]}; at++)); do
@@ -33,5 +43,15 @@ for ((at = 0; at < ${#words[@]}; at++)); do
   if [[ $flag != *=* ]]; then
     if [[ ${words[at + 1]:--} == -* ]]; then flag+='=true'; else flag+="=${words[++at]}"; fi
   fi
-  kubelet_flags+=("$flag")
+  case $flag in
+    node-ip=*) node_ip=${flag#*=} ;;
+    node-labels=*) NODE_LABELS+=,${flag#*=} ;;
+    register-with-taints=*) add_taints "${flag#*=}" ;;
+    *)
+      for earlier in "${!kubelet_flags[@]}"; do
+        [[ ${kubelet_flags[earlier]%%=*} != "${flag%%=*}" ]] || unset 'kubelet_flags[earlier]'
+      done
+      kubelet_flags+=("$flag")
+      ;;
+  esac
 done

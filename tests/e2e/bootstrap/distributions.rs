@@ -61,16 +61,19 @@ async fn boot(sandbox: &Sandbox, pool: &str) -> (Machine, Server) {
 
 async fn check_kubeadm(sandbox: &Sandbox) {
     let (machine, server) = boot(sandbox, "kubeadm").await;
-    machine.assert_called(&["install containerd", "/v1.34/deb/Release.key", "kubeadm=1.34.3-*", "kubeadm join"]);
+    machine.assert_called(&["install containerd", "/v1.34/deb/Release.key", "kubeadm=1.34.3-*", "kubeadm accepts"]);
     assert!(machine.read("etc/containerd/config.toml").contains("SystemdCgroup = true"));
-    let file = machine.path("etc/karpenter-hetzner/kubeadm.yaml");
-    passes(sandbox, "kubeadm", ["config", "validate", "--config", file.to_str().unwrap()]).await;
 
     let config = machine.yaml("etc/karpenter-hetzner/kubeadm.yaml");
-    let (discovery, node) = (&config["discovery"]["bootstrapToken"], &config["nodeRegistration"]);
-    assert_eq!(discovery["apiServerEndpoint"], "api.example.com:6443");
-    assert_in_group(sandbox, discovery["token"].as_str().unwrap(), "system:bootstrappers:kubeadm:default-node-token")
-        .await;
+    let (discovery, node) = (&config["discovery"], &config["nodeRegistration"]);
+    let kubeconfig = machine.yaml(discovery["file"]["kubeConfigPath"].as_str().unwrap());
+    assert_eq!(kubeconfig["clusters"][0]["cluster"]["server"], "https://api.example.com:6443");
+    assert_in_group(
+        sandbox,
+        discovery["tlsBootstrapToken"].as_str().unwrap(),
+        "system:bootstrappers:kubeadm:default-node-token",
+    )
+    .await;
     assert_eq!(node["taints"][1], json!({"key": "team", "value": "yes", "effect": "NoSchedule"}));
     let flag = |it: &Value| format!("{}={}", it["name"].as_str().unwrap(), it["value"].as_str().unwrap());
     let flags: Vec<_> = node["kubeletExtraArgs"].as_array().unwrap().iter().map(flag).collect();

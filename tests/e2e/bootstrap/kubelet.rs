@@ -12,7 +12,8 @@ fn config_map(namespace: &str, name: &str, key: &str, content: Value) -> Value {
 /// What `kubeadm init` leaves in a cluster for the nodes that join it.
 async fn initialize_like_kubeadm(sandbox: &Sandbox) {
     let authority = BASE64_STANDARD.encode(std::fs::read(sandbox.folder().join("ca.crt")).unwrap());
-    let cluster = json!({"server": sandbox.api_server_url(), "certificate-authority-data": authority});
+    // API_SERVER_URL must take the place of this address throughout.
+    let cluster = json!({"server": "https://unreachable.invalid:6443", "certificate-authority-data": authority});
     let info = json!({"apiVersion": "v1", "kind": "Config", "clusters": [{"name": "", "cluster": cluster}]});
     let kubeadm =
         json!({"apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "ClusterConfiguration", "kubernetesVersion": "v1.34.3"});
