@@ -1,5 +1,8 @@
 //! Claims that another provider, or another release, stamped. Earlier hash versions of ours are tested in the crate.
 
+mod expiry;
+mod releases;
+
 use futures::future::join_all;
 use sandbox::{
     hetzner::{Effect, Fault, NETWORK_ID, NewServer},
