@@ -62,17 +62,15 @@ pub fn of_pod<'a>(snapshot: &'a Snapshot, pod: &Pod) -> Result<Vec<&'a Volume>, 
     pod.volume_claims.iter().map(resolve).collect()
 }
 
-pub fn count_hetzner(volumes: &[&Volume]) -> i64 {
-    volumes.iter().filter(|volume| volume.is_hetzner).count() as i64
+/// A Hetzner volume, by the namespace and the name of its claim. However many pods share it, it is attached once.
+pub type Attachable<'a> = (&'a str, &'a str);
+
+/// `volumes` are the pod's.
+pub fn attachable<'a>(pod: &'a Pod, volumes: &[&Volume]) -> BTreeSet<Attachable<'a>> {
+    let hetzners = pod.volume_claims.iter().zip(volumes).filter(|(_, volume)| volume.is_hetzner);
+    hetzners.map(|(claim, _)| (&*pod.profile.namespace, &**claim)).collect()
 }
 
-/// A volume that several of the pods share is attached once.
-pub fn count_attached(snapshot: &Snapshot, pods: &[&Pod]) -> i64 {
-    let mut attached = BTreeSet::new();
-    for pod in pods {
-        let volumes = pod.volume_claims.iter().zip(of_pod(snapshot, pod).unwrap_or_default());
-        attached
-            .extend(volumes.filter(|(_, volume)| volume.is_hetzner).map(|(claim, _)| (&pod.profile.namespace, claim)));
-    }
-    attached.len() as i64
+pub fn attached<'a>(snapshot: &Snapshot, pods: &[&'a Pod]) -> BTreeSet<Attachable<'a>> {
+    pods.iter().flat_map(|pod| attachable(pod, &of_pod(snapshot, pod).unwrap_or_default())).collect()
 }

@@ -1,6 +1,6 @@
 //! A member of the fleet as kube-scheduler will see it once it is ready.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::candidate;
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
         amounts::{MEMORY, VOLUMES, VOLUMES_PER_SERVER},
         fleet::{Fleet, Member},
         pod::{NODE_NAME_FIELD, Owner},
-        volume,
+        volume::{self, Attachable},
     },
 };
 
@@ -40,6 +40,7 @@ pub struct Host<'a> {
     pub taints: Vec<Taint>,
     pub free: Amounts,
     pub extended_free: BTreeMap<&'a str, i64>,
+    pub volumes: BTreeSet<Attachable<'a>>,
     /// The seats that no bound pod has taken yet.
     pub seats: Seats,
     /// DaemonSet pods that are still to come.
@@ -64,9 +65,18 @@ pub fn all<'a>(fleet: &Fleet<'a>, daemons: &[&'a Pod]) -> Vec<Host<'a>> {
         let reported = member.node.map(|node| node.allocatable).filter(|reported| reported[MEMORY] > 0);
         let allocatable = reported.or_else(predicted).or_else(recorded).unwrap_or_default();
         let used: Amounts = member.pods.iter().chain(&daemons).map(|pod| pod.requests).sum();
-        let used = used.with(VOLUMES, volume::count_attached(snapshot, &member.pods));
+        let volumes = volume::attached(snapshot, &member.pods);
+        let used = used.with(VOLUMES, volumes.len() as i64);
         let free = allocatable.with(VOLUMES, VOLUMES_PER_SERVER).less(used);
-        Host { labels, taints, free, extended_free: extended_free(member), seats: seats(fleet, member), daemons }
+        Host {
+            labels,
+            taints,
+            free,
+            extended_free: extended_free(member),
+            volumes,
+            seats: seats(fleet, member),
+            daemons,
+        }
     };
     fleet.members.iter().map(host).collect()
 }

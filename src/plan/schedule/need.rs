@@ -20,7 +20,7 @@ use crate::plan::{
     amounts::VOLUMES,
     pack::Tally,
     pod::{NodeTerms, Profile},
-    volume,
+    volume::{self, Attachable},
 };
 
 /// Preferences beyond this many are ignored, as the honoured ones are kept as bits.
@@ -52,7 +52,15 @@ pub struct Kind {
 pub struct Request<'a> {
     pub pod: &'a Pod,
     pub demand: Amounts,
+    pub volumes: BTreeSet<Attachable<'a>>,
     pub kind: Rc<Kind>,
+}
+
+impl<'a> Request<'a> {
+    /// What it adds to a node that may have some of its volumes already.
+    pub fn demand_beside(&self, is_attached: impl Fn(&Attachable<'a>) -> bool) -> Amounts {
+        self.demand.with(VOLUMES, self.volumes.iter().filter(|volume| !is_attached(volume)).count() as i64)
+    }
 }
 
 /// A kind's wishes, with some of its preferences taken as requirements.
@@ -114,7 +122,8 @@ impl<'a> Scheduler<'a> {
             let kind = || Rc::new(Kind { wishes: wishes.clone(), by_preferences: RefCell::default() });
             self.needs.by_wishes.borrow_mut().entry(wishes.clone()).or_insert_with(kind).clone()
         });
-        Some(Request { pod, demand: pod.requests.with(VOLUMES, volume::count_hetzner(&volumes)), kind: kind.clone() })
+        let volumes = volume::attachable(pod, &volumes);
+        Some(Request { pod, demand: pod.requests.with(VOLUMES, volumes.len() as i64), volumes, kind: kind.clone() })
     }
 
     fn wishes(&self, pod: &'a Pod, volumes: &[&'a NodeTerms]) -> Wishes {

@@ -15,6 +15,7 @@ use crate::{
         Amounts, Pod,
         amounts::{CPU, MEMORY, PODS},
         pack::{self, Bin, Item, Limit},
+        volume::Attachable,
     },
 };
 
@@ -24,12 +25,18 @@ const MOST_SERVER_TYPES: usize = 60;
 /// Pods that must share a node, and the candidates that could be that node.
 pub struct Unit<'a> {
     pods: Vec<(&'a Pod, Rc<Need>)>,
+    volumes: BTreeSet<Attachable<'a>>,
     pub item: Item,
 }
 
 impl<'a> Unit<'a> {
     pub fn new(site: Rc<FixedBitSet>) -> Self {
-        Self { pods: Vec::new(), item: Item { demand: Amounts::default(), tally: Rc::default(), allowed: site } }
+        let item = Item { demand: Amounts::default(), tally: Rc::default(), allowed: site };
+        Self { pods: Vec::new(), volumes: BTreeSet::new(), item }
+    }
+
+    pub fn demand_with(&self, request: &Request<'a>) -> Amounts {
+        self.item.demand + request.demand_beside(|volume| self.volumes.contains(volume))
     }
 
     pub fn add(&mut self, request: &Request<'a>, need: Rc<Need>, site: Rc<FixedBitSet>) {
@@ -38,7 +45,8 @@ impl<'a> Unit<'a> {
         } else {
             Rc::make_mut(&mut self.item.tally).add(&need.tally, 1);
         }
-        self.item.demand = self.item.demand + request.demand;
+        self.item.demand = self.demand_with(request);
+        self.volumes.extend(&request.volumes);
         self.item.allowed = site;
         self.pods.push((request.pod, need));
     }

@@ -20,6 +20,7 @@ use crate::plan::{
     ceiling::Use,
     fleet::Member,
     pack::{Effort, Tally},
+    volume::Attachable,
 };
 
 #[derive(Clone)]
@@ -38,6 +39,7 @@ pub struct Trial<'a> {
     free: Vec<Amounts>,
     tallies: Vec<Rc<Tally>>,
     extended_taken: BTreeMap<(usize, &'a str), i64>,
+    volumes_taken: BTreeSet<(usize, Attachable<'a>)>,
     seats_taken: BTreeMap<(usize, u32), u32>,
     /// The spread domains that placed pods rely on having no node.
     pub(super) assumed_absent: BTreeSet<(GroupId, usize)>,
@@ -63,6 +65,7 @@ enum Target {
 struct Round<'a> {
     units: Vec<Unit<'a>>,
     units_with_member: HashMap<GroupId, Vec<usize>>,
+    unit_with_volume: HashMap<Attachable<'a>, usize>,
     /// For the latest need and demand, the hosts before this index are known to have no room.
     first_host: Option<(*const Need, Amounts, usize)>,
 }
@@ -89,6 +92,7 @@ impl<'a> Scheduler<'a> {
             free: self.spots.hosts.iter().map(|host| host.free).collect(),
             tallies,
             extended_taken: BTreeMap::new(),
+            volumes_taken: BTreeSet::new(),
             seats_taken: BTreeMap::new(),
             assumed_absent: BTreeSet::new(),
         };
@@ -236,7 +240,8 @@ impl<'a> Trial<'a> {
     fn find(&self, request: &Request<'a>, need: &Rc<Need>, round: &mut Round<'a>, may_order: bool) -> Option<Target> {
         let scheduler = self.scheduler;
         let check = need.check(scheduler, &self.counts);
-        let (identity, demand) = (Rc::as_ptr(need), request.demand);
+        // The least that it takes from any host.
+        let (identity, demand) = (Rc::as_ptr(need), request.demand_beside(|_| true));
         let known =
             round.first_host.filter(|known| (known.0, known.1) == (identity, demand)).map_or(0, |known| known.2);
         let could_fit = |host: &usize| demand.fits_in(&self.free[*host]) && self.open.contains(*host);
@@ -247,19 +252,21 @@ impl<'a> Trial<'a> {
                 && need.has_company(&self.tallies[host], &self.counts)
                 && check.broken_at(scheduler.spots.of_host(host)).is_none()
         });
+        let beside = |&index: &usize| {
+            let unit = &round.units[index];
+            (unit.item.tally.admits(&need.tally) && need.has_company(&unit.item.tally, &self.counts)).then_some(())?;
+            let shared = need.sites.iter().map(|site| Rc::new(&**site & &*unit.item.allowed));
+            Some(Target::Beside(index, self.best_site(shared, unit.demand_with(request), &check)?))
+        };
         if host.is_some() || !may_order {
             host.map(Target::Host)
         } else if need.has_company(&Tally::default(), &self.counts) {
-            self.best_site(need.sites.iter().cloned(), demand, &check).map(Target::New)
+            // The packer adds demands up, so only within a unit does a shared volume count once.
+            let mut sharing = request.volumes.iter().filter_map(|volume| round.unit_with_volume.get(volume));
+            let alone = || self.best_site(need.sites.iter().cloned(), request.demand, &check).map(Target::New);
+            sharing.find_map(beside).or_else(alone)
         } else {
-            let mut company =
-                round.units_with_member.get(need.beside.first()?)?.iter().map(|it| (*it, &round.units[*it]));
-            company.find_map(|(index, unit)| {
-                (unit.item.tally.admits(&need.tally) && need.has_company(&unit.item.tally, &self.counts))
-                    .then_some(())?;
-                let shared = need.sites.iter().map(|site| Rc::new(&**site & &*unit.item.allowed));
-                Some(Target::Beside(index, self.best_site(shared, unit.item.demand + demand, &check)?))
-            })
+            round.units_with_member.get(need.beside.first()?)?.iter().find_map(beside)
         }
     }
 
@@ -289,20 +296,26 @@ impl<'a> Trial<'a> {
         self.scheduler.ceilings.iter().zip(&self.left).position(|((_, costs), left)| costs[spot] > (*left).max(0))
     }
 
+    fn demand_on(&self, host: usize, request: &Request<'a>) -> Amounts {
+        let attached = &self.scheduler.spots.hosts[host].volumes;
+        request.demand_beside(|volume| attached.contains(volume) || self.volumes_taken.contains(&(host, *volume)))
+    }
+
     fn has_room(&self, host: usize, request: &Request<'a>, need: &Need) -> bool {
         let spots = &self.scheduler.spots;
         let has_extended = |(name, amount): (&'a String, &i64)| {
             let free = spots.hosts[host].extended_free.get(&**name).copied().unwrap_or_default();
             *amount <= free - self.extended_taken.get(&(host, name)).copied().unwrap_or_default()
         };
-        request.demand.fits_in(&self.free[host])
+        self.demand_on(host, request).fits_in(&self.free[host])
             && need.allowed.contains(spots.of_host(host))
             && self.tallies[host].admits(&need.tally)
             && request.pod.profile.extended.iter().all(has_extended)
     }
 
     fn occupy(&mut self, host: usize, request: &Request<'a>, need: &Need) {
-        self.free[host] = self.free[host] - request.demand;
+        self.free[host] = self.free[host] - self.demand_on(host, request);
+        self.volumes_taken.extend(request.volumes.iter().map(|volume| (host, *volume)));
         Rc::make_mut(&mut self.tallies[host]).add(&need.tally, 1);
         for (name, amount) in &request.pod.profile.extended {
             *self.extended_taken.entry((host, name)).or_default() += amount;
@@ -325,6 +338,7 @@ impl<'a> Trial<'a> {
             }
         }
         self.counts.add(topology, &need.member_of, site.minimum().unwrap_or_default(), 1);
+        round.unit_with_volume.extend(request.volumes.iter().map(|volume| (*volume, unit)));
         round.units[unit].add(request, need, site);
     }
 }

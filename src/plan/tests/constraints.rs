@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{
     generator::*,
     manifests::*,
-    scene::{POOL, Scene},
+    scene::{Ordered, POOL, Scene},
 };
 use crate::{api::Meta, plan::amounts::CPU};
 
@@ -191,6 +191,27 @@ fn a_server_takes_sixteen_volumes_of_its_own_location() {
     assert_eq!(scene.plan().orders.len(), 0);
     scene.apply(with_volumes("seventeenth", 1));
     assert_eq!(scene.plan().orders.len(), 1);
+}
+
+#[test]
+fn a_volume_that_pods_share_counts_once_on_a_new_a_booting_and_a_running_node() {
+    let sharing = |app: &str| {
+        let mut pods = pods(app, 20, "10m", json!({}));
+        pods.iter_mut().for_each(|pod| mount(pod, "shared"));
+        pods
+    };
+    let volume = bound_volume("default", "shared", "hel1").to_vec();
+    let mut scene = Scene::new([vec![any_pool()], volume, sharing("first")].concat());
+    let first = scene.order();
+    assert_eq!((first.claims.len(), scene.check(&first)), (1, Ok(())));
+
+    scene.apply(sharing("second"));
+    let second = scene.order();
+    assert_eq!((second.claims.len(), second.seats.len()), (0, 40));
+    scene.carry_out(&Ordered { claims: first.claims, ..second });
+    scene.apply(sharing("third"));
+    let third = scene.order();
+    assert_eq!((third.claims.len(), third.seats.len(), scene.check(&third)), (0, 20, Ok(())));
 }
 
 #[test]
