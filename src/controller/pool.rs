@@ -38,6 +38,8 @@ impl Reconciler for Pool {
                 context.events.warn(pool, "ArchitectureOpen", note);
             }
         }
-        Ok(Next::Idle)
+        // A quota is forgotten without any change in the cluster.
+        let is_held = status.conditions.is_true(condition::QUOTA_REACHED);
+        Ok(if is_held { Next::After(context.settings.batch_max_duration) } else { Next::Idle })
     }
 }

@@ -51,6 +51,9 @@ impl Error {
             }
             "resource_unavailable" => Remedy::OtherOffering,
             "invalid_input" if message.contains("unsupported location") => Remedy::OtherOffering,
+            // The type has left the catalogue since we last read it.
+            "invalid_input" if message.contains(r#"("server_type":"#) => Remedy::OtherOffering,
+            "invalid_server_type" => Remedy::OtherOffering,
             "placement_error" => Remedy::OtherGroupOrOffering,
             "placement_group_member_limit_reached" => Remedy::OtherGroup,
             "resource_limit_exceeded" => Remedy::RaiseQuota(limit.as_deref().unwrap_or("resource_limit")),

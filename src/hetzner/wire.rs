@@ -69,13 +69,27 @@ pub struct Server {
     status: String,
     created: Timestamp,
     labels: Labels,
-    server_type: Named,
+    server_type: TypeOfServer,
     location: Named,
     image: Option<Image>,
     private_net: Vec<PrivateNet>,
     public_net: PublicNet,
     placement_group: Option<Id>,
     protection: Protection,
+}
+
+#[derive(Deserialize)]
+struct TypeOfServer {
+    name: String,
+    /// Loosely, as no server may become unreadable over a price.
+    #[serde(default)]
+    prices: Value,
+}
+
+#[derive(Deserialize)]
+struct Address {
+    #[serde(default)]
+    ip: String,
 }
 
 #[derive(Deserialize)]
@@ -86,7 +100,7 @@ struct PrivateNet {
 
 #[derive(Deserialize)]
 struct PublicNet {
-    ipv4: Option<serde::de::IgnoredAny>,
+    ipv4: Option<Address>,
     ipv6: Option<serde::de::IgnoredAny>,
     #[serde(default)]
     firewalls: Vec<Id>,
@@ -99,6 +113,7 @@ struct Protection {
 
 impl Server {
     pub fn into_model(self, seen: Timestamp) -> cloud::Server {
+        let mut prices = by_location(serde_json::from_value(self.server_type.prices).unwrap_or_default());
         cloud::Server {
             id: self.id,
             name: self.name,
@@ -111,6 +126,7 @@ impl Server {
             created: self.created,
             labels: self.labels,
             server_type: self.server_type.name,
+            type_price: prices.find(|(location, _)| *location == self.location.name).map(|(_, price)| price),
             location: self.location.name,
             image: self.image.map(|image| (image.id, image.created)),
             networks: self
@@ -119,7 +135,7 @@ impl Server {
                 .map(|net| (net.network, net.ip.as_ref().and_then(|ip| ip.parse().ok())))
                 .collect(),
             firewalls: self.public_net.firewalls.iter().map(|firewall| firewall.id).collect(),
-            has_ipv4: self.public_net.ipv4.is_some(),
+            ipv4: self.public_net.ipv4.map(|address| address.ip),
             has_ipv6: self.public_net.ipv6.is_some(),
             placement_group: self.placement_group.map(|group| group.id),
             protected: self.protection.delete,

@@ -60,7 +60,7 @@ impl<'a> Use<'a> {
             (None, Some(server_type), Some(class)) => largest_capacity(server_type, class),
             _ => member.capacity(),
         };
-        let addresses = member.server.map_or(0, |server| i64::from(server.has_ipv4) + i64::from(server.has_ipv6));
+        let addresses = member.server.map_or(0, |server| i64::from(server.ipv4.is_some()) + i64::from(server.has_ipv6));
         let networks = member.server.iter().flat_map(|server| &server.networks).map(|(id, _)| *id).collect();
         Self { pool: member.pool, capacity, server_type, addresses, networks }
     }

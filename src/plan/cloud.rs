@@ -23,8 +23,11 @@ impl Catalogue {
 
     /// Retired types keep their price, so that running servers stay priced.
     pub fn price(&self, server_type: &ServerType, location: &str, ipv4: bool) -> Option<Price> {
-        let address = self.ipv4.get(location).filter(|_| ipv4).copied().unwrap_or_default();
-        Some(*server_type.prices.get(location)? + address)
+        Some(*server_type.prices.get(location)? + self.address_price(location, ipv4))
+    }
+
+    pub fn address_price(&self, location: &str, ipv4: bool) -> Price {
+        self.ipv4.get(location).filter(|_| ipv4).copied().unwrap_or_default()
     }
 }
 
@@ -73,11 +76,14 @@ pub struct Server {
     pub labels: Labels,
     pub server_type: String,
     pub location: String,
+    /// The list price of its type, which a server still tells once the type has left the catalogue.
+    pub type_price: Option<Price>,
     /// `None` once the snapshot that it was built from is deleted.
     pub image: Option<(i64, Timestamp)>,
     pub networks: Vec<(i64, Option<Ipv4Addr>)>,
     pub firewalls: Vec<i64>,
-    pub has_ipv4: bool,
+    /// The public address.
+    pub ipv4: Option<String>,
     pub has_ipv6: bool,
     pub placement_group: Option<i64>,
     pub protected: bool,

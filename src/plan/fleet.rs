@@ -193,8 +193,10 @@ impl<'a> Member<'a> {
     /// The recorded price, else today's list price. `None` is unknown, not free.
     pub fn price(&self, snapshot: &Snapshot) -> Option<Price> {
         let listed = || {
-            let server_type = snapshot.catalogue.server_type(self.server_type()?)?;
-            snapshot.catalogue.price(server_type, self.location()?, self.server.is_none_or(|server| server.has_ipv4))
+            let (catalogue, location) = (&snapshot.catalogue, self.location()?);
+            let of_type = catalogue.server_type(self.server_type()?).and_then(|it| it.prices.get(location).copied());
+            let has_ipv4 = self.server.is_none_or(|server| server.ipv4.is_some());
+            Some(of_type.or_else(|| self.server?.type_price)? + catalogue.address_price(location, has_ipv4))
         };
         self.recorded_price().or_else(listed)
     }

@@ -169,6 +169,12 @@ pub fn deadline(snapshot: &Snapshot, claim: &NodeClaim) -> Option<Deadline> {
     let taken_on = claim.created().max(snapshot.acting_since);
     let since = |kind| conditions.get(kind).map_or(claim.created(), |it| it.last_transition_time.0);
     let pending = |kind| conditions.get(kind).map_or("", |it| &it.message);
+    // Registries and package repositories block some of Hetzner's addresses, which then fails one server among many.
+    let with_address = |problem: &str| {
+        let public = snapshot.server_of(claim).and_then(|server| server.ipv4.as_ref());
+        let address = public.or_else(|| snapshot.node_of(claim)?.address.as_ref());
+        address.map_or_else(|| problem.to_owned(), |address| format!("{problem} (address {address})"))
+    };
     let (start, timeout, reason, problem) = if claim.server_id().is_none() {
         (
             taken_on,
@@ -188,10 +194,9 @@ pub fn deadline(snapshot: &Snapshot, claim: &NodeClaim) -> Option<Deadline> {
         )
     } else if !conditions.is_true(condition::REGISTERED) {
         let problem = "the server did not join the cluster; check its user data and its way to the API server";
-        (since(condition::LAUNCHED), policy.registration_timeout, "RegistrationTimeout", problem.to_owned())
+        (since(condition::LAUNCHED), policy.registration_timeout, "RegistrationTimeout", with_address(problem))
     } else if !claim.is_initialized() {
-        let address = snapshot.node_of(claim).and_then(|node| node.address.clone()).unwrap_or("unknown".to_owned());
-        let problem = format!("{} (address {address})", pending(condition::INITIALIZED));
+        let problem = with_address(pending(condition::INITIALIZED));
         (since(condition::REGISTERED), policy.initialization_timeout, "InitializationTimeout", problem)
     } else {
         return None;

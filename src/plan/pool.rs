@@ -1,6 +1,11 @@
 //! Whether a pool can launch nodes, and what its status should say.
 
-use super::{Amounts, Snapshot, budget, fleet::Fleet};
+use super::{
+    Amounts, Snapshot, budget,
+    ceiling::{self, Use},
+    fleet::Fleet,
+    offering,
+};
 use crate::api::{
     HCloudNodeClass, Meta, NodePool, Quantity,
     condition::{self, Cause, State},
@@ -38,6 +43,16 @@ pub fn usable<'a>(snapshot: &'a Snapshot, pool: &NodePool) -> Result<&'a HCloudN
     ready_class(snapshot, pool.class_name())
 }
 
+/// A quota of the account that keeps the pool from ordering some or all of its server types.
+fn reached_quota(fleet: &Fleet, pool: &NodePool, class: &HCloudNodeClass) -> Option<Cause> {
+    fleet.snapshot.current_shortages().next()?;
+    let (ceilings, offerings) = (ceiling::all(fleet, None), offering::of_class(fleet, class));
+    let mut allowed = offerings.iter().filter(|it| it.meets_all(&pool.spec.template.spec.requirements));
+    // A server outside any pool counts against the quotas alone.
+    let quota = allowed.find_map(|it| ceiling::exceeded(&ceilings, &Use::of_offering(None, it)))?;
+    Some(Cause::new("QuotaExceeded", format!("{} is reached; remove servers, or ask Hetzner to raise it", quota.name)))
+}
+
 pub fn status(fleet: &Fleet, pool: &NodePool) -> PoolStatus {
     let (snapshot, generation) = (fleet.snapshot, pool.generation());
     let class = snapshot.class(pool.class_name());
@@ -69,6 +84,8 @@ pub fn status(fleet: &Fleet, pool: &NodePool) -> PoolStatus {
     let drifted = members.iter().any(|member| member.has_drifted());
     let halted = halt.filter(|_| drifted).map(|halt| Cause::new("ReplacementsFailed", halt));
     conditions.set_or_remove(condition::ROLLOUT_HALTED, halted, generation, snapshot.now);
+    let quota = class.and_then(|class| reached_quota(fleet, pool, class));
+    conditions.set_or_remove(condition::QUOTA_REACHED, quota, generation, snapshot.now);
     conditions.summarize(&[condition::VALIDATION_SUCCEEDED, condition::NODE_CLASS_READY], generation, snapshot.now);
 
     let node_class_observed_generation = class.map(Meta::generation);

@@ -226,6 +226,7 @@ impl Run<'_> {
         }
         let until = span::after(jiff::Timestamp::now(), context.settings.shortage_duration);
         context.cluster.store.update(|snapshot| _ = snapshot.shortages.insert(shortage, until));
+        snapshot.pools.keys().for_each(|pool| context.pools.wake(pool));
         Ok(true)
     }
 
