@@ -100,11 +100,20 @@ async fn take(context: &Context, backoff: &Backoff, step: Step) -> anyhow::Resul
         Step::Release { targets, cause, discard } => {
             let snapshot = context.snapshot();
             for claim in discard.iter().filter_map(|name| snapshot.claims.get(name)) {
-                context.delete_claim(claim, "not_needed", &cause).await?;
+                if is_unused(context, claim).await? {
+                    context.delete_claim(claim, "not_needed", &cause).await?;
+                }
             }
             release(context, &targets, &cause).await
         }
     }
+}
+
+/// A replacement takes pods as soon as it is ready, and the cache may not show them yet.
+async fn is_unused(context: &Context, claim: &NodeClaim) -> anyhow::Result<bool> {
+    let node = context.snapshot().node_of(claim).map(|node| node.name.clone());
+    let Some(node) = node else { return Ok(true) };
+    Ok(!context.cluster.read_pods_on(&node).await?.iter().any(plan::Pod::needs_another_node))
 }
 
 /// Patches the target's Node, reading it again and deciding again after each conflict.
