@@ -3,7 +3,11 @@
 use sandbox::{hetzner::*, manifests::*, *};
 use serde_json::{Value, json};
 
-use crate::{lifecycle::with_reason, support::*};
+use crate::{
+    lifecycle::with_reason,
+    rollout::steps::{Fleet, assert_nothing_drained, assert_untouched, existing},
+    support::*,
+};
 
 pub fn class_with(name: &str, spec: Value) -> Value {
     class(name).with(json!({"spec": spec}))
@@ -97,22 +101,44 @@ async fn each_fault_of_a_class_names_its_field_and_heals_when_it_is_put_right() 
 }
 
 #[tokio::test]
-async fn an_outage_of_hetzner_leaves_a_ready_class_ready() {
-    let (sandbox, controller) = start(&[("CLASS_CHECK_INTERVAL", "300ms")]).await;
-    sandbox.apply(class_with("web", json!({"firewallIDs": FIREWALL_IDS}))).await;
+async fn an_outage_of_hetzner_leaves_classes_ready_and_nodes_alone_and_the_last_good_reads_in_use() {
+    let often = [("CLASS_CHECK_INTERVAL", "300ms"), ("CATALOGUE_INTERVAL", "300ms"), ("HCLOUD_API_TIMEOUT", "1s")];
+    let (sandbox, controller) = start(&often).await;
+    let node = Fleet::new("web", 1).class(json!({"firewallIDs": FIREWALL_IDS})).launch(&sandbox).await.remove(0);
     let before = ready(&sandbox, "web").await;
 
-    for effect in [Effect::error(503, "unavailable"), Effect::Html502] {
+    // A reader comes back to a silent API only if its request has a deadline.
+    let (all, catalogue) = (["/images", "/locations", "/servers"], ["/images", "/locations"]);
+    for (effect, pattern, paths) in [
+        (Effect::Hang, "/**", &all[..]),
+        (Effect::error(503, "unavailable"), "/**", &all),
+        (Effect::Html502, "/**", &all),
+        (Effect::error(429, "rate_limit_exceeded"), "/images", &catalogue[..1]),
+    ] {
         sandbox.hetzner.clear_faults();
-        sandbox.hetzner.inject(Fault::request("*", "/**", effect));
-        let failures =
-            || sandbox.hetzner.requests().iter().filter(|it| it.path == "/images" && it.fault.is_some()).count();
-        let wanted = failures() + 2;
-        sandbox.wait_for("a whole check to fail", async || failures() >= wanted).await;
+        let earlier = sandbox.hetzner.request_count();
+        sandbox.hetzner.inject(Fault::request("*", pattern, effect));
+        let have_come_back = async || {
+            let requests = sandbox.hetzner.requests().split_off(earlier);
+            paths.iter().all(|path| requests.iter().filter(|it| it.path == *path && it.fault.is_some()).count() >= 2)
+        };
+        sandbox.wait_for("each reader to fail and try again", have_come_back).await;
     }
-    let after = sandbox.get("HCloudNodeClass", "web").await.unwrap();
-    assert_eq!(after["metadata"]["resourceVersion"], before["metadata"]["resourceVersion"], "{after}");
-    assert!(controller.is_running());
+    sandbox.hetzner.clear_faults();
+    for path in catalogue {
+        sandbox.hetzner.inject(Fault::request("GET", path, Effect::error(503, "unavailable")));
+    }
+    sandbox.scale("web", 2).await;
+    running(&sandbox, "web", 2).await;
+
+    let after = existing(&sandbox, "HCloudNodeClass", "web").await;
+    for field in ["conditions", "resolvedImages"] {
+        assert_eq!(after["status"][field], before["status"][field]);
+    }
+    assert!(sandbox.hetzner.servers().iter().all(|server| server.image_id == images(&before)[0]));
+    assert_eq!(controller.metric("zimmerer_drifts_total", &[]).await, 0.0);
+    assert_untouched(&sandbox, &node).await;
+    assert_nothing_drained(&sandbox, &controller);
 }
 
 #[tokio::test]

@@ -177,7 +177,13 @@ async fn moves_that_meet_a_stock_out_are_cancelled_and_back_off_until_the_cheap_
     assert_eq!(ordered(&sandbox, "web"), old, "a second cpx22 saves nothing");
     assert!(!controller.proxy.writes().iter().any(|write| write.is("POST", "pods/eviction")));
 
+    hold_joins(&sandbox);
     sandbox.hetzner.restock("cx23", "fsn1").unwrap();
+    nth_order(&sandbox, "web", 2).await;
+    settle(&sandbox, &controller).await;
+    assert!(!controller.proxy.writes().iter().any(|write| write.is("POST", "pods/eviction")));
+    assert!(!existing(&sandbox, "NodeClaim", &old[0]).await.is_deleting());
+    allow_joins(&sandbox);
     replaced(&sandbox, "web", &old).await;
     becomes(&sandbox, "web", &["cx23"]).await;
 }

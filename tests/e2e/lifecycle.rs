@@ -1,9 +1,11 @@
 //! A claim's way from a running server to a node, and the deadlines along it.
 
+use std::time::Duration;
+
 use sandbox::{hetzner::*, manifests::*, *};
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::{rollout::steps::Fleet, support::*};
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 
@@ -105,7 +107,7 @@ async fn a_claim_that_misses_a_deadline_is_deleted_with_its_server_and_an_event_
     let sandbox = Sandbox::start(BINARY).await;
     sandbox.apply(class("web")).await;
     sandbox.kubelets.set_join(|server| if server.name == "unready" { Join::NeverReady } else { Join::NeverRegisters });
-    let (endless, usual) = (std::time::Duration::from_secs(3600), Durations::default());
+    let usual = Durations::default();
     // Only one deadline is short at a time, so that a slow machine cannot trip an earlier one.
     for (name, setting, reason, text) in [
         ("unordered", "LAUNCH_TIMEOUT", "LaunchTimeout", "no server could be ordered"),
@@ -117,15 +119,52 @@ async fn a_claim_that_misses_a_deadline_is_deleted_with_its_server_and_an_event_
         if name == "unordered" {
             sandbox.hetzner.inject(Fault::request("POST", "/servers", Effect::error(503, "unavailable")));
         }
-        sandbox
-            .hetzner
-            .set_durations(Durations { start: if name == "unstarted" { endless } else { usual.start }, ..usual });
+        let start = match name {
+            "unstarted" => Duration::from_secs(3600),
+            "unregistered" => Duration::from_secs(2),
+            _ => usual.start,
+        };
+        sandbox.hetzner.set_durations(Durations { start, ..usual });
         let _controller = sandbox.controller().envs(BRISK).env(setting, "2s").start().await;
         sandbox.create(lone_claim(name, "web")).await;
         assert_eq!(event(&sandbox, reason, text).await["involvedObject"]["name"], name);
         all_gone(&sandbox, name).await;
     }
-    assert_eq!(sandbox.hetzner.deleted().len(), 3);
+    let [_, Record { time, server }, _] = sandbox.hetzner.deleted().try_into().unwrap();
+    // Conditions keep whole seconds, which may cut one off.
+    assert!(server.created.duration_until(time).as_secs() >= 3, "the time to register runs from the server's start");
+    event(&sandbox, "RegistrationTimeout", &format!("(address {})", server.ipv4.unwrap())).await;
+}
+
+#[tokio::test]
+async fn the_one_node_that_never_becomes_ready_is_replaced_and_its_address_is_reported() {
+    let (sandbox, mut controller) = start(&[]).await;
+    let first = std::sync::OnceLock::new();
+    let is_blocked = move |server: &Server| *first.get_or_init(|| server.id) == server.id;
+    sandbox.kubelets.set_join(move |server| if is_blocked(server) { Join::NeverReady } else { Join::Joins });
+    Fleet::new("web", 5).apply(&sandbox).await;
+    let the_odd_one = async || {
+        let (working, rest): (Vec<_>, Vec<_>) =
+            claims_of(&sandbox, "web").await.into_iter().partition(|it| it.is("Ready"));
+        rest.into_iter().find(|claim| working.len() == 4 && condition(claim, "Initialized")["reason"] == "NodeNotReady")
+    };
+    let claim = sandbox.wait_for("four of the five to be ready", the_odd_one).await;
+    let address = sandbox.hetzner.server_named(claim.name()).unwrap().ipv4.unwrap();
+
+    // The deadline is short only while no other node could miss it on a busy machine.
+    sandbox.kubelets.set_join(|_| Join::NeverRegisters);
+    controller.set_env("INITIALIZATION_TIMEOUT", "1s");
+    controller.restart().await;
+    let told = event(&sandbox, "InitializationTimeout", &format!("not Ready (address {address})")).await;
+    assert_eq!(told["involvedObject"]["name"], claim.name());
+    all_gone(&sandbox, claim.name()).await;
+    controller.set_env("INITIALIZATION_TIMEOUT", "15m");
+    controller.restart().await;
+    sandbox.kubelets.set_join(|_| Join::Joins);
+
+    running(&sandbox, "web", 5).await;
+    assert_eq!((sandbox.hetzner.created().len(), sandbox.hetzner.deleted().len()), (6, 1));
+    assert!(sandbox.get("NodePool", "web").await.unwrap().is("NodeRegistrationHealthy"));
 }
 
 #[tokio::test]

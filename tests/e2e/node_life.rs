@@ -132,7 +132,7 @@ async fn a_node_that_recovers_during_its_repair_is_kept_and_its_replacement_is_d
 async fn a_pool_whose_servers_do_not_join_says_why_and_tries_one_at_a_time_until_one_does() {
     let (sandbox, mut controller) = start(&[("REGISTRATION_TIMEOUT", "1s"), ("LAUNCH_BACKOFF", "500ms")]).await;
     hold_joins(&sandbox);
-    Fleet::new("web", 3).apply(&sandbox).await;
+    Fleet::new("web", 10).apply(&sandbox).await;
     let why = paused(&sandbox, "web").await;
     assert!(why.contains("did not join the cluster") && why.contains("one server at a time"), "{why}");
     passes(&sandbox, &controller, "provisioner", 2).await;
@@ -150,7 +150,7 @@ async fn a_pool_whose_servers_do_not_join_says_why_and_tries_one_at_a_time_until
     controller.set_env("REGISTRATION_TIMEOUT", "15m");
     controller.restart().await;
     allow_joins(&sandbox);
-    running(&sandbox, "web", 3).await;
+    running(&sandbox, "web", 10).await;
     sandbox.wait_for("a healthy pool", async || existing(&sandbox, "NodePool", "web").await.is(REGISTRATION)).await;
 }
 

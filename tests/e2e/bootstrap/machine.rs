@@ -64,7 +64,19 @@ fn write(root: &Path, path: &str, content: impl AsRef<[u8]>) {
 impl Machine {
     /// With no network at all.
     pub async fn boot(sandbox: &Sandbox, server: &Server) -> Self {
-        Self::start(Self::prepare(sandbox, server), &["--net"]).await
+        Self::boot_with_programs(sandbox, server, &[]).await
+    }
+
+    /// As from a snapshot that has these programs installed.
+    pub async fn boot_with_programs(sandbox: &Sandbox, server: &Server, programs: &[&str]) -> Self {
+        let root = Self::prepare(sandbox, server);
+        let folder = root.join("usr/local/bin");
+        fs::create_dir_all(&folder).unwrap();
+        for program in programs {
+            let stand_in = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/bootstrap/stand-in");
+            std::os::unix::fs::symlink(stand_in, folder.join(program)).unwrap();
+        }
+        Self::start(root, &["--net"]).await
     }
 
     /// With the real kubeadm, kubelet and containerd, which reach the sandbox's API server on loopback.
@@ -93,7 +105,8 @@ impl Machine {
             })
             .collect();
         write(&root, "metadata/private-networks", entries);
-        write(&root, "addresses", addresses);
+        write(&root, "addresses", "");
+        write(&root, "all-addresses", addresses);
         root
     }
 

@@ -37,7 +37,7 @@ async fn groups_of(sandbox: &Sandbox, token: &str) -> Option<Vec<String>> {
     status.user.filter(|_| status.authenticated == Some(true))?.groups
 }
 
-async fn assert_in_group(sandbox: &Sandbox, token: &str, group: &str) {
+pub async fn assert_in_group(sandbox: &Sandbox, token: &str, group: &str) {
     let groups = sandbox.wait_for("the token to be accepted", async || groups_of(sandbox, token).await).await;
     assert!(groups.iter().any(|it| it == group), "{groups:?}");
 }

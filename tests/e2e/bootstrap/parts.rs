@@ -7,6 +7,7 @@ use super::{
 use crate::{
     classes::{incompressible, secret, secret_ref},
     lifecycle::with_reason,
+    rollout::steps::ordered,
 };
 
 /// Quotes, expansions, YAML's marks and letters beyond ASCII, none of which may mean anything on the way.
@@ -25,7 +26,8 @@ async fn boot(sandbox: &Sandbox, class: Value) -> (Machine, Server) {
 }
 
 async fn scripts_run_around_the_join_and_can_add_kubelet_flags(sandbox: &Sandbox) {
-    let flags = r#"KUBELET_EXTRA_ARGS="--v 2 --fail-swap-on --x=it's:\$(id)#*""#;
+    let flags =
+        r#"KUBELET_EXTRA_ARGS="--v=9 --register-with-taints=own:NoSchedule --v 2 --fail-swap-on --x=it's:\$(id)#*""#;
     let before = format!(
         "\u{feff}#!/bin/sh\nsystemctl before\ncat >/run/text <<'END'\n{AWKWARD}\nEND\n\
          cat >>/etc/karpenter-hetzner/join.env <<'END'\n{flags}\nEND\n"
@@ -42,6 +44,8 @@ async fn scripts_run_around_the_join_and_can_add_kubelet_flags(sandbox: &Sandbox
     let config = machine.yaml("etc/karpenter-hetzner/kubeadm.yaml");
     let flags = config["nodeRegistration"]["kubeletExtraArgs"].as_array().unwrap();
     assert_eq!(flags[1], json!({"name": "node-ip", "value": server.ipv4}));
+    assert_eq!(config["nodeRegistration"]["taints"][1], json!({"key": "own", "value": "", "effect": "NoSchedule"}));
+    assert_eq!(flags.iter().filter(|flag| flag["name"] == "v").count(), 1);
     let added = [("v", "2"), ("fail-swap-on", "true"), ("x", "it's:$(id)#*")];
     assert_eq!(flags[flags.len() - 3..], added.map(|(name, value)| json!({"name": name, "value": value})));
 }
@@ -65,6 +69,27 @@ async fn cloud_configs_keep_their_place_around_a_custom_join(sandbox: &Sandbox) 
     assert!(machine::gunzip(&k0s_token.unwrap()).contains(&token));
 }
 
+async fn a_join_downloads_from_a_mirror_and_only_what_is_not_installed(sandbox: &Sandbox) {
+    let before = "#!/bin/sh\necho DOWNLOAD_URL=https://mirror.example.com/deb >>/etc/karpenter-hetzner/join.env\n\
+                  mkdir /etc/containerd\necho '# registry mirrors' >/etc/containerd/config.toml";
+    let bootstrap = json!({"kubeadm": {}, "beforeJoin": inline(before)});
+    let (machine, _) = boot(sandbox, joining_class("mirrored", bootstrap)).await;
+    machine.assert_called(&["install containerd", "https://mirror.example.com/deb/Release.key", "kubeadm join"]);
+    assert!(machine.read("etc/apt/sources.list.d/kubernetes.list").contains(" https://mirror.example.com/deb/ "));
+    assert!(!machine.read("calls").contains("k8s.io"));
+    assert_eq!(machine.read("etc/containerd/config.toml"), "# registry mirrors\n");
+
+    let snapshot = sandbox.hetzner.add_snapshot(hetzner::NewSnapshot::described("prebuilt"));
+    let image = json!({"spec": {"imageSelector": {"family": "snapshot", "ids": [snapshot]}}});
+    sandbox.apply(joining_class("prebuilt", json!({"kubeadm": {}})).with(image)).await;
+    sandbox.apply(one_node("prebuilt")).await;
+    let server = server_of(sandbox, "prebuilt").await;
+    let machine = Machine::boot_with_programs(sandbox, &server, &["containerd", "kubeadm"]).await;
+    machine.assert_called(&["kubeadm join"]);
+    let calls = machine.read("calls");
+    assert!(server.image_id == Some(snapshot) && !calls.contains("apt-get") && !calls.contains("https://"), "{calls}");
+}
+
 async fn a_failed_script_stops_the_join(sandbox: &Sandbox) {
     let bootstrap = json!({"kubeadm": {}, "beforeJoin": inline("#!/bin/sh\nsystemctl before\nexit 3")});
     let (machine, _) = boot(sandbox, joining_class("failing", bootstrap)).await;
@@ -73,12 +98,12 @@ async fn a_failed_script_stops_the_join(sandbox: &Sandbox) {
 
 async fn a_private_server_gets_a_route_and_dns_before_any_download(sandbox: &Sandbox) {
     let private = json!({"subnet": "10.0.1.0/24", "enablePublicIPv4": false, "enablePublicIPv6": false});
-    let bootstrap = json!({"kubeadm": {}, "beforeJoin": inline("#cloud-config\nbootcmd: [apt-get install jq]\n")});
+    let bootstrap = json!({"kubeadm": {}, "beforeJoin": inline("#cloud-config\nruncmd: [apt-get install jq]\n")});
     let (machine, _) = boot(sandbox, joining_class("private", bootstrap).with(json!({"spec": private}))).await;
 
     let route = "ip route replace default via 10.0.0.1 dev enp7s0 onlink";
-    machine.assert_called(&[route, "zimmerer-route.service", "apt-get install jq", "Release.key", "kubeadm join"]);
-    assert!(machine.read("run/systemd/system/zimmerer-route.service").contains(route));
+    machine.assert_called(&["zimmerer-route.service", route, "apt-get install jq", "Release.key", "kubeadm join"]);
+    assert!(machine.read("run/systemd/system/zimmerer-route.service").contains("Before=cloud-config.service"));
     assert!(machine.read("etc/resolv.conf").contains("nameserver 185.12.64.1"));
     let boothook = machine.path("var/lib/cloud/instances/nocloud/boothooks/00-private-route");
     passes(sandbox, "shellcheck", [boothook]).await;
@@ -90,6 +115,32 @@ async fn plain_user_data_is_untouched_or_compressed(sandbox: &Sandbox) {
         sandbox.apply(one_node(name)).await;
         let server = server_of(sandbox, name).await;
         assert_eq!((machine::user_data(&server), server.user_data == Some(text.clone())), (text, name == "small"));
+    }
+}
+
+async fn a_large_talos_configuration_is_compressed_or_refused_by_its_rendered_size(sandbox: &Sandbox) {
+    let snapshot = sandbox.hetzner.add_snapshot(hetzner::NewSnapshot::described("Talos v1.12.6"));
+    let apply = async |name: &str, file: &str| {
+        let worker = json!({"machine": {"type": "worker", "files": [{"path": "/var/bulk", "content": file}]}});
+        let image = json!({"spec": {"imageSelector": {"family": "snapshot", "ids": [snapshot]}}});
+        sandbox.apply(joining_class(name, json!({"talos": inline(worker.to_string())})).with(image)).await;
+        sandbox.apply(one_node(name)).await;
+    };
+    let wordy = "compressible ".repeat(3100);
+    apply("wordy", &wordy).await;
+    let server = server_of(sandbox, "wordy").await;
+    let worker: Value = serde_saphyr::from_str(&machine::user_data(&server)).unwrap();
+    assert!(worker["machine"]["files"][0]["content"] == wordy && server.user_data.unwrap().len() <= 32_768);
+
+    // The second fits as it is given, but not with the token, the labels and the taints.
+    for (name, size) in [("dense", 40_000), ("marginal", 32_650)] {
+        apply(name, &incompressible()[..size]).await;
+        let class = with_reason(sandbox, ("HCloudNodeClass", name), "Ready", "UserDataTooLarge").await;
+        let message = condition(&class, "Ready")["message"].as_str().unwrap();
+        let numbers = Vec::from_iter(message.split([' ', ';']).filter_map(|word| word.parse::<usize>().ok()));
+        let [rendered, compressed, 32_768] = numbers[..] else { panic!("{message}") };
+        assert!((size..size + 2000).contains(&rendered) && rendered.min(compressed) > 32_768, "{message}");
+        assert!(ordered(sandbox, name).is_empty());
     }
 }
 
@@ -105,6 +156,12 @@ async fn a_class_says_what_is_wrong_with_its_bootstrap(sandbox: &Sandbox) {
         (json!({"rke2": {"version": "v1.34.3+k3s1"}}), "VersionUnusable", "lacks +rke2"),
         (json!({"kubeadm": {"version": "v1.99.0"}}), "VersionUnusable", "newer than the API server"),
         (talos("machine: {type: controlplane, token: hunter2}"), "PartInvalid", "machine.type: worker"),
+        (talos("machine: {type: worker}\n---\nmachine: {type: controlplane}"), "PartInvalid", "one machine"),
+        (
+            json!({"join": inline("## template: jinja\n#!/bin/sh"), "afterJoin": inline("#!/bin/sh")}),
+            "PartInvalid",
+            "template",
+        ),
         (talos("machine: {type: worker, network: {hostname: one}}"), "PartInvalid", "hostname"),
     ];
     let snapshot = sandbox.hetzner.add_snapshot(hetzner::NewSnapshot::described("any"));
@@ -116,6 +173,10 @@ async fn a_class_says_what_is_wrong_with_its_bootstrap(sandbox: &Sandbox) {
         let message = condition(&class, "Ready")["message"].as_str().unwrap();
         assert!(message.contains(text) && !message.contains("hunter2"), "{message}");
     }
+
+    let half_public = json!({"spec": {"enablePublicIPv4": false}});
+    sandbox.apply(joining_class("links", talos("machine: {type: worker}")).with(image).with(half_public)).await;
+    with_reason(sandbox, ("HCloudNodeClass", "links"), "Ready", "PartInvalid").await;
 
     let refused = [
         (joining_class("none", json!({})), "exactly one of"),
@@ -137,8 +198,10 @@ async fn user_data_carries_the_operators_parts_as_they_were_meant() {
     sandbox.kubelets.set_join(|_| Join::NeverRegisters);
     scripts_run_around_the_join_and_can_add_kubelet_flags(&sandbox).await;
     cloud_configs_keep_their_place_around_a_custom_join(&sandbox).await;
+    a_join_downloads_from_a_mirror_and_only_what_is_not_installed(&sandbox).await;
     a_failed_script_stops_the_join(&sandbox).await;
     a_private_server_gets_a_route_and_dns_before_any_download(&sandbox).await;
     plain_user_data_is_untouched_or_compressed(&sandbox).await;
+    a_large_talos_configuration_is_compressed_or_refused_by_its_rendered_size(&sandbox).await;
     a_class_says_what_is_wrong_with_its_bootstrap(&sandbox).await;
 }
