@@ -6,3 +6,4 @@ mod pace;
 mod protection;
 mod recovery;
 pub mod steps;
+mod undoing;
