@@ -32,8 +32,8 @@ pub struct Subject {
     /// How long the controller waits for more pods, which `latency` leaves out
     #[arg(long, default_value = "1s", value_parser = span::parse)]
     batch_window: Duration,
-    /// How long `rest` watches; less than an hour is scaled up, and misses what is done only rarely
-    #[arg(long, default_value = "10m", value_parser = span::parse)]
+    /// How long `rest` watches; each of zimmerer's intervals divides the default
+    #[arg(long, default_value = "30m", value_parser = span::parse)]
     rest_for: Duration,
     /// Its command, by default `zimmerer run`. It gets KUBECONFIG, HCLOUD_ENDPOINT, HCLOUD_TOKEN and CLUSTER_NAME, and no
     /// PATH. Memory is that of this very process, so a wrapper must end in exec

@@ -15,7 +15,7 @@ pub fn lone_claim(name: &str, class: &str) -> Value {
     json!({"apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "metadata": {"name": name}, "spec": spec})
 }
 
-pub async fn claims_of(sandbox: &Sandbox, pool: &str) -> Vec<Value> {
+pub async fn claims_in(sandbox: &Sandbox, pool: &str) -> Vec<Value> {
     let mut claims = sandbox.list("NodeClaim").await;
     claims.retain(|claim| claim.label("karpenter.sh/nodepool") == Some(pool));
     claims
@@ -23,7 +23,7 @@ pub async fn claims_of(sandbox: &Sandbox, pool: &str) -> Vec<Value> {
 
 /// Waits for a claim of the pool whose condition of this type is true.
 pub async fn claim_that_is(sandbox: &Sandbox, pool: &str, kind: &str) -> Value {
-    let find = async || claims_of(sandbox, pool).await.into_iter().find(|claim| claim.is(kind));
+    let find = async || claims_in(sandbox, pool).await.into_iter().find(|claim| claim.is(kind));
     sandbox.wait_for(&format!("a claim of {pool} that is {kind}"), find).await
 }
 
@@ -145,7 +145,7 @@ async fn the_one_node_that_never_becomes_ready_is_replaced_and_its_address_is_re
     Fleet::new("web", 5).apply(&sandbox).await;
     let the_odd_one = async || {
         let (working, rest): (Vec<_>, Vec<_>) =
-            claims_of(&sandbox, "web").await.into_iter().partition(|it| it.is("Ready"));
+            claims_in(&sandbox, "web").await.into_iter().partition(|it| it.is("Ready"));
         rest.into_iter().find(|claim| working.len() == 4 && condition(claim, "Initialized")["reason"] == "NodeNotReady")
     };
     let claim = sandbox.wait_for("four of the five to be ready", the_odd_one).await;

@@ -3,7 +3,7 @@
 use sandbox::{hetzner::*, manifests::*, *};
 use serde_json::{Value, json};
 
-use crate::{collection::insert_orphan, lifecycle::claims_of, support::*};
+use crate::{collection::insert_orphan, lifecycle::claims_in, support::*};
 
 const NODES: usize = 4;
 const NO_GRACE: (&str, &str) = ("ORPHAN_GRACE_PERIOD", "0s");
@@ -22,7 +22,7 @@ async fn mixed_fleet(sandbox: &Sandbox) -> Vec<Value> {
     sandbox.apply(one_per_node("web", 2)).await;
     running(sandbox, "web", 2).await;
     assert_whole(sandbox).await;
-    let fixed = claims_of(sandbox, "fixed").await;
+    let fixed = claims_in(sandbox, "fixed").await;
     sandbox.kubelets.set_ready(fixed[0].name(), false).await;
     fixed
 }
@@ -161,7 +161,7 @@ async fn a_failed_partial_or_stale_listing_deletes_nothing() {
     let mut controller = sandbox.controller().envs(BRISK).envs(&settings).start().await;
     fleet(&sandbox, "web", 2).await;
     // A Ready Node would vouch for its server.
-    for claim in claims_of(&sandbox, "web").await {
+    for claim in claims_in(&sandbox, "web").await {
         sandbox.kubelets.set_ready(claim.name(), false).await;
     }
 

@@ -26,7 +26,7 @@ mod request_budget;
 mod resources;
 mod rollout;
 mod scheduling;
-mod soak;
 mod secrets;
+mod soak;
 mod support;
 mod termination;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::{
     classes::class_with,
     collection::insert_orphan,
-    lifecycle::{claim_that_is, claims_of, lone_claim, with_reason},
+    lifecycle::{claim_that_is, claims_in, lone_claim, with_reason},
     support::*,
 };
 
@@ -133,7 +133,7 @@ async fn the_heavier_pool_is_filled_first_and_no_burst_takes_a_pool_past_its_lim
     running(&sandbox, "web", 5).await;
     event(&sandbox, "FailedScheduling", "limits.cpu (4) of NodePool heavy is reached").await;
     passes(&sandbox, &controller, "provisioner", 2).await;
-    assert_eq!((claims_of(&sandbox, "heavy").await.len(), claims_of(&sandbox, "light").await.len()), (2, 3));
+    assert_eq!((claims_in(&sandbox, "heavy").await.len(), claims_in(&sandbox, "light").await.len()), (2, 3));
     assert_eq!(sandbox.hetzner.created().len(), 5);
 }
 

@@ -4,7 +4,7 @@ use std::{cell::Cell, time::Duration};
 
 use sandbox::{hetzner::*, manifests::*, *};
 
-use crate::{lifecycle::claims_of, support::*};
+use crate::{lifecycle::claims_in, support::*};
 
 const RESERVE: u32 = 100;
 
@@ -36,7 +36,7 @@ async fn a_burst_leaves_the_reserve_to_a_busy_client_and_pod_churn_costs_no_requ
         sandbox.wait_for("the controller to see the headers", has_noticed).await;
         sandbox.scale("web", NODES).await;
         // The refill so far would pay for the burst.
-        sandbox.wait_for("a first claim", async || claims_of(&sandbox, "web").await.len() > 1).await;
+        sandbox.wait_for("a first claim", async || claims_in(&sandbox, "web").await.len() > 1).await;
         sandbox.hetzner.set_rate_remaining(RESERVE);
         running(&sandbox, "web", NODES).await;
     };
@@ -73,7 +73,7 @@ async fn an_empty_bucket_only_delays_a_launch_and_is_probed_long_before_it_is_fu
     sandbox.hetzner.set_rate_remaining(0);
     sandbox.scale("web", 2).await;
     let is_put_off = async || {
-        let claims = claims_of(&sandbox, "web").await;
+        let claims = claims_in(&sandbox, "web").await;
         claims.into_iter().find(|claim| condition(claim, "Launched")["reason"] == "LaunchFailed")
     };
     let waiting = sandbox.wait_for("an order to use up its deadline", is_put_off).await;

@@ -6,7 +6,7 @@ use sandbox::{manifests::*, *};
 use serde_json::{Value, json};
 
 use crate::{
-    lifecycle::{all_gone, claim_that_is, claims_of, with_reason},
+    lifecycle::{all_gone, claim_that_is, claims_in, with_reason},
     rollout::steps::{Fleet, launch},
     scheduling::generator::{bound_volume, object},
     support::*,
@@ -193,7 +193,7 @@ async fn empty_nodes_go_after_consolidate_after_down_to_zero_and_never_with_neve
     for name in ["never", "later", "soon"] {
         sandbox.scale(name, 0).await;
     }
-    sandbox.wait_for("the pool to be empty", async || claims_of(&sandbox, "soon").await.is_empty()).await;
+    sandbox.wait_for("the pool to be empty", async || claims_in(&sandbox, "soon").await.is_empty()).await;
     passes(&sandbox, &controller, "disruption", 10).await;
     let remaining = sandbox.list("NodeClaim").await;
     assert_eq!(remaining.iter().filter(|claim| !claim.is_deleting()).count(), 2);

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::*;
 use crate::{
-    lifecycle::{claims_of, with_reason},
+    lifecycle::{claims_in, with_reason},
     rollout::steps::{Fleet, annotated, assert_nothing_drained, existing, settle},
 };
 
@@ -42,7 +42,7 @@ async fn a_sold_out_offering_falls_through_to_the_next_cheapest_within_one_claim
     sandbox.hetzner.sell_out("cx33", "hel1", SoldOut::Refused).unwrap();
     assert_eq!(tried_for_pod(&sandbox, 3).await, ["cx33/hel1", "cx43/hel1"]);
 
-    for claim in claims_of(&sandbox, "web").await {
+    for claim in claims_in(&sandbox, "web").await {
         let server = sandbox.hetzner.server_named(claim.name()).unwrap();
         assert_eq!(claim.label("node.kubernetes.io/instance-type"), Some(&*server.server_type));
         assert_eq!(claim.label("topology.kubernetes.io/region"), Some("hel1"));
@@ -79,7 +79,7 @@ async fn a_retired_type_is_ordered_no_more_and_its_nodes_stay_priced_and_undrift
         settle(&sandbox, controller).await;
         let cost = controller.metric("karpenter_nodepools_cost_total", &[("nodepool", "web")]).await;
         assert!((cost - sandbox.hetzner.hourly_cost()).abs() < 1e-6, "{cost} is not {}", sandbox.hetzner.hourly_cost());
-        assert!(claims_of(&sandbox, "web").await.iter().all(|claim| !claim.is("Drifted")));
+        assert!(claims_in(&sandbox, "web").await.iter().all(|claim| !claim.is("Drifted")));
         assert_nothing_drained(&sandbox, controller);
     };
 
@@ -125,7 +125,7 @@ async fn a_reached_quota_is_named_and_holds_back_only_what_it_counts_until_a_ser
 
     sandbox.delete("Deployment", "web").await;
     sandbox.wait_for("its pods to go", async || sandbox.list("Pod").await.len() == 2).await;
-    sandbox.delete("NodeClaim", claims_of(&sandbox, "web").await[0].name()).await;
+    sandbox.delete("NodeClaim", claims_in(&sandbox, "web").await[0].name()).await;
     running(&sandbox, "any", 1).await;
     sandbox.wait_for("the condition to go", async || !is_held("web").await && !is_held("any").await).await;
 
