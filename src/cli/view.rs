@@ -45,6 +45,7 @@ pub async fn recent_shortages(cluster: &Cluster, namespace: &str, reason: &str) 
     events.sort_by_key(|event| event.last_timestamp.as_ref().map(|at| at.0));
     let mut latest: BTreeMap<_, _> =
         events.into_iter().filter_map(|it| Some((it.involved_object.name?, it.message?))).collect();
-    latest.retain(|_, message| message.contains("sold out") || message.contains("Hetzner quota"));
+    latest
+        .retain(|_, message| ["sold out", "Hetzner quota", "servers in network"].iter().any(|it| message.contains(it)));
     latest
 }

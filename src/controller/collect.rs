@@ -81,11 +81,6 @@ async fn collect_server(
     match collect::fate(snapshot, server, name, noticed) {
         Stray::Keep(cause) => tracing::warn!(server = server.id, name, cause, "keeps a server that has no claim"),
         Stray::Reclaim(claim) => {
-            // Kubernetes would delete a claim whose owner only our cache still has, and the server would go with it.
-            let pool = context.cluster.read::<NodePool>(claim.pool_name().unwrap_or_default()).await?;
-            if pool.is_none_or(|pool| order::owned_by(&pool) != claim.metadata.owner_references) {
-                return Ok(());
-            }
             reclaim(&context.cluster, server, Some(&claim)).await?;
             tracing::info!(server = server.id, name, "made a new claim for a working node that had lost its own");
         }
@@ -113,6 +108,12 @@ async fn collect_server(
 /// `zimmerer adopt` and the controller may both be at it, so finding a step done is no error.
 pub async fn reclaim(cluster: &Cluster, server: &Server, new: Option<&NodeClaim>) -> Result<(), cluster::Error> {
     if let Some(claim) = new {
+        // Kubernetes would delete a claim whose owner only our cache still has, and the server would go with it.
+        let name = claim.pool_name().unwrap_or_default();
+        let pool = cluster.read::<NodePool>(name).await?;
+        if pool.is_none_or(|pool| order::owned_by(&pool) != claim.metadata.owner_references) {
+            return Err(cluster::Error::Stale(format!("NodePool {name} is gone or was made anew")));
+        }
         match cluster.create(claim).await {
             Err(cluster::Error::Stale(_)) if cluster.read::<NodeClaim>(claim.name()).await?.is_some() => {}
             created => created?,

@@ -84,12 +84,24 @@ struct Bucket {
     probing: Option<(u64, Instant)>,
     /// Of changes, and of refreshes.
     last_sent: [Option<Instant>; 2],
+    /// When a read that a change waits for last went, or else when we began.
+    last_read: Instant,
 }
 
 impl Bucket {
     fn new(reserve: u32, now: Instant) -> Self {
         let (reserve, last_sent) = (reserve.into(), [None; 2]);
-        Self { reserve, limit: None, remaining: 0.0, counted: now, admitted: 0, answered: 0, probing: None, last_sent }
+        Self {
+            reserve,
+            limit: None,
+            remaining: 0.0,
+            counted: now,
+            admitted: 0,
+            answered: 0,
+            probing: None,
+            last_sent,
+            last_read: now,
+        }
     }
 
     /// `is_behind` if a request of a higher priority is waiting.
@@ -101,8 +113,9 @@ impl Bucket {
             refilled - 1.0 >= kept.min(limit - 1.0)
         });
         let is_due = self.last_sent[usize::from(is_refresh)].is_none_or(|last| now - last >= priority.trickle());
-        // Refreshes keep their trickle even behind changes, which would otherwise starve them.
-        let has_turn = if is_behind { is_refresh && is_due } else { has_room || is_due };
+        // Reads keep a trickle even behind writes, or no server would start or go until the last was ordered.
+        let is_starved = if is_refresh { is_due } else { now - self.last_read >= Priority::Refresh.trickle() };
+        let has_turn = if is_behind { is_starved } else { has_room || is_due };
         has_turn && self.probing.is_none_or(|(_, next)| now >= next)
     }
 
@@ -110,6 +123,9 @@ impl Bucket {
         // Other clients may have spent the refill, so it pays for this one request, whose reply will tell.
         (self.remaining, self.counted) = (self.remaining - 1.0, now);
         self.last_sent[usize::from(priority == Priority::Refresh)] = Some(now);
+        if priority == Priority::Change {
+            self.last_read = now;
+        }
         self.probing = self.probing.map(|(refused, _)| (refused, now + PROBE_INTERVAL));
         self.admitted += 1;
         Ticket(self.admitted)
@@ -164,6 +180,13 @@ mod tests {
         let mut bucket = bucket_with(RESERVE + 130, now);
         assert_eq!(burst(&mut bucket, Refresh, now).len(), 30);
         assert_eq!(burst(&mut bucket, Write, now).len(), 100);
+    }
+
+    #[test]
+    fn a_read_behind_writes_gets_a_turn_every_ten_seconds() {
+        let now = Instant::now();
+        let bucket = bucket_with(0, now);
+        assert_eq!([9, 10].map(|wait| bucket.allows(Change, true, now + seconds(wait))), [false, true]);
     }
 
     #[test]

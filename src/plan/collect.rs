@@ -1,6 +1,9 @@
 //! What to do with a server of ours that no claim accounts for.
 
-use std::collections::{BTreeMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 
@@ -16,7 +19,11 @@ use crate::api::{
     names::{self, TERMINATION_FINALIZER, annotation, label},
     node_claim::{ClaimResources, ClaimSpec, ClaimStatus},
     node_class::ZoneStyle,
+    span,
 };
+
+/// Between Hetzner and the API server, at most.
+const CLOCK_SKEW: Duration = Duration::from_secs(60);
 
 pub enum Stray {
     /// A working node whose claim was lost gets a new one.
@@ -48,9 +55,11 @@ pub fn notice(snapshot: &Snapshot, earlier: &BTreeMap<i64, Timestamp>) -> BTreeM
     lost.map(|(server, _)| (server.id, *earlier.get(&server.id).unwrap_or(&snapshot.now))).collect()
 }
 
-/// Whether some claim has made the server a node. A claim that has yet to record the server is then not that one.
-pub fn has_joined(snapshot: &Snapshot, server: &Server) -> bool {
-    node_of(snapshot, server).is_some_and(|node| node.labels.contains_key(label::REGISTERED))
+/// Whether the server was a node before this claim, which has yet to launch, came to be: the claim is then a copy.
+pub fn has_joined(snapshot: &Snapshot, claim: &NodeClaim, server: &Server) -> bool {
+    // A Node that has registered anew after a restore lacks our label.
+    let is_older = span::between(server.created, claim.created()) > CLOCK_SKEW;
+    node_of(snapshot, server).is_some_and(|node| is_older || node.labels.contains_key(label::REGISTERED))
 }
 
 /// Whether the claim has come from a backup with an owner that is no more. Kubernetes is about to delete it, and the
@@ -58,14 +67,14 @@ pub fn has_joined(snapshot: &Snapshot, server: &Server) -> bool {
 pub fn is_doomed_copy(snapshot: &Snapshot, claim: &NodeClaim, server: &Server) -> bool {
     let mut owners = claim.metadata.owner_references.iter().flatten().filter(|owner| owner.kind == "NodePool");
     let uid_of = |pool: &str| snapshot.pools.get(pool)?.metadata.uid.as_ref();
-    owners.any(|owner| uid_of(&owner.name) != Some(&owner.uid)) && has_joined(snapshot, server)
+    owners.any(|owner| uid_of(&owner.name) != Some(&owner.uid)) && has_joined(snapshot, claim, server)
 }
 
 /// The pool's running servers that have lost their claim, and that will get a new one or be collected.
 pub fn awaiting_claims<'a>(snapshot: &'a Snapshot, pool: &'a NodePool) -> impl Iterator<Item = &'a Server> {
     snapshot.servers.values().map(|server| &**server).filter(move |server| {
         let is_letting_go = |claim: &NodeClaim| {
-            claim.deleted().is_some() && claim.server_id().is_none() && has_joined(snapshot, server)
+            claim.deleted().is_some() && claim.server_id().is_none() && has_joined(snapshot, claim, server)
         };
         server.labels.get(label::POOL).is_some_and(|name| name == pool.name())
             && server.power == Power::Running
@@ -90,6 +99,9 @@ pub fn fate(snapshot: &Snapshot, server: &Server, name: &str, noticed: &BTreeMap
             "it is Node {}; restore NodePool {pool_name} to adopt it, or delete the Node to have it collected",
             node.name
         )),
+        _ if snapshot.nodes.get(&server.name).is_some_and(|node| node.ready && node.server_id.is_none()) => {
+            Stray::Keep("a Ready Node has its name but no provider ID; check the cloud controller manager".to_owned())
+        }
         _ if server.protected => Stray::Keep("it is protected against deletion".to_owned()),
         _ if waited => Stray::Delete,
         _ => Stray::Keep("its grace period has not passed".to_owned()),
@@ -181,6 +193,12 @@ mod tests {
             matches!(fate(&world.snapshot, server, name, &noticed), Stray::Delete)
         };
         assert!(!is_deleted_after(&mut world, grace) && !is_deleted_after(&mut world, grace * 2));
+
+        let (name, node) = world.snapshot.nodes.get_min().cloned().unwrap();
+        world.snapshot.nodes.insert(name, Node { server_id: None, ..Node::clone(&node) }.into());
+        assert!(!is_deleted_after(&mut world, grace) && !is_deleted_after(&mut world, grace * 2), "it is still Ready");
+        world.snapshot.nodes.insert(node.name.clone(), node);
+        assert!(!is_deleted_after(&mut world, grace));
 
         world.snapshot.nodes.clear();
         assert!(!is_deleted_after(&mut world, grace / 10));

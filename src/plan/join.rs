@@ -163,7 +163,7 @@ pub fn deadline(snapshot: &Snapshot, claim: &NodeClaim) -> Option<Deadline> {
     if (claim.is_kept() && keeps_failed(snapshot, claim)) || (claim.is_adopted() && !claim.is_launched()) {
         return None;
     }
-    if is_only_unrecorded(snapshot, claim) {
+    if is_only_unrecorded(snapshot, claim) && !claim.is_kept() {
         return None;
     }
     let taken_on = claim.created().max(snapshot.acting_since);

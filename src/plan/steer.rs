@@ -42,6 +42,7 @@ pub fn is_worth_holding(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
     };
     !snapshot.policy.steering_window.is_zero()
         && !claim.is_initialized()
+        && !claim.is_kept()
         && claim.annotation(annotation::PLANNED_FOR).is_some_and(|seats| !seats.is_empty())
         && !snapshot.daemons.values().any(|daemon| is_locked_out(daemon))
 }

@@ -133,6 +133,9 @@ async fn deleting_the_crd_of_claims_costs_no_node() {
     let (sandbox, controller) = start(&[("ORPHAN_GRACE_PERIOD", "0s")]).await;
     fleet(&sandbox, "web", 1).await;
     let (before, crd) = (claim_that_is(&sandbox, "web", "Ready").await, "nodeclaims.karpenter.sh");
+    // As a move leaves it while the replacement boots.
+    let claimed = json!([{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]);
+    sandbox.patch("Node", before.name(), json!({"spec": {"taints": claimed}})).await;
 
     sandbox.kubectl(&["delete", "crd", crd]).await;
     listings(&sandbox, 2).await;

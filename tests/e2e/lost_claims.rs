@@ -96,6 +96,12 @@ async fn a_fleet_survives_restores_without_claims_with_older_claims_and_without_
         let mut copy = claim.with(json!({"metadata": stored, "status": null}));
         if index % 2 == 1 {
             copy["metadata"]["ownerReferences"][0]["uid"] = json!("00000000-0000-0000-0000-000000000000");
+            // As if the Node had registered anew, on a server from before the backup.
+            sandbox
+                .patch("Node", copy.name(), json!({"metadata": {"labels": {"karpenter.sh/registered": null}}}))
+                .await;
+            let id = sandbox.hetzner.server_named(copy.name()).unwrap().id;
+            sandbox.hetzner.set_created(id, jiff::Timestamp::now() - jiff::SignedDuration::from_hours(1)).unwrap();
         }
         sandbox.create(copy).await;
     }

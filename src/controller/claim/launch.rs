@@ -279,7 +279,7 @@ impl Run<'_> {
             return self.abandon(Cause::new("ForeignServer", format!("server {id} is not this claim's"))).await;
         }
         // Whatever actions once failed on it, it has been working since.
-        if self.claim.is_adopted() {
+        if self.claim.is_adopted() || collect::has_joined(self.snapshot, self.claim, &server) {
             return self.launched().await;
         }
         let class = self.snapshot.class(self.claim.class_name()).map(|class| &class.spec);
@@ -305,6 +305,8 @@ impl Run<'_> {
                 Some((network, range)) => match context.hetzner.attach_to_network(id, network, range).await {
                     // Waiting for room in the network would bill a server that does nothing.
                     Err(error) if matches!(error.remedy(), Remedy::RaiseQuota(_)) && !server.protected => {
+                        // Each try is billed, so the pool must come down to one at a time.
+                        self.record_launch(Some(&error.to_string())).await?;
                         progress.is_discarding =
                             self.avoid(&error, &server.server_type, &server.location, None).await?;
                         return AT_ONCE;

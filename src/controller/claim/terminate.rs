@@ -2,7 +2,7 @@
 
 use std::{sync::atomic::Ordering, time::Duration};
 
-use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use tokio::time::Instant;
@@ -13,7 +13,7 @@ use crate::{
         Meta,
         condition::{self, Cause, State},
         labels,
-        names::{TERMINATION_FINALIZER, annotation, label, taint},
+        names::{TERMINATION_FINALIZER, annotation, label},
         span,
     },
     cluster::Eviction,
@@ -33,6 +33,9 @@ use crate::{
 const POLL: Duration = Duration::from_secs(1);
 /// How often a server is asked after while its Node is not Ready, or while it is protected.
 const RECHECK: Duration = Duration::from_secs(30);
+
+/// So that one node's slow evictions cannot take every turn at the API server.
+const EVICTIONS_AT_ONCE: usize = 4;
 
 #[derive(Default)]
 pub struct Progress {
@@ -61,15 +64,17 @@ impl Run<'_> {
         let Some(id) = claim.server_id() else {
             let found = if has_no_server { None } else { self.find_by_name().await? };
             // A copy from a backup has no hold on a working node, which gets a new claim.
-            return match found.filter(|server| self.owns(server) && !collect::has_joined(snapshot, server)) {
+            return match found.filter(|server| self.owns(server) && !collect::has_joined(snapshot, claim, server)) {
                 Some(server) => self.record(&server).await.map(|()| Next::Idle),
                 None => self.let_go(None).await,
             };
         };
         let node = snapshot.node_of(claim).map(|node| &**node);
-        let is_working = node.is_some_and(|node| node.deleted.is_none() && !node.has_taint(taint::DISRUPTED));
+        // A node that a move has only claimed is still at work.
+        let is_draining = claim.conditions().get(condition::DRAINED).is_some();
+        let is_working = node.is_some_and(|node| node.deleted.is_none()) && !is_draining;
         if is_working && progress.checked.is_none() && context.cluster.is_uninstalling(claim).await? {
-            tracing::warn!(claim = claim.name(), "a CRD is being deleted; the node keeps running, to be adopted again");
+            tracing::warn!(claim = claim.name(), "a CRD was deleted; the node keeps running, to be adopted again");
             return self.let_go(None).await;
         }
         let is_ready = node.is_some_and(|node| node.ready);
@@ -165,7 +170,8 @@ impl Run<'_> {
                 "Deleted, as the node's terminationGracePeriod is running out",
             );
         }
-        let evictions = try_join_all(drain.evict.iter().map(|pod| context.cluster.evict(pod))).await?;
+        let evictions: Vec<_> = drain.evict.iter().map(|pod| context.cluster.evict(pod)).collect();
+        let evictions: Vec<_> = stream::iter(evictions).buffered(EVICTIONS_AT_ONCE).try_collect().await?;
         for (pod, eviction) in drain.evict.iter().zip(evictions) {
             if pod.profile.protection == Protection::Invalid {
                 let note =

@@ -57,7 +57,8 @@ async fn a_node_is_priced_by_its_servers_location_whatever_its_zone_says_and_an_
             sandbox.patch(kind, name, annotated(HOURLY_PRICE, None).with(labels.clone())).await;
         }
     }
-    sandbox.hetzner.remove_type("ccx13").unwrap();
+    // Neither the catalogue nor the server then gives a price that can be read.
+    sandbox.hetzner.set_price("ccx13", "fsn1", f64::NAN).unwrap();
 
     let report = zimmerer(&sandbox, &["status", "-o", "json"]).await.json();
     let prices: Value = report["nodes"].as_array().unwrap().iter().map(|node| node["hourlyCost"].clone()).collect();
