@@ -19,7 +19,7 @@ async fn start(subject: &Subject, sandbox: &Sandbox) -> Result<Controller> {
 async fn peak_after(controller: &Controller, work: impl Future<Output = Result<()>>) -> Result<String> {
     let http = reqwest::Client::builder().no_proxy().build()?;
     let scrape = async {
-        loop {
+        while controller.is_running() {
             // Another controller may serve none.
             if let Ok(response) = http.get(controller.metrics_url()).send().await {
                 drop(response.bytes().await);

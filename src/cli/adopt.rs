@@ -72,7 +72,7 @@ impl Arguments {
             ensure!(!servers.is_empty(), "no server has the label {GROUP}={group}; leave --group out to list them");
         }
         let is_named = |server: &Server, name: &String| {
-            server.name == *name || takeover::node_of(&snapshot, server).is_some_and(|node| node.name == *name)
+            server.name == *name || snapshot.node_on(server).is_some_and(|node| node.name == *name)
         };
         if let Some(unknown) = self.nodes.iter().find(|name| !servers.iter().any(|server| is_named(server, name))) {
             bail!("no server of a node group is named {unknown}; leave the names out to list them");

@@ -1,4 +1,4 @@
-//! Refreshes what we know of Hetzner, and cleans up where servers and claims have lost each other.
+//! Lists the servers, and cleans up where servers and claims have lost each other.
 
 use std::{
     collections::BTreeMap,
@@ -9,31 +9,18 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use tokio::time::sleep;
 
-use super::{Context, claim, worker};
+use super::{Context, claim, reclaim, worker};
 use crate::{
-    api::{Meta, NodeClaim, NodePool},
-    cluster::{self, Cluster},
+    api::{Meta, NodeClaim},
     operator::metrics::METRICS,
     plan::{
         Snapshot,
         cloud::Server,
         collect::{self, Stray},
-        order, takeover,
     },
 };
 
 const NAME: &str = "garbagecollection";
-const MOST_CONFLICTS: usize = 10;
-
-pub async fn refresh_catalogue(context: Arc<Context>) {
-    loop {
-        sleep(context.settings.catalogue_interval).await;
-        match context.hetzner.catalogue().await {
-            Ok(catalogue) => context.cluster.store.update(|snapshot| snapshot.catalogue = Arc::new(catalogue)),
-            Err(error) => tracing::warn!(%error, "cannot refresh the catalogue, and keeps the last one"),
-        }
-    }
-}
 
 pub async fn run(context: Arc<Context>) {
     let (mut noticed, mut listed) = (BTreeMap::new(), Vec::new());
@@ -101,35 +88,6 @@ async fn collect_server(
         }
     }
     Ok(())
-}
-
-/// Stores the new claim of a working node, if there is one to store, and ties the claim to the server.
-///
-/// `zimmerer adopt` and the controller may both be at it, so finding a step done is no error.
-pub async fn reclaim(cluster: &Cluster, server: &Server, new: Option<&NodeClaim>) -> Result<(), cluster::Error> {
-    if let Some(claim) = new {
-        // Kubernetes would delete a claim whose owner only our cache still has, and the server would go with it.
-        let name = claim.pool_name().unwrap_or_default();
-        let pool = cluster.read::<NodePool>(name).await?;
-        if pool.is_none_or(|pool| order::owned_by(&pool) != claim.metadata.owner_references) {
-            return Err(cluster::Error::Stale(format!("NodePool {name} is gone or was made anew")));
-        }
-        match cluster.create(claim).await {
-            Err(cluster::Error::Stale(_)) if cluster.read::<NodeClaim>(claim.name()).await?.is_some() => {}
-            created => created?,
-        }
-    }
-    let mut conflicts = 0;
-    loop {
-        let snapshot = cluster.store.snapshot();
-        let found = takeover::claim_of(&snapshot, server).zip(takeover::node_of(&snapshot, server));
-        let Some((claim, node)) = found else { return Ok(()) };
-        let Some(status) = collect::status_for(&snapshot, claim, server, node) else { return Ok(()) };
-        match cluster.set_status(claim, &status).await {
-            Err(cluster::Error::Stale(_)) if conflicts < MOST_CONFLICTS => conflicts += 1,
-            written => return written,
-        }
-    }
 }
 
 /// Pages shift while they are listed, so only asking by ID shows that a server is gone. Even then a Ready Node

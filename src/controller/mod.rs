@@ -1,5 +1,6 @@
 //! Carries out what `plan` decides. Each controller reads a snapshot, asks for a decision and makes the calls.
 
+mod catalogue;
 mod claim;
 mod class;
 mod collect;
@@ -7,15 +8,16 @@ mod context;
 mod disrupt;
 mod pool;
 mod provision;
+mod reclaim;
 mod steer;
 mod worker;
 
 use std::sync::Arc;
 
 pub use class::check as check_class;
-pub use collect::reclaim;
 pub use context::Context;
 use futures::{FutureExt, future::BoxFuture};
+pub use reclaim::reclaim;
 use tokio::sync::mpsc;
 
 use crate::{api::Meta, cluster::Change, operator::watchdog};
@@ -41,7 +43,7 @@ pub fn tasks(
         ("steer", steer::run(shared()).boxed()),
         ("disrupt", disrupt::run(shared()).boxed()),
         ("collect", collect::run(shared()).boxed()),
-        ("catalogue", collect::refresh_catalogue(shared()).boxed()),
+        ("catalogue", catalogue::run(shared()).boxed()),
         ("watchdog", watch_turns(shared()).boxed()),
     ]
 }

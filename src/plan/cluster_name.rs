@@ -1,12 +1,12 @@
 //! Whether the cluster's name is its own. A controller deletes the servers with its name that it does not know.
 
-use super::{Snapshot, cloud::Power, collect, takeover};
+use super::{Snapshot, cloud::Power, collect};
 
 /// Why the name is probably wrong, or another cluster's.
 pub fn doubt(snapshot: &Snapshot) -> Option<String> {
     let name = &snapshot.policy.cluster_name;
     let strays = collect::strays(snapshot).map(|(server, _)| server);
-    let strangers = strays.filter(|server| takeover::node_of(snapshot, server).is_none());
+    let strangers = strays.filter(|server| snapshot.node_on(server).is_none());
     let strangers: Vec<String> = strangers.map(|server| format!("server {} ({})", server.id, server.name)).collect();
     let all = snapshot.servers.values().filter(|server| server.power != Power::Deleting).count();
     let working = || snapshot.claims.values().filter(|it| snapshot.node_of(it).is_some_and(|node| node.ready));

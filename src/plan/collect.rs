@@ -45,13 +45,13 @@ pub fn strays(snapshot: &Snapshot) -> impl Iterator<Item = (&Server, &str)> {
     })
 }
 
-fn node_of<'a>(snapshot: &'a Snapshot, server: &Server) -> Option<&'a Node> {
+fn staying_node<'a>(snapshot: &'a Snapshot, server: &Server) -> Option<&'a Node> {
     snapshot.nodes.values().map(|node| &**node).find(|node| node.server_id == Some(server.id) && node.deleted.is_none())
 }
 
 /// Since when each stray has had no Node either. However long it has lacked a claim, its Node gets time to return.
 pub fn notice(snapshot: &Snapshot, earlier: &BTreeMap<i64, Timestamp>) -> BTreeMap<i64, Timestamp> {
-    let lost = strays(snapshot).filter(|(server, _)| node_of(snapshot, server).is_none());
+    let lost = strays(snapshot).filter(|(server, _)| staying_node(snapshot, server).is_none());
     lost.map(|(server, _)| (server.id, *earlier.get(&server.id).unwrap_or(&snapshot.now))).collect()
 }
 
@@ -59,7 +59,7 @@ pub fn notice(snapshot: &Snapshot, earlier: &BTreeMap<i64, Timestamp>) -> BTreeM
 pub fn has_joined(snapshot: &Snapshot, claim: &NodeClaim, server: &Server) -> bool {
     // A Node that has registered anew after a restore lacks our label.
     let is_older = span::between(server.created, claim.created()) > CLOCK_SKEW;
-    node_of(snapshot, server).is_some_and(|node| is_older || node.labels.contains_key(label::REGISTERED))
+    staying_node(snapshot, server).is_some_and(|node| is_older || node.labels.contains_key(label::REGISTERED))
 }
 
 /// Whether the claim has come from a backup with an owner that is no more. Kubernetes is about to delete it, and the
@@ -80,13 +80,13 @@ pub fn awaiting_claims<'a>(snapshot: &'a Snapshot, pool: &'a NodePool) -> impl I
             && server.power == Power::Running
             && server.claim(&snapshot.policy.cluster_name) == Some(&server.name)
             && snapshot.claims.get(&server.name).is_none_or(|claim| is_letting_go(claim))
-            && (!server.protected || node_of(snapshot, server).is_some())
+            && (!server.protected || staying_node(snapshot, server).is_some())
     })
 }
 
 /// `noticed` is from [`notice`].
 pub fn fate(snapshot: &Snapshot, server: &Server, name: &str, noticed: &BTreeMap<i64, Timestamp>) -> Stray {
-    let node = node_of(snapshot, server);
+    let node = staying_node(snapshot, server);
     let pool_name = server.labels.get(label::POOL).map_or("", String::as_str);
     let pool = snapshot.pools.get(pool_name).filter(|pool| pool.deleted().is_none());
     let waited =

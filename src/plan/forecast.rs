@@ -9,7 +9,7 @@ use super::{
     cloud::Power,
     collect::{self, Stray},
     disrupt::{self, Step},
-    drift,
+    drift, failure,
     fleet::{Fleet, Member},
     join,
     order::Order,
@@ -74,8 +74,8 @@ fn of_ending(snapshot: &Snapshot, member: &Member) -> Option<Intent> {
         return Some(Intent::new("remove", claim.name(), "its NodeClaim or its Node has been deleted"));
     }
     let passed =
-        join::deadline(snapshot, claim).filter(|it| it.left.is_zero() && !has_got_on(snapshot, claim, member))?;
-    let is_kept = !claim.is_initialized() && !claim.is_kept() && join::is_to_be_kept(snapshot, claim);
+        failure::deadline(snapshot, claim).filter(|it| it.left.is_zero() && !has_got_on(snapshot, claim, member))?;
+    let is_kept = !claim.is_initialized() && !claim.is_kept() && failure::is_to_be_kept(snapshot, claim);
     let cause = format!("{}: {}", passed.cause.reason, passed.cause.message);
     Some(Intent::new(if is_kept { "keep" } else { "remove" }, claim.name(), cause))
 }

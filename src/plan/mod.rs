@@ -16,6 +16,7 @@ pub mod drain;
 pub mod drift;
 pub mod expiry;
 pub mod explain;
+pub mod failure;
 pub mod fleet;
 pub mod forecast;
 pub mod import;

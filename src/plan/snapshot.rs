@@ -96,6 +96,10 @@ impl Snapshot {
         self.servers.get(&claim.server_id()?).map(|server| &**server)
     }
 
+    pub fn node_on(&self, server: &Server) -> Option<&Node> {
+        self.nodes.values().map(|node| &**node).find(|node| node.server_id == Some(server.id))
+    }
+
     /// Nodes belong to claims by provider ID alone: a name can be reused.
     pub fn node_of(&self, claim: &NodeClaim) -> Option<&Arc<Node>> {
         let id = claim.server_id()?;

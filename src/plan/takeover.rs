@@ -72,7 +72,7 @@ impl Verdict {
         Self {
             server: server.name.clone(),
             server_id: server.id,
-            node: node_of(snapshot, server).map(|node| node.name.clone()),
+            node: snapshot.node_on(server).map(|node| node.name.clone()),
             group: server.labels.get(GROUP).cloned(),
             pool: server.labels.get(label::POOL).cloned(),
             action,
@@ -83,10 +83,6 @@ impl Verdict {
     fn skip(&mut self, cause: impl ToString) {
         (self.action, self.notes) = (Action::Skip, vec![cause.to_string()]);
     }
-}
-
-pub fn node_of<'a>(snapshot: &'a Snapshot, server: &Server) -> Option<&'a Node> {
-    snapshot.nodes.values().map(|node| &**node).find(|node| node.server_id == Some(server.id))
 }
 
 /// Also one that has not recorded the server's ID yet.
@@ -141,7 +137,7 @@ fn admit<'a>(snapshot: &'a Snapshot, server: &Server) -> Result<(&'a Node, &'a N
     if has_owner(server) {
         return refuse(OTHER_OWNER);
     }
-    let Some(node) = node_of(snapshot, server) else {
+    let Some(node) = snapshot.node_on(server) else {
         return refuse(
             "no Node of this cluster has its provider ID, and it is billed all the same; run adopt again if it is \
              still joining, or else delete it by hand if it belongs to no other cluster",
@@ -325,7 +321,7 @@ fn disruptions(snapshot: &Snapshot) -> BTreeMap<String, Reason> {
 pub fn release(snapshot: &Snapshot, servers: &[Server]) -> Vec<Verdict> {
     let judge = |server: &Server| {
         let mut verdict = Verdict::new(snapshot, server, Action::Release);
-        let (node, claim) = (node_of(snapshot, server), claim_of(snapshot, server));
+        let (node, claim) = (snapshot.node_on(server), claim_of(snapshot, server));
         if server.claim(&snapshot.policy.cluster_name).is_none() {
             // A release that was cut short has left the claim, or its marks on the Node.
             let has_remains = claim.is_some() || node.is_some_and(|node| node.labels.contains_key(label::CLASS));

@@ -37,7 +37,7 @@ async fn assert_one_server_per_pod(sandbox: &Sandbox, pods: u32) {
 
 /// Disturbs a leader that keeps trying to order a server, and gives it every chance to once the standby leads.
 async fn assert_is_fenced(disturb: impl Fn(&Controller), recover: impl Fn(&Controller)) {
-    let (sandbox, leader, standby) = pair("9s").await;
+    let (sandbox, leader, standby) = pair("15s").await;
     // Until this is released the standby cannot act, so any write to Hetzner is the old leader's.
     let first_listing = standby.proxy.hold_before(|request| request.is("GET", "pods"));
     sandbox.hetzner.inject(Fault::request("POST", "/servers", Effect::error(429, "rate_limit_exceeded")));
@@ -81,7 +81,7 @@ async fn a_leader_whose_api_server_falls_silent_leaves_hetzner_alone_before_the_
 
 #[tokio::test]
 async fn the_order_of_a_killed_leader_doubles_no_server_when_it_arrives_after_the_takeover() {
-    let (sandbox, leader, standby) = pair("9s").await;
+    let (sandbox, leader, standby) = pair("15s").await;
     let order = order_in_flight(&sandbox).await;
     leader.kill();
     running(&sandbox, "web", 2).await;

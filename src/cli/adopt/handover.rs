@@ -32,7 +32,7 @@ async fn relabel(connection: &Connection, seen: &Server, labels: Labels) -> anyh
 pub async fn adopt(connection: &Connection, server: &Server, pool: &str) -> anyhow::Result<()> {
     let snapshot = connection.cluster.store.snapshot();
     // With our labels and no Node, it would be collected as an orphan.
-    takeover::node_of(&snapshot, server).filter(|node| node.deleted.is_none()).context("its Node has just gone")?;
+    snapshot.node_on(server).filter(|node| node.deleted.is_none()).context("its Node has just gone")?;
     let labels = takeover::adopted_labels(&snapshot.policy.cluster_name, server, pool);
     claim(&connection.cluster, &relabel(connection, server, labels).await?).await
 }
@@ -69,7 +69,7 @@ async fn forget(cluster: &Cluster, server: &Server) -> Result<(), cluster::Error
             cluster.set_finalizer(&*held, TERMINATION_FINALIZER, false).await?;
         }
     }
-    let Some(known) = takeover::node_of(&snapshot, server) else { return Ok(()) };
+    let Some(known) = snapshot.node_on(server) else { return Ok(()) };
     match cluster.read::<core::Node>(&known.name).await?.filter(|it| it.uid == known.uid) {
         Some(node) => cluster.edit_node(&node, takeover::released_node(&node)).await,
         None => Ok(()),

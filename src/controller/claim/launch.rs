@@ -19,7 +19,7 @@ use crate::{
     operator::metrics::METRICS,
     plan::{
         cloud::{Power, Server, Shortage},
-        collect, join,
+        collect, failure,
         launch::{self, Launch, NoLaunch},
     },
 };
@@ -256,7 +256,7 @@ impl Run<'_> {
         let poll = Ok(Next::After(context.settings.action_poll_interval * 10));
         let outcome = progress.actions.as_ref().map(|actions| context.actions.outcome(actions, self.claim.name()));
         // After our downtime or Hetzner's, a server that runs must not time out for want of news about its actions.
-        let is_overdue = join::deadline(self.snapshot, self.claim).is_some_and(|deadline| deadline.left.is_zero());
+        let is_overdue = failure::deadline(self.snapshot, self.claim).is_some_and(|deadline| deadline.left.is_zero());
         match outcome {
             Some(None) if !is_overdue => return poll,
             Some(Some(Ok(()))) if !progress.needs_a_look && !progress.is_discarding => return self.launched().await,

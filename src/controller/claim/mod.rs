@@ -26,7 +26,7 @@ use crate::{
         node_claim::ClaimStatus,
         records::LaunchFailures,
     },
-    plan::{Snapshot, drift, join},
+    plan::{Snapshot, drift, failure},
 };
 
 #[derive(Default)]
@@ -67,7 +67,7 @@ impl Reconciler for Claim {
         } else {
             run.launch(&mut self.launch).await
         };
-        let is_overdue = join::deadline(&snapshot, claim).is_some_and(|deadline| deadline.left.is_zero());
+        let is_overdue = failure::deadline(&snapshot, claim).is_some_and(|deadline| deadline.left.is_zero());
         if is_overdue && claim.is_launched() && step.is_ok() {
             // The watch may have missed the Node's arrival. Until it is known, a Node goes by its server's name.
             let node = snapshot.node_of(claim).map_or(name, |node| &node.name);
@@ -76,7 +76,7 @@ impl Reconciler for Claim {
         // After the step, so that a claim which got on while we were down is not timed out for it.
         let snapshot = context.snapshot();
         let Some(claim) = snapshot.claims.get(name).filter(|claim| claim.deleted().is_none()) else { return step };
-        let Some(deadline) = join::deadline(&snapshot, claim) else { return step };
+        let Some(deadline) = failure::deadline(&snapshot, claim) else { return step };
         let is_up_to_date = claim.metadata.resource_version == run.claim.metadata.resource_version;
         // A server that may be running well is not given up on because we cannot ask about it.
         if is_overdue && deadline.left.is_zero() && is_up_to_date && (step.is_ok() || claim.server_id().is_none()) {
@@ -136,7 +136,7 @@ impl Run<'_> {
         self.record_launch(Some(&cause.message)).await?;
         // Under the lock, so that of the claims that fail together only one is kept.
         let _deciding = self.context.deciding.lock().await;
-        if !join::is_to_be_kept(&self.context.snapshot(), self.claim) {
+        if !failure::is_to_be_kept(&self.context.snapshot(), self.claim) {
             return self.abandon(cause).await;
         }
         self.context.cluster.annotate(self.claim, &labels([(annotation::KEPT, &cause.message)])).await?;
@@ -146,16 +146,16 @@ impl Run<'_> {
     }
 
     /// Counts a failure on the pool, or clears the count. A claim of an earlier spec says nothing of the present one.
-    async fn record_launch(&self, failure: Option<&str>) -> anyhow::Result<()> {
+    async fn record_launch(&self, cause: Option<&str>) -> anyhow::Result<()> {
         let (snapshot, claim) = (self.snapshot, self.claim);
         let Some((pool, class)) = snapshot.pool_of(claim).zip(snapshot.class(claim.class_name())) else {
             return Ok(());
         };
-        let is_chance = failure.is_some() && join::has_working_sibling(snapshot, claim);
+        let is_chance = cause.is_some() && failure::has_working_sibling(snapshot, claim);
         if is_chance || claim.is_adopted() || drift::of(snapshot, claim).needs_replacement() {
             return Ok(());
         }
-        let failures = failure.map(|cause| LaunchFailures::of(pool, class).and(claim, cause, snapshot.now));
+        let failures = cause.map(|cause| LaunchFailures::of(pool, class).and(claim, cause, snapshot.now));
         let record = failures.map(|failures| serde_json::to_string(&failures)).transpose()?;
         if pool.annotation(annotation::LAUNCH_FAILURES) != record.as_deref() {
             self.context

@@ -1,0 +1,38 @@
+//! Gives a working node the claim that it lacks.
+
+use crate::{
+    api::{Meta, NodeClaim, NodePool},
+    cluster::{self, Cluster},
+    plan::{cloud::Server, collect, order, takeover},
+};
+
+const MOST_CONFLICTS: usize = 10;
+
+/// Stores the new claim of a working node, if there is one to store, and ties the claim to the server.
+///
+/// `zimmerer adopt` and the controller may both be at it, so finding a step done is no error.
+pub async fn reclaim(cluster: &Cluster, server: &Server, new: Option<&NodeClaim>) -> Result<(), cluster::Error> {
+    if let Some(claim) = new {
+        // Kubernetes would delete a claim whose owner only our cache still has, and the server would go with it.
+        let name = claim.pool_name().unwrap_or_default();
+        let pool = cluster.read::<NodePool>(name).await?;
+        if pool.is_none_or(|pool| order::owned_by(&pool) != claim.metadata.owner_references) {
+            return Err(cluster::Error::Stale(format!("NodePool {name} is gone or was made anew")));
+        }
+        match cluster.create(claim).await {
+            Err(cluster::Error::Stale(_)) if cluster.read::<NodeClaim>(claim.name()).await?.is_some() => {}
+            created => created?,
+        }
+    }
+    let mut conflicts = 0;
+    loop {
+        let snapshot = cluster.store.snapshot();
+        let found = takeover::claim_of(&snapshot, server).zip(snapshot.node_on(server));
+        let Some((claim, node)) = found else { return Ok(()) };
+        let Some(status) = collect::status_for(&snapshot, claim, server, node) else { return Ok(()) };
+        match cluster.set_status(claim, &status).await {
+            Err(cluster::Error::Stale(_)) if conflicts < MOST_CONFLICTS => conflicts += 1,
+            written => return written,
+        }
+    }
+}
