@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api,
-    api::{WatchEvent, WatchParams},
+    runtime::watcher::{self, Event, watcher},
 };
 
 use super::*;
@@ -14,14 +14,15 @@ const PODS: u32 = 31;
 
 /// Adds a pod, and returns when a watch, like the controller's own, first shows it as unschedulable.
 async fn add_pod(sandbox: &Sandbox, name: &str) -> Result<Timestamp> {
-    let its_pod = WatchParams::default().labels(&format!("app={name}"));
-    let mut events = Api::<Pod>::all(sandbox.client()).watch(&its_pod, "0").await?.boxed();
-    sandbox.apply(one_per_node(name, 1)).await;
+    let its_pod = watcher::Config::default().labels(&format!("app={name}"));
+    let mut events = watcher(Api::<Pod>::all(sandbox.client()), its_pod).boxed();
     while let Some(event) = events.try_next().await? {
-        if let WatchEvent::Added(pod) | WatchEvent::Modified(pod) = event
-            && sandbox::condition(&json!(pod), "PodScheduled")["reason"] == "Unschedulable"
-        {
-            return Ok(Timestamp::now());
+        match event {
+            Event::InitDone => drop(sandbox.apply(one_per_node(name, 1)).await),
+            Event::Apply(pod) if sandbox::condition(&json!(pod), "PodScheduled")["reason"] == "Unschedulable" => {
+                return Ok(Timestamp::now());
+            }
+            _ => {}
         }
     }
     anyhow::bail!("the pod of {name} was never unschedulable")
