@@ -110,7 +110,7 @@ async fn deleting_the_lease_does_not_let_the_standby_in_beside_the_leader() {
 #[tokio::test]
 async fn on_sigterm_the_leader_sees_its_order_answered_and_hands_over() {
     // The lease outlasts any wait, so only a handover lets the standby in.
-    let (sandbox, leader, standby) = pair("75s").await;
+    let (sandbox, leader, standby) = pair("150s").await;
     let order = order_in_flight(&sandbox).await;
     let clears_holder = |it: &proxy::Request| it.is("PUT", "leases") && it.body["spec"]["holderIdentity"].is_null();
     let conflict = leader.proxy.reject_next(1, 409, clears_holder);

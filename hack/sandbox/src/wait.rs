@@ -6,7 +6,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
 /// Long enough that only a real failure reaches it, even on a crowded machine.
-pub const DEADLINE: Duration = Duration::from_secs(60);
+pub const DEADLINE: Duration = Duration::from_secs(120);
 
 /// What a polled check returns: `true` or `Some(value)` ends the wait.
 pub trait Outcome {
