@@ -35,18 +35,11 @@ async fn peak_after(controller: &Controller, work: impl Future<Output = Result<(
     Ok(format!("{:.1} MiB", controller.peak_memory_mib()))
 }
 
-/// Adds Deployments of 100 pods each, all at once.
-async fn add_pods(sandbox: &Sandbox, pods: u64, cpu: &str) {
+/// Deployments of 100 pods each, of which a cx23 holds 21, all at once.
+async fn run_pods(sandbox: &Sandbox, pods: u64) -> Result<()> {
     for index in 0..pods / 100 {
-        sandbox.apply(deployment(&format!("app-{index}"), 100, cpu, "100Mi")).await;
+        sandbox.apply(deployment(&format!("app-{index}"), 100, "95m", "100Mi")).await;
     }
-}
-
-/// A large pod holds each node, and the small ones follow. With all pending at once, kube-scheduler would take very long.
-async fn fill(sandbox: &Sandbox, nodes: u32, pods: u64) -> Result<()> {
-    sandbox.apply(one_per_node("large", nodes)).await;
-    until_running(sandbox, nodes.into()).await?;
-    add_pods(sandbox, pods - u64::from(nodes), "10m").await;
     until_running(sandbox, pods).await
 }
 
@@ -54,8 +47,7 @@ pub async fn memory(subject: &Subject) -> Result<()> {
     let sandbox = subject.sandbox().await?;
     let controller = start(subject, &sandbox).await?;
     let idle = peak_after(&controller, async { Ok(()) }).await?;
-    add_pods(&sandbox, 1000, "95m").await;
-    let busy = peak_after(&controller, until_running(&sandbox, 1000)).await?;
+    let busy = peak_after(&controller, run_pods(&sandbox, 1000)).await?;
     let busy = format!("{busy}, on {} nodes", sandbox.hetzner.servers().len());
     print_results("Peak memory", [("Idle", idle, "under 25 MiB"), ("1,000 pods, from none", busy, "under 40 MiB")]);
     Ok(())
@@ -80,7 +72,7 @@ async fn until_stamped(sandbox: &Sandbox, claims: usize) -> Result<()> {
 pub async fn scale(subject: &Subject) -> Result<()> {
     let sandbox = subject.sandbox().await?;
     let mut controller = start(subject, &sandbox).await?;
-    let grown = peak_after(&controller, fill(&sandbox, 500, 10_000)).await?;
+    let grown = peak_after(&controller, run_pods(&sandbox, 10_000)).await?;
     controller.terminate().await;
     controller.respawn();
     let restarted = peak_after(&controller, async { Ok(()) }).await?;
