@@ -101,11 +101,19 @@ fn full_fleet(case: &Case) -> World {
 }
 
 pub fn decision(case: &Case) {
-    let full = full_fleet(case).snapshot;
+    let mut world = full_fleet(case);
+    let full = world.snapshot.clone();
+    // Where any saving counts, no bound on the price spares a search.
+    Arc::make_mut(&mut world.snapshot.classes["default"]).spec.scale_down.min_savings_percent = 0;
     let halve = |pod: &Pod| Arc::new(Pod { requests: pod.requests.with(CPU, pod.requests[CPU] / 2), ..pod.clone() });
     let halved =
         Snapshot { pods: full.pods.iter().map(|(key, pod)| (key.clone(), halve(pod))).collect(), ..full.clone() };
-    let rows = [("Half empty", halved), ("Full, so that every node is tried in vain", full)].map(|(name, snapshot)| {
+    let fleets = [
+        ("Half empty", halved),
+        ("Full, so that every node is tried in vain", full),
+        ("Full, with minSavingsPercent 0", world.snapshot),
+    ];
+    let rows = fleets.map(|(name, snapshot)| {
         let (time, _) = measure(|| disrupt::plan(&snapshot));
         let moves = disrupt::plan(&snapshot).steps.into_iter();
         let moved: usize =

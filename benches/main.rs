@@ -58,7 +58,7 @@ enum Benchmark {
     Rest,
     /// Peak memory when idle and with 1,000 pods
     Memory,
-    /// Peak memory with 10,000 pods on about 500 nodes, and the time to adopt those
+    /// Peak memory with 10,000 pods on 500 nodes, and the time to adopt those
     Scale,
     /// Time until a standby takes over
     Failover,

@@ -35,10 +35,10 @@ async fn peak_after(controller: &Controller, work: impl Future<Output = Result<(
     Ok(format!("{:.1} MiB", controller.peak_memory_mib()))
 }
 
-/// Deployments of 100 pods each, of which a cx23 holds 21, all at once.
+/// Deployments of 100 pods each, of which a cx23 holds 20, all at once.
 async fn run_pods(sandbox: &Sandbox, pods: u64) -> Result<()> {
     for index in 0..pods / 100 {
-        sandbox.apply(deployment(&format!("app-{index}"), 100, "95m", "100Mi")).await;
+        sandbox.apply(deployment(&format!("app-{index}"), 100, "96m", "100Mi")).await;
     }
     until_running(sandbox, pods).await
 }

@@ -169,16 +169,18 @@ impl<'a> Planner<'a> {
         // Filling a node that is emptier than these, and only waits for its turn to go, evicts pods for nothing.
         let waste = hosts.iter().filter_map(|host| wastes.of_candidates.get(host)).min()?;
         trial.close_hosts(|host, _| wastes.of_unripe.get(&host).is_some_and(|its_waste| its_waste > waste));
-        trial.effort = effort;
+        let percent = snapshot.class(pool.class_name())?.spec.scale_down.min_savings_percent;
+        let less_savings = |price: Price| Price(price.0 - (price.0.saturating_mul(percent.into()) / 100).max(1));
+        let known: Option<Price> = members().map(|member| known_price(snapshot, member)).sum();
+        (trial.effort, trial.affordable) = (effort, Some(known.map(less_savings).unwrap_or_default()));
         trial.place(members().flat_map(Member::movable_pods).collect(), &mut outcome);
         let before = if outcome.new_nodes.is_empty() {
             members().filter_map(|member| member.price(snapshot)).sum()
         } else {
-            members().map(|member| known_price(snapshot, member)).sum::<Option<Price>>()?
+            known?
         };
         let after: Price = outcome.new_nodes.iter().map(NewNode::price).sum();
-        let percent = snapshot.class(pool.class_name())?.spec.scale_down.min_savings_percent;
-        let affordable = Price(before.0 - (before.0.saturating_mul(percent.into()) / 100).max(1));
+        let affordable = less_savings(before);
         let saves = outcome.new_nodes.is_empty() || after <= affordable;
         let proposal = Proposal { hosts: hosts.to_vec(), outcome, before, after, affordable: affordable.max(after) };
         (saves && proposal.outcome.unplaced.is_empty() && self.is_balanced(pool, &proposal)).then_some(proposal)

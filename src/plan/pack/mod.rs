@@ -58,6 +58,7 @@ impl Effort {
     pub const FULL: Self = Self(3_000_000);
     pub const SOME: Self = Self(300_000);
     pub const GLANCE: Self = Self(4_000);
+    pub const NONE: Self = Self(0);
 }
 
 /// Packs `items` into the containers that `usable` lists, cheapest first. Each item must fit one of them.
@@ -81,7 +82,7 @@ pub fn pack(containers: &[Container], usable: &[usize], items: &[Item], limits: 
 fn solve(problem: &Problem, Effort(steps): Effort) -> Vec<Pattern> {
     let price = |patterns: &Vec<Pattern>| patterns.iter().map(|pattern| problem.price(pattern)).sum::<i64>();
     let mut starts = vec![greedy::solve(problem, &problem.all_lots())];
-    if (2..=relax::MOST_CLASSES).contains(&problem.classes.len()) && starts[0].len() > 2 {
+    if steps > 0 && (2..=relax::MOST_CLASSES).contains(&problem.classes.len()) && starts[0].len() > 2 {
         let mut bulk = relax::solve(problem, steps / 2);
         let packed = bulk.iter().flat_map(|pattern| &pattern.lots).map(|lot| Lot { count: -lot.count, ..*lot });
         let rest = merge(problem.all_lots().into_iter().chain(packed));

@@ -91,7 +91,13 @@ impl<'a> Problem<'a> {
     /// How many of the lot's items a bin can still take.
     pub fn room_for(&self, lot: Lot, free: &Amounts, tally: &Tally) -> i64 {
         let class = &self.classes[lot.class];
-        class.demand.times_in(free).min(tally.room_for(class.tally)).min(lot.count)
+        // The searches ask this at every step, and mostly need no division.
+        let most = match lot.count {
+            _ if !class.demand.fits_in(free) => return 0,
+            ..=1 => lot.count,
+            _ => class.demand.times_in(free).min(lot.count),
+        };
+        most.min(tally.room_for(class.tally))
     }
 
     /// The containers, by what it would cost to put the lots into at least `fewest` of that one kind.

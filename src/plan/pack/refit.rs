@@ -75,7 +75,10 @@ struct Listing<'p> {
     containers: Vec<usize>,
     /// For the containers from each index on, the least that a unit of each dimension costs.
     cheapest: Vec<[f64; DIMENSIONS]>,
+    /// For each of the containers, how many of each lot it could hold alone.
+    capacities: Vec<Vec<i64>>,
     limit: i64,
+    /// Indexes into `containers`.
     chosen: Vec<usize>,
     /// Cheapest first.
     found: Vec<(i64, Vec<usize>)>,
@@ -93,9 +96,14 @@ impl<'p> Listing<'p> {
             cheapest[index] =
                 array::from_fn(|it| cheapest[index + 1][it].min(container.price as f64 / container.room[it] as f64));
         }
+        let capacity = |container: usize, lot: &Lot| match problem.holds(container, lot.class) {
+            true => problem.room_for(*lot, &problem.containers[container].room, &Tally::default()),
+            false => 0,
+        };
         Self {
             problem,
             lots,
+            capacities: containers.iter().map(|it| lots.iter().map(|lot| capacity(*it, lot)).collect()).collect(),
             containers,
             cheapest,
             limit,
@@ -108,7 +116,7 @@ impl<'p> Listing<'p> {
     fn extend(&mut self, from: usize, uncovered: Amounts, price: i64) {
         if uncovered == Amounts::default() && self.could_hold_each_lot() {
             let at = self.found.partition_point(|(other, _)| *other <= price);
-            self.found.insert(at, (price, self.chosen.clone()));
+            self.found.insert(at, (price, self.chosen.iter().map(|it| self.containers[*it]).collect()));
             if self.found.len() > MOST_SETS {
                 self.limit = self.found.pop().map_or(self.limit, |(dearest, _)| dearest);
             }
@@ -125,7 +133,7 @@ impl<'p> Listing<'p> {
             self.steps -= 1;
             let container = self.problem.containers[self.containers[index]];
             if price + container.price < self.limit {
-                self.chosen.push(self.containers[index]);
+                self.chosen.push(index);
                 self.extend(index, uncovered.less(container.room), price + container.price);
                 self.chosen.pop();
             }
@@ -133,13 +141,8 @@ impl<'p> Listing<'p> {
     }
 
     fn could_hold_each_lot(&self) -> bool {
-        self.lots.iter().all(|lot| {
-            let homes = self.chosen.iter().filter(|container| self.problem.holds(**container, lot.class));
-            homes
-                .map(|it| self.problem.room_for(*lot, &self.problem.containers[*it].room, &Tally::default()))
-                .sum::<i64>()
-                >= lot.count
-        })
+        let room_for = |lot: usize| self.chosen.iter().map(|it| self.capacities[*it][lot]).sum::<i64>();
+        self.lots.iter().enumerate().all(|(index, lot)| room_for(index) >= lot.count)
     }
 }
 
@@ -149,6 +152,8 @@ struct Fit<'p> {
     problem: &'p Problem<'p>,
     set: &'p [usize],
     left: Vec<Lot>,
+    /// For each lot, the last bin that could hold one of its items.
+    last_homes: Vec<Option<usize>>,
     bins: Vec<Vec<Lot>>,
     /// How many times its fair share of the spare room one bin may waste.
     leniency: Option<f64>,
@@ -157,7 +162,8 @@ struct Fit<'p> {
 
 impl<'p> Fit<'p> {
     fn new(problem: &'p Problem<'p>, lots: &[Lot], set: &'p [usize], leniency: Option<f64>, steps: usize) -> Self {
-        Self { problem, set, left: lots.to_vec(), bins: vec![Vec::new(); set.len()], leniency, steps }
+        let last_homes = lots.iter().map(|lot| set.iter().rposition(|it| problem.holds(*it, lot.class))).collect();
+        Self { problem, set, left: lots.to_vec(), last_homes, bins: vec![Vec::new(); set.len()], leniency, steps }
     }
 
     fn open(&mut self, bin: usize) -> bool {
@@ -189,7 +195,7 @@ impl<'p> Fit<'p> {
         let Some(&lot) = self.left.get(index) else { return self.open(bin + 1) };
         let (problem, class) = (self.problem, &self.problem.classes[lot.class]);
         let most = if class.allowed.contains(self.set[bin]) { problem.room_for(lot, &free, tally) } else { 0 };
-        let has_later_home = self.set[bin + 1..].iter().any(|later| problem.holds(*later, lot.class));
+        let has_later_home = self.last_homes[index] > Some(bin);
         for count in (if has_later_home { 0 } else { lot.count }..=most).rev() {
             self.left[index].count = lot.count - count;
             self.bins[bin].push(Lot { count, ..lot });

@@ -106,6 +106,8 @@ struct Knapsack<'p> {
     lots: Vec<Lot>,
     /// For the lots from each index on, the most that a unit of each dimension can be worth.
     densest: Vec<[f64; DIMENSIONS]>,
+    /// The bulk of one item of each lot.
+    bulks: Vec<f64>,
     taken: Vec<Lot>,
     best: Option<Vec<Lot>>,
     to_beat: f64,
@@ -120,7 +122,19 @@ impl<'p> Knapsack<'p> {
             densest[index] =
                 std::array::from_fn(|it| densest[index + 1][it].max(prices[lot.class] / demand[it] as f64));
         }
-        Self { problem, prices, room, lots, densest, taken: Vec::new(), best: None, to_beat, steps: STEPS_PER_KNAPSACK }
+        let bulks = lots.iter().map(|lot| bulk(problem.classes[lot.class].demand, room)).collect();
+        Self {
+            problem,
+            prices,
+            room,
+            lots,
+            densest,
+            bulks,
+            taken: Vec::new(),
+            best: None,
+            to_beat,
+            steps: STEPS_PER_KNAPSACK,
+        }
     }
 
     fn search(&mut self, index: usize, free: Amounts, tally: &Tally, value: f64) {
@@ -130,7 +144,7 @@ impl<'p> Knapsack<'p> {
         let Some(&lot) = self.lots.get(index).filter(|_| self.steps > 0) else { return };
         self.steps -= 1;
         let (class, price) = (&self.problem.classes[lot.class], self.prices[lot.class]);
-        let by_bulk = bulk(free, self.room) * price / bulk(class.demand, self.room);
+        let by_bulk = bulk(free, self.room) * price / self.bulks[index];
         let by_dimension = self.densest[index].iter().zip(free.0).map(|(densest, free)| densest * free as f64);
         // A dimension that some lot does not use bounds nothing; `min` skips the NaN that it can give.
         if value + by_dimension.fold(by_bulk, f64::min) <= self.to_beat {

@@ -14,7 +14,7 @@ use crate::{
     plan::{
         Amounts, Pod,
         amounts::{CPU, MEMORY, PODS},
-        pack::{self, Bin, Item, Limit},
+        pack::{self, Bin, Effort, Item, Limit},
         volume::Attachable,
     },
 };
@@ -139,6 +139,8 @@ impl<'a> Trial<'a> {
         let mut waiting: Vec<usize> = (0..units.len()).collect();
         let mut bins = Vec::new();
         let spots: Vec<Spot> = self.orderable.ones().collect();
+        let is_in_vain = |affordable| self.least_price(units.iter().map(|unit| unit.item.demand).sum()) > affordable;
+        let effort = if self.affordable.is_some_and(is_in_vain) { Effort::NONE } else { self.effort };
         for tier in spots.chunk_by(|one, other| candidates[*one].weight() == candidates[*other].weight()) {
             if waiting.is_empty() {
                 break;
@@ -150,7 +152,7 @@ impl<'a> Trial<'a> {
             let each = vec![1; candidates.len()];
             let limits: Vec<Limit> =
                 limits.chain([Limit { cost: &each, left: self.most_nodes - bins.len() as i64 }]).collect();
-            let packed = pack::pack(&scheduler.containers, &usable, &items, &limits, self.effort);
+            let packed = pack::pack(&scheduler.containers, &usable, &items, &limits, effort);
             let mut is_packed = FixedBitSet::with_capacity(units.len());
             for bin in packed.into_iter().flat_map(|bin| self.with_enough_choice(bin, &items)).collect::<Vec<_>>() {
                 if self.charge(bin.container) {

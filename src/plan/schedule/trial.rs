@@ -15,18 +15,23 @@ use super::{
     spots::Spot,
     topology::{Counts, GroupId},
 };
-use crate::plan::{
-    Amounts, Pod,
-    ceiling::Use,
-    fleet::Member,
-    pack::{Effort, Tally},
-    volume::Attachable,
+use crate::{
+    api::Price,
+    plan::{
+        Amounts, Pod,
+        ceiling::Use,
+        fleet::Member,
+        pack::{Effort, Tally},
+        volume::Attachable,
+    },
 };
 
 #[derive(Clone)]
 pub struct Trial<'a> {
     pub(super) scheduler: &'a Scheduler<'a>,
     pub effort: Effort,
+    /// New nodes that cost more are of no use to the caller, so no effort is spent where they are bound to.
+    pub affordable: Option<Price>,
     /// Caps the new nodes of each call to `place`.
     pub most_nodes: i64,
     pub(super) counts: Counts,
@@ -84,6 +89,7 @@ impl<'a> Scheduler<'a> {
         let mut trial = Trial {
             scheduler: self,
             effort: Effort::FULL,
+            affordable: None,
             most_nodes: i64::MAX,
             counts,
             left: self.ceilings.iter().map(|(ceiling, _)| ceiling.left).collect(),
