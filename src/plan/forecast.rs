@@ -11,15 +11,13 @@ use super::{
     disrupt::{self, Step},
     drift, failure,
     fleet::{Fleet, Member},
-    join,
     order::Order,
     pool,
     preview::{self, Action, NodeChange},
 };
 use crate::api::{
     Meta, NodeClaim, Price,
-    condition::{self, State},
-    names::{annotation, label, taint},
+    names::{annotation, label},
     records::Reason,
     span,
 };
@@ -80,17 +78,11 @@ fn of_ending(snapshot: &Snapshot, member: &Member) -> Option<Intent> {
     Some(Intent::new(if is_kept { "keep" } else { "remove" }, claim.name(), cause))
 }
 
-/// Whether only the claim's status lags behind, which the controller mends before it looks at a deadline.
+/// Whether the server is further than the claim's status says, which the controller mends before any deadline.
 fn has_got_on(snapshot: &Snapshot, claim: &NodeClaim, member: &Member) -> bool {
-    if claim.server_id().is_none() {
-        snapshot.servers.values().any(|server| server.name == claim.name())
-    } else if !claim.is_launched() {
-        member.server.is_some_and(|server| server.power == Power::Running)
-    } else {
-        member.node.is_some_and(|node| {
-            !claim.conditions().is_true(condition::REGISTERED)
-                || join::readiness(snapshot, claim, node, |it| it.key != taint::STEERING) == State::True
-        })
+    match claim.server_id() {
+        None => snapshot.servers.values().any(|server| server.name == claim.name()),
+        Some(_) => !claim.is_launched() && member.server.is_some_and(|server| server.power == Power::Running),
     }
 }
 
@@ -135,7 +127,7 @@ fn of_step(step: &Step) -> Vec<Intent> {
 
 fn of_order(order: &Order, cause: String) -> Intent {
     let object = format!("1 x {} in {}", order.label(label::INSTANCE_TYPE), order.label(label::REGION));
-    let hourly_cost = order.clone().into_claim("").annotation(annotation::HOURLY_PRICE).and_then(Price::parse);
+    let hourly_cost = order.price();
     Intent { hourly_cost, ..Intent::new("order", &object, cause) }
 }
 
@@ -160,10 +152,13 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::plan::{
-        disrupt::refusal,
-        provision,
-        tests::world::{World, server_type},
+    use crate::{
+        api::condition,
+        plan::{
+            disrupt::refusal,
+            provision,
+            tests::world::{World, server_type},
+        },
     };
 
     /// With one empty node, and its name.

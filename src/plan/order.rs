@@ -11,7 +11,7 @@ use super::{
     schedule::{NewNode, format_seats},
 };
 use crate::api::{
-    Labels, Meta, NodeClaim, Operator, Requirement, hash, labels,
+    Labels, Meta, NodeClaim, Operator, Price, Requirement, hash, labels,
     names::{TERMINATION_FINALIZER, annotation, label},
     node_claim::{ClaimResources, ClaimSpec, NodeSpec},
 };
@@ -54,6 +54,10 @@ impl Order {
 
     pub fn label(&self, key: &str) -> &str {
         self.claim.label(key).unwrap_or_default()
+    }
+
+    pub fn price(&self) -> Option<Price> {
+        self.claim.annotation(annotation::HOURLY_PRICE).and_then(Price::parse)
     }
 
     pub fn annotated(mut self, annotations: &Labels) -> Self {
