@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use backon::{ConstantBuilder, Retryable};
 use governor::{DefaultDirectRateLimiter, Quota};
 use k8s_openapi::{
     api::core::v1 as core, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
@@ -24,6 +25,7 @@ use crate::{
 
 /// Each call under way has a connection of its own, whose buffers would otherwise set the peak of memory in a burst.
 pub const CALLS_AT_ONCE: usize = 32;
+const MOST_CONFLICTS: usize = 8;
 
 #[derive(Debug, Error)]
 pub enum Error {
@@ -67,6 +69,13 @@ impl From<kube::Error> for Error {
             other => Self::NoAnswer(other.to_string()),
         }
     }
+}
+
+/// Tries again at once, since a write that fails on a stale cache has brought the store up to date.
+pub async fn retry_conflicts<T, F: Future<Output = Result<T>>>(attempt: impl FnMut() -> F) -> Result<T> {
+    let at_once = ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(MOST_CONFLICTS);
+    let log = |error: &Error, _| tracing::info!(cause = %error, "requeued");
+    attempt.retry(at_once).when(|error| matches!(error, Error::Stale(_))).notify(log).await
 }
 
 fn only_if_uid(uid: &str) -> DeleteParams {
@@ -181,6 +190,7 @@ impl Cluster {
         match self.merge::<core::Node>(&seen.name, patch).await {
             // Another UID under the same name is reported as an invalid change, not as a conflict.
             Err(Error::Refused { code: 422, message }) if message.contains("metadata.uid") => {
+                self.read::<core::Node>(&seen.name).await?;
                 Err(Error::Stale(message))
             }
             result => result,

@@ -8,6 +8,6 @@ pub mod rivals;
 mod store;
 mod watch;
 
-pub use client::{CALLS_AT_ONCE, Cluster, Error, Eviction};
+pub use client::{CALLS_AT_ONCE, Cluster, Error, Eviction, retry_conflicts};
 pub use kinds::Cached;
 pub use store::{Change, Store};

@@ -95,7 +95,9 @@ impl Store {
     }
 
     pub fn update(&self, change: impl FnOnce(&mut Snapshot)) {
-        change(&mut self.state.lock().snapshot);
+        let snapshot = &mut self.state.lock().snapshot;
+        snapshot.now = Timestamp::now();
+        change(snapshot);
     }
 
     fn set<K: Cached>(&self, snapshot: &mut Snapshot, key: String, new: Option<Arc<K::Entry>>) {

@@ -17,8 +17,8 @@ use crate::{
     api::{Meta, NodeClaim, names::label},
     cluster::{self, Cluster},
     hetzner::{Actions, Hetzner, Placement},
-    operator::{Events, Settings, metrics::METRICS},
-    plan::{Snapshot, cloud::Server, order::Order},
+    operator::{Events, Settings, Turns, metrics::METRICS},
+    plan::{Snapshot, cloud::Server, disrupt::admission, order::Order},
 };
 
 const MOST_REFUSALS: usize = 5;
@@ -32,7 +32,7 @@ pub struct Context {
     pub(super) placement: Placement,
     pub(super) probes: Probes,
     /// Held from taking a snapshot until the claims that were decided on it are stored.
-    pub(super) deciding: tokio::sync::Mutex<()>,
+    pub(super) deciding: Turns,
     /// Claims that this process created and has not ordered a server for, so that none needs looking up.
     pub(super) never_ordered: Mutex<HashSet<String>>,
     pub(super) may_have_empty_groups: AtomicBool,
@@ -64,7 +64,7 @@ impl Context {
             actions: Actions::default(),
             placement: Placement::default(),
             probes: Probes::default(),
-            deciding: tokio::sync::Mutex::default(),
+            deciding: Turns::default(),
             never_ordered: Mutex::default(),
             may_have_empty_groups: AtomicBool::new(true),
             classes: Workers::default(),
@@ -100,37 +100,36 @@ impl Context {
         order.into_claim(&random_suffix())
     }
 
-    /// Returns only once it is certain whether the claim exists: planning without it would order its node twice.
     pub(super) async fn create_claim(&self, claim: &NodeClaim, reason: &str) -> anyhow::Result<()> {
-        let name = claim.name();
+        let (name, pool) = (claim.name(), claim.pool_name().unwrap_or_default());
         self.never_ordered.lock().insert(name.to_owned());
-        let mut refusals = 0;
+        let stored = self.store_claim(claim).await.with_context(|| format!("creating NodeClaim {name}"));
+        let refusal = stored.as_ref().err().map(|error| format!("{error:#}"));
+        self.cluster.store.update(|snapshot| admission::note(snapshot, pool, refusal));
+        stored.inspect_err(|_| _ = self.never_ordered.lock().remove(name))?;
+        tracing::info!(claim = name, pool, server_type = claim.label(label::INSTANCE_TYPE), reason, "created a claim");
+        METRICS.claims_created.with_label_values(&[reason, pool]).inc();
+        Ok(())
+    }
+
+    /// Returns only once it is certain whether the claim exists: planning without it would order its node twice.
+    async fn store_claim(&self, claim: &NodeClaim) -> anyhow::Result<()> {
+        let (name, mut refusals) = (claim.name(), 0);
         loop {
             let cause = match self.cluster.create(claim).await {
-                Ok(()) => break,
                 Err(cluster::Error::Stale(cause) | cluster::Error::NoAnswer(cause)) => cause,
-                Err(error) => {
-                    self.never_ordered.lock().remove(name);
-                    return Err(error).with_context(|| format!("creating NodeClaim {name}"));
-                }
+                answered => return Ok(answered?),
             };
             tracing::info!(claim = name, cause, "requeued");
             match self.cluster.read::<NodeClaim>(name).await {
-                Ok(Some(_)) => break,
+                Ok(Some(_)) => return Ok(()),
                 // The API server works, and still does not take it: an admission webhook may be down.
-                Ok(None) if refusals == MOST_REFUSALS => {
-                    self.never_ordered.lock().remove(name);
-                    anyhow::bail!("creating NodeClaim {name}: {cause}");
-                }
+                Ok(None) if refusals == MOST_REFUSALS => anyhow::bail!(cause),
                 Ok(None) => refusals += 1,
                 Err(_) => {}
             }
             tokio::time::sleep(RETRY).await;
         }
-        let (pool, server_type) = (claim.pool_name().unwrap_or_default(), claim.label(label::INSTANCE_TYPE));
-        tracing::info!(claim = name, pool, server_type, reason, "created a claim");
-        METRICS.claims_created.with_label_values(&[reason, pool]).inc();
-        Ok(())
     }
 
     pub(super) async fn delete_claim(&self, claim: &NodeClaim, reason: &str, cause: &str) -> anyhow::Result<()> {

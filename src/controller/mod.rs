@@ -20,7 +20,7 @@ use futures::{FutureExt, future::BoxFuture};
 pub use reclaim::reclaim;
 use tokio::sync::mpsc;
 
-use crate::{api::Meta, cluster::Change, operator::watchdog};
+use crate::{api::Meta, cluster::Change};
 
 /// The controllers by name. None of them ends.
 pub fn tasks(
@@ -32,7 +32,7 @@ pub fn tasks(
         let interval = context.settings.action_poll_interval;
         context.actions.follow(&context.hetzner, interval, |claim| context.claims.wake(claim)).await;
     };
-    let watch_turns = async |context: Arc<Context>| watchdog(&context.deciding, context.settings.stall_timeout).await;
+    let watch_turns = async |context: Arc<Context>| context.deciding.watch(context.settings.stall_timeout).await;
     vec![
         ("dispatch", dispatch(shared(), changes).boxed()),
         ("classes", worker::run::<class::Class>(shared(), |context| &context.classes).boxed()),

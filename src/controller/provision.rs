@@ -26,7 +26,7 @@ pub async fn run(context: Arc<Context>) {
         let idle_until = || closes.min(Instant::now() + settings.batch_idle_duration);
         while Instant::now() < closes && timeout_at(idle_until(), context.batch_stirred.notified()).await.is_ok() {}
 
-        let _deciding = context.deciding.lock().await;
+        let _deciding = context.deciding.take().await;
         let Provision { orders, refused, short } = context.decide(NAME, plan::provision::plan).await;
         for error in join_all(orders.into_iter().map(|order| create(&context, order)))
             .await

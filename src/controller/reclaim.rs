@@ -6,8 +6,6 @@ use crate::{
     plan::{cloud::Server, collect, order, takeover},
 };
 
-const MOST_CONFLICTS: usize = 10;
-
 /// Stores the new claim of a working node, if there is one to store, and ties the claim to the server.
 ///
 /// `zimmerer adopt` and the controller may both be at it, so finding a step done is no error.
@@ -24,15 +22,13 @@ pub async fn reclaim(cluster: &Cluster, server: &Server, new: Option<&NodeClaim>
             created => created?,
         }
     }
-    let mut conflicts = 0;
-    loop {
-        let snapshot = cluster.store.snapshot();
-        let found = takeover::claim_of(&snapshot, server).zip(snapshot.node_on(server));
-        let Some((claim, node)) = found else { return Ok(()) };
-        let Some(status) = collect::status_for(&snapshot, claim, server, node) else { return Ok(()) };
-        match cluster.set_status(claim, &status).await {
-            Err(cluster::Error::Stale(_)) if conflicts < MOST_CONFLICTS => conflicts += 1,
-            written => return written,
-        }
-    }
+    cluster::retry_conflicts(|| tie(cluster, server)).await
+}
+
+async fn tie(cluster: &Cluster, server: &Server) -> Result<(), cluster::Error> {
+    let snapshot = cluster.store.snapshot();
+    let found = takeover::claim_of(&snapshot, server).zip(snapshot.node_on(server));
+    let Some((claim, node)) = found else { return Ok(()) };
+    let Some(status) = collect::status_for(&snapshot, claim, server, node) else { return Ok(()) };
+    cluster.set_status(claim, &status).await
 }

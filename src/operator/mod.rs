@@ -9,6 +9,7 @@ mod health;
 pub mod metrics;
 pub mod settings;
 mod supervisor;
+mod turns;
 
 use std::{sync::Arc, time::Duration};
 
@@ -18,11 +19,11 @@ pub use events::Events;
 pub use fence::{Fence, NotLeading};
 use futures::FutureExt;
 pub use settings::{Access, LogFormat, Settings};
-pub use supervisor::watchdog;
 use tokio::{
     signal::unix::{SignalKind, signal},
     time::timeout,
 };
+pub use turns::Turns;
 
 use self::{
     election::{Election, Timing},

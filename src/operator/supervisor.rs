@@ -1,14 +1,10 @@
 //! Watches over the tasks that are meant to run for good.
 
-use std::{panic::AssertUnwindSafe, time::Duration};
+use std::panic::AssertUnwindSafe;
 
 use anyhow::bail;
 use futures::{FutureExt, future::BoxFuture};
-use tokio::{
-    sync::Mutex,
-    task::JoinSet,
-    time::{sleep, timeout},
-};
+use tokio::task::JoinSet;
 
 use super::health::Health;
 
@@ -47,21 +43,14 @@ impl Supervisor {
     }
 }
 
-/// Ends when `turn` cannot be had within `limit`, and so makes a task that hangs count as one that has died.
-pub async fn watchdog(turn: &Mutex<()>, limit: Duration) {
-    while timeout(limit, turn.lock()).await.map(drop).is_ok() {
-        sleep(limit / 10).await;
-    }
-    tracing::error!("one round of decisions has taken longer than STALL_TIMEOUT");
-}
-
 #[cfg(test)]
 mod tests {
-    use std::{future::pending, sync::Arc};
+    use std::{future::pending, time::Duration};
 
     use tokio::{net::TcpListener, sync::oneshot};
 
     use super::*;
+    use crate::operator::Turns;
 
     /// Runs `task` beside the real probes, once they have been seen to pass.
     async fn assert_fails_the_probes(task: BoxFuture<'static, ()>) {
@@ -88,9 +77,11 @@ mod tests {
 
     #[tokio::test]
     async fn a_task_that_hangs_in_its_turn_fails_the_probes() {
-        let (turn, limit) = (Arc::new(Mutex::new(())), Duration::from_millis(10));
-        assert!(timeout(limit * 10, watchdog(&turn, limit)).await.is_err(), "it is content while turns end");
-        let _hanging = turn.clone().lock_owned().await;
-        assert_fails_the_probes(async move { watchdog(&turn, limit).await }.boxed()).await;
+        let hanging = async {
+            let turns = Turns::default();
+            let _turn = turns.take().await;
+            turns.watch(Duration::from_millis(10)).await;
+        };
+        assert_fails_the_probes(hanging.boxed()).await;
     }
 }

@@ -3,6 +3,7 @@
 use super::{
     Pod,
     fleet::{Fleet, Member},
+    pod::Owner,
     schedule::{Outcome, Scheduler, Trial},
 };
 use crate::api::records::Move;
@@ -37,7 +38,7 @@ impl<'a> Baseline<'a> {
         for (host, member) in fleet.members.iter().enumerate().filter(|(_, member)| member.is_leaving()) {
             trial.vacate(host);
             match member.our_move.clone().filter(|_| !member.is_deleting()) {
-                None => displaced.extend(member.movable_pods().filter(|pod| will_leave(fleet, member, pod))),
+                None => displaced.extend(member.movable_pods().filter(|pod| will_return(fleet, member, pod))),
                 Some(record) => match moves.iter_mut().find(|known| known.record == record) {
                     Some(known) => known.hosts.push(host),
                     None => moves.push(Underway { record, hosts: vec![host], outcome: Outcome::default() }),
@@ -63,11 +64,12 @@ impl<'a> Baseline<'a> {
     }
 }
 
-/// A pod that stalls the drain for good needs no node ordered for it.
-fn will_leave(fleet: &Fleet, member: &Member, pod: &Pod) -> bool {
+/// No node is ordered for a pod that stalls the drain for good, or that nothing will create again.
+fn will_return(fleet: &Fleet, member: &Member, pod: &Pod) -> bool {
     let snapshot = fleet.snapshot;
     let is_pinned = || snapshot.disruption_budgets.values().any(|budget| budget.never_allows && budget.guards(pod));
-    member.has_drain_deadline() || !(pod.is_protected(snapshot.now) || is_pinned())
+    pod.profile.owner != Owner::Nobody
+        && (member.has_drain_deadline() || !(pod.is_protected(snapshot.now) || is_pinned()))
 }
 
 /// Whether kube-scheduler is already making room for the pod.

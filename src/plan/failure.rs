@@ -2,19 +2,37 @@
 
 use std::time::Duration;
 
-use super::{Snapshot, join::readiness};
+use super::{Snapshot, drift, join::readiness};
 use crate::api::{
-    Meta, NodeClaim, Taint,
+    Meta, NodeClaim, NodePool, Taint,
     condition::{self, Cause, State},
-    names::taint,
+    names::{annotation, taint},
+    records::LaunchFailures,
     span,
 };
 
 /// Whether a claim of the same pool, ordered no earlier, has become a node. A failure is then chance, not the specs.
-pub fn has_working_sibling(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
+fn has_working_sibling(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
     let mut siblings =
         snapshot.claims.values().filter(|other| other.pool_name() == claim.pool_name() && !other.is_adopted());
     siblings.any(|other| other.is_initialized() && other.created() >= claim.created() && other.name() != claim.name())
+}
+
+/// The pool and its new record of failures, if that changes as the claim fails for `cause`, or succeeds.
+/// A claim of an earlier spec says nothing of the present one.
+pub fn record<'a>(
+    snapshot: &'a Snapshot,
+    claim: &NodeClaim,
+    cause: Option<&str>,
+) -> Option<(&'a NodePool, Option<String>)> {
+    let (pool, class) = snapshot.pool_of(claim).zip(snapshot.class(claim.class_name()))?;
+    let is_chance = cause.is_some() && has_working_sibling(snapshot, claim);
+    if is_chance || claim.is_adopted() || drift::of(snapshot, claim).needs_replacement() {
+        return None;
+    }
+    let failures = cause.map(|cause| LaunchFailures::of(pool, class).and(claim, cause, snapshot.now));
+    let record = failures.and_then(|failures| serde_json::to_string(&failures).ok());
+    (pool.annotation(annotation::LAUNCH_FAILURES) != record.as_deref()).then_some((pool, record))
 }
 
 fn keeps_failed(snapshot: &Snapshot, claim: &NodeClaim) -> bool {

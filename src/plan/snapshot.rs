@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use super::{
     Node, Pod,
     cloud::{Catalogue, Server, Shortage},
+    disrupt::admission::RefusedClaim,
     pod::DisruptionBudget,
     volume::{Attachment, StorageClass, Volume, VolumeClaim},
 };
@@ -28,6 +29,8 @@ pub struct Snapshot {
     pub claims: Objects<NodeClaim>,
     /// Why an object could not be read, by `Kind/name`. Whatever belongs to it is left alone.
     pub unreadable: OrdMap<String, String>,
+    /// By pool, the last claim that the API server refused, until it takes one.
+    pub refused_claims: OrdMap<String, RefusedClaim>,
 
     pub nodes: Objects<Node>,
     pub pods: Objects<Pod>,

@@ -10,6 +10,7 @@ use crate::{rollout::steps::*, support::*};
 
 /// `spec` is that of a class in the network that is full.
 async fn a_full_network_holds_up_only_its_own_classes(spec: Value) {
+    let is_billed = spec["subnet"].is_string();
     let (sandbox, controller) = start(&[]).await;
     sandbox.kubelets.set_join(|server| if server.labels.is_empty() { Join::NeverRegisters } else { Join::Joins });
     for index in 0..99 {
@@ -25,6 +26,9 @@ async fn a_full_network_holds_up_only_its_own_classes(spec: Value) {
     assert_eq!(controller.metric("zimmerer_quota_refusals_total", &[]).await, 1.0);
     assert_eq!(controller.metric("zimmerer_stock_outs_total", &[]).await, 0.0);
     assert_eq!(sandbox.hetzner.servers().len(), 101, "no server is left that could not be attached");
+    let pool = existing(&sandbox, "NodePool", "waiting").await;
+    let failures = pool.annotation("karpenter.hetzner.cloud/launch-failures");
+    assert_eq!(failures.is_some(), is_billed, "only a try that is billed counts towards a pause");
 
     sandbox.delete("NodePool", "last").await;
     running(&sandbox, "waiting", 1).await;

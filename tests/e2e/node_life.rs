@@ -180,6 +180,23 @@ async fn keep_failed_server_keeps_one_server_until_its_claim_is_deleted() {
 }
 
 #[tokio::test]
+async fn a_kept_server_that_joins_after_all_is_a_node_like_any_other() {
+    let (sandbox, _controller) = start(&[("REGISTRATION_TIMEOUT", "1s"), ("LAUNCH_BACKOFF", "1h")]).await;
+    hold_joins(&sandbox);
+    Fleet::new("web", 1).class(json!({"repair": {"keepFailedServer": true}})).apply(&sandbox).await;
+    let kept = nth_order(&sandbox, "web", 1).await;
+    gone(&sandbox, &nth_order(&sandbox, "web", 2).await).await;
+    event_on(&sandbox, &kept, "KeptForInspection", "did not join").await;
+
+    allow_joins(&sandbox);
+    running(&sandbox, "web", 1).await;
+    assert_eq!(claims_of(&sandbox, "web").await, [&*kept]);
+    sandbox.patch("NodePool", "web", json!({"spec": {"disruption": {"consolidateAfter": "0s"}}})).await;
+    sandbox.scale("web", 0).await;
+    all_gone(&sandbox, &kept).await;
+}
+
+#[tokio::test]
 async fn a_static_pool_follows_kubectl_scale_and_neither_grows_for_pods_nor_consolidates() {
     let (sandbox, controller) = start(&[("NOMINATION_WINDOW", "0s"), ("CONSOLIDATION_VALIDATION_PERIOD", "0s")]).await;
     Fleet::new("web", 0).pool(replicas(2)).apply(&sandbox).await;

@@ -25,7 +25,7 @@ fn count(requests: &[Request], method: &str, path: &str) -> usize {
 
 #[tokio::test]
 async fn a_burst_leaves_the_reserve_to_a_busy_client_and_pod_churn_costs_no_request() {
-    const NODES: u32 = 20;
+    const NODES: u32 = 60;
     let (sandbox, controller) = start(&[("HCLOUD_RESERVE", &RESERVE.to_string())]).await;
     fleet(&sandbox, "web", 1).await;
     sandbox.hetzner.set_rate_limit(36_000, 10.0);

@@ -206,3 +206,20 @@ async fn empty_nodes_go_after_consolidate_after_down_to_zero_and_never_with_neve
     }
     assert_eq!((sandbox.hetzner.created().len(), sandbox.hetzner.hourly_cost()), (4, 0.0));
 }
+
+#[tokio::test]
+async fn slow_evictions_of_one_node_take_only_four_turns_at_the_api_server() {
+    let (sandbox, controller) = start(&[("KUBE_API_TIMEOUT", "1h")]).await;
+    let pods = ["a", "b", "c", "d", "e"].map(|name| pod(name, "100m", "64Mi"));
+    let name = node_with(&sandbox, steady_pool("web"), &pods).await;
+    let holds = pods.map(|_| controller.proxy.hold_before(|it| it.is("POST", "pods/eviction")));
+    sandbox.delete("Node", &name).await;
+    let under_way = || holds.iter().filter(|hold| hold.has_arrived()).count();
+    sandbox.wait_for("four evictions", async || under_way() >= 4).await;
+    listings(&sandbox, 3).await;
+    assert_eq!(under_way(), 4);
+
+    drop(holds);
+    all_gone(&sandbox, &name).await;
+    assert_eq!(sandbox.hetzner.created().len(), 1, "nothing creates these pods again, so they get no server");
+}

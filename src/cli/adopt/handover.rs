@@ -16,8 +16,6 @@ use crate::{
     },
 };
 
-const MOST_CONFLICTS: usize = 10;
-
 /// Hetzner replaces labels as a whole and has no preconditions, so the server is read again just before.
 async fn relabel(connection: &Connection, seen: &Server, labels: Labels) -> anyhow::Result<Server> {
     let current = connection.hetzner.server(seen.id).await?;
@@ -51,13 +49,7 @@ pub async fn claim(cluster: &Cluster, server: &Server) -> anyhow::Result<()> {
 /// The labels go first: without them no controller drains or deletes the server, whatever becomes of its claim.
 pub async fn release(connection: &Connection, server: &Server) -> anyhow::Result<()> {
     relabel(connection, server, takeover::released_labels(server)).await?;
-    let mut conflicts = 0;
-    loop {
-        match forget(&connection.cluster, server).await {
-            Err(cluster::Error::Stale(_)) if conflicts < MOST_CONFLICTS => conflicts += 1,
-            result => return Ok(result?),
-        }
-    }
+    Ok(cluster::retry_conflicts(|| forget(&connection.cluster, server)).await?)
 }
 
 /// Removes the claim, and what zimmerer put on the Node.

@@ -1,9 +1,9 @@
-//! Orders a claim's server, exactly once, and sees it started.
+//! Orders a claim's server, exactly once.
 
 use anyhow::Context as _;
 use serde_json::json;
 
-use super::{Run, probe::Probe};
+use super::{AT_ONCE, Run, probe::Probe};
 use crate::{
     api::{
         Labels, Meta, NodeClaim,
@@ -11,15 +11,13 @@ use crate::{
         labels,
         names::{self, annotation, label},
         node_class::PlacementStrategy,
-        span,
     },
     bootstrap::{self, Failure},
     controller::worker::Next,
     hetzner::{self, Remedy, ServerOrder},
-    operator::metrics::METRICS,
     plan::{
-        cloud::{Power, Server, Shortage},
-        collect, failure,
+        cloud::Server,
+        collect,
         launch::{self, Launch, NoLaunch},
     },
 };
@@ -31,15 +29,13 @@ pub struct Progress {
     /// The generation of the class that the server was ordered from.
     pub ordered_under: Option<i64>,
     /// What the server is waiting for. `None` if we have not heard, as after a restart.
-    actions: Option<Vec<i64>>,
+    pub actions: Option<Vec<i64>>,
     /// The actions alone do not show that the server runs.
-    needs_a_look: bool,
+    pub needs_a_look: bool,
     /// The server failed for lack of capacity and must go before the next is ordered.
-    is_discarding: bool,
+    pub is_discarding: bool,
     has_relisted_groups: bool,
 }
-
-const AT_ONCE: anyhow::Result<Next> = Ok(Next::After(std::time::Duration::ZERO));
 
 fn is_written(claim: &NodeClaim, launch: &Launch) -> bool {
     // The zone is corrected when the Node joins.
@@ -92,7 +88,7 @@ impl Run<'_> {
 
     /// Chooses again under the planners' lock, so that launches which fall back at once cannot overshoot a limit.
     async fn write_choice(&self) -> anyhow::Result<Next> {
-        let _deciding = self.context.deciding.lock().await;
+        let _deciding = self.context.deciding.take().await;
         if let Ok(launch) = launch::choose(&self.context.snapshot(), self.claim) {
             let metadata = json!({"labels": launch.labels, "annotations": launch.annotations});
             self.context.cluster.patch_metadata(self.claim, metadata).await?;
@@ -181,55 +177,6 @@ impl Run<'_> {
         Err(error.context("ordering the server"))
     }
 
-    /// Remembers a lack of capacity, so that the next choice avoids it. Returns whether that was the trouble.
-    async fn avoid(
-        &self,
-        error: &hetzner::Error,
-        server_type: &str,
-        location: &str,
-        group: Option<i64>,
-    ) -> anyhow::Result<bool> {
-        let Run { context, claim, snapshot } = *self;
-        let shortage = match (error.remedy(), group) {
-            (Remedy::OtherGroup, Some(group)) => {
-                context.placement.refused(group).await;
-                return Ok(true);
-            }
-            (Remedy::OtherGroupOrOffering, Some(group))
-                if context.placement.is_full(&context.hetzner, group).await? =>
-            {
-                return Ok(true);
-            }
-            (Remedy::OtherOffering | Remedy::OtherGroupOrOffering, _) => {
-                Shortage::Offering { server_type: server_type.to_owned(), location: location.to_owned() }
-            }
-            (Remedy::OtherLocation, _) => Shortage::Location(location.to_owned()),
-            (Remedy::RaiseQuota(name), _) => {
-                let refused = snapshot.catalogue.server_type(server_type);
-                let (cores, dedicated) = refused.map(|it| (it.cores, it.is_dedicated())).unwrap_or_default();
-                let class = snapshot.class(claim.class_name()).filter(|_| name.contains("network"));
-                let network = class.and_then(|class| class.spec.network_id);
-                Shortage::Quota { name: name.to_owned(), cores, dedicated, network }
-            }
-            _ => return Ok(false),
-        };
-        if let Shortage::Quota { name, network, .. } = &shortage {
-            METRICS.quota_refusals.with_label_values(&[name]).inc();
-            let note = match network {
-                Some(network) => format!("network {network} is full; remove servers from it, or use larger ones"),
-                None => format!("the Hetzner quota {name} is reached; ask Hetzner to raise it"),
-            };
-            context.events.warn(claim, "QuotaExceeded", note);
-        } else {
-            METRICS.stock_outs.with_label_values(&[server_type, location]).inc();
-            context.events.note(claim, "SoldOut", format!("{server_type} is sold out in {location}"));
-        }
-        let until = span::after(jiff::Timestamp::now(), context.settings.shortage_duration);
-        context.cluster.store.update(|snapshot| _ = snapshot.shortages.insert(shortage, until));
-        snapshot.pools.keys().for_each(|pool| context.pools.wake(pool));
-        Ok(true)
-    }
-
     /// Ties the server to the claim.
     pub(super) async fn record(&self, server: &Server) -> anyhow::Result<()> {
         let corrections: Labels = launch::corrections(self.snapshot, self.claim, server);
@@ -249,80 +196,5 @@ impl Run<'_> {
             State::Unknown(Cause::new("Creating", "Hetzner is creating the server")),
         );
         self.save(status).await.map(drop)
-    }
-
-    async fn await_start(&self, id: i64, progress: &mut Progress) -> anyhow::Result<Next> {
-        let context = self.context;
-        let poll = Ok(Next::After(context.settings.action_poll_interval * 10));
-        let outcome = progress.actions.as_ref().map(|actions| context.actions.outcome(actions, self.claim.name()));
-        // After our downtime or Hetzner's, a server that runs must not time out for want of news about its actions.
-        let is_overdue = failure::deadline(self.snapshot, self.claim).is_some_and(|deadline| deadline.left.is_zero());
-        match outcome {
-            Some(None) if !is_overdue => return poll,
-            Some(Some(Ok(()))) if !progress.needs_a_look && !progress.is_discarding => return self.launched().await,
-            _ => {}
-        }
-        let Some(server) = context.read_server(id).await? else {
-            if let Some(Some(Err(error))) = outcome.filter(|_| !progress.is_discarding) {
-                let ordered = |key| self.claim.label(key).unwrap_or_default();
-                if !self.avoid(&error, ordered(label::INSTANCE_TYPE), ordered(label::REGION), None).await? {
-                    return self.fail(Cause::new("LaunchFailed", error.to_string())).await;
-                }
-            }
-            *progress = Progress::default();
-            return self
-                .save(crate::api::node_claim::ClaimStatus { provider_id: None, ..self.status() })
-                .await
-                .map(|_| Next::Idle);
-        };
-        if !self.owns(&server) {
-            return self.abandon(Cause::new("ForeignServer", format!("server {id} is not this claim's"))).await;
-        }
-        // Whatever actions once failed on it, it has been working since.
-        if self.claim.is_adopted() || collect::has_joined(self.snapshot, self.claim, &server) {
-            return self.launched().await;
-        }
-        let class = self.snapshot.class(self.claim.class_name()).map(|class| &class.spec);
-        let subnet =
-            class.and_then(|class| class.network_id.zip(class.subnet.as_ref())).filter(|_| server.networks.is_empty());
-        let actions = match (outcome.flatten(), server.power) {
-            (_, Power::Deleting) => return Ok(Next::After(context.settings.action_poll_interval)),
-            (None, Power::Running) if is_overdue => return self.launched().await,
-            (None, _) => context.hetzner.launch_actions(id).await?,
-            (Some(Err(error)), _) if !progress.is_discarding => {
-                if server.protected
-                    || !self.avoid(&error, &server.server_type, &server.location, server.placement_group).await?
-                {
-                    return self.fail(Cause::new("LaunchFailed", error.to_string())).await;
-                }
-                progress.is_discarding = true;
-                return AT_ONCE;
-            }
-            _ if progress.is_discarding => context.hetzner.delete_server(&server).await?,
-            (_, Power::Running) => return self.launched().await,
-            (_, Power::Changing) => return poll,
-            (_, Power::Off) => match subnet {
-                Some((network, range)) => match context.hetzner.attach_to_network(id, network, range).await {
-                    // Waiting for room in the network would bill a server that does nothing.
-                    Err(error) if matches!(error.remedy(), Remedy::RaiseQuota(_)) && !server.protected => {
-                        // Each try is billed, so the pool must come down to one at a time.
-                        self.record_launch(Some(&error.to_string())).await?;
-                        progress.is_discarding =
-                            self.avoid(&error, &server.server_type, &server.location, None).await?;
-                        return AT_ONCE;
-                    }
-                    attaching => attaching?,
-                },
-                None => context.hetzner.power_on(id).await?,
-            },
-        };
-        (progress.actions, progress.needs_a_look) = (Some(actions), true);
-        Ok(Next::After(context.settings.action_poll_interval / 10))
-    }
-
-    async fn launched(&self) -> anyhow::Result<Next> {
-        self.save_condition(condition::LAUNCHED, State::True).await?;
-        self.context.events.note(self.claim, "Launched", "The server is running");
-        Ok(Next::Idle)
     }
 }

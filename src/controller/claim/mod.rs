@@ -5,8 +5,11 @@
 mod launch;
 mod mend;
 mod probe;
+mod shortage;
+mod start;
 mod sync;
 mod terminate;
+mod vacate;
 
 use k8s_openapi::api::core::v1 as core;
 pub use probe::Probes;
@@ -24,10 +27,12 @@ use crate::{
         labels,
         names::{TERMINATION_FINALIZER, annotation},
         node_claim::ClaimStatus,
-        records::LaunchFailures,
     },
-    plan::{Snapshot, drift, failure},
+    cluster,
+    plan::{Snapshot, failure},
 };
+
+const AT_ONCE: anyhow::Result<Next> = Ok(Next::After(std::time::Duration::ZERO));
 
 #[derive(Default)]
 pub struct Claim {
@@ -135,7 +140,7 @@ impl Run<'_> {
     async fn fail(&self, cause: Cause) -> anyhow::Result<Next> {
         self.record_launch(Some(&cause.message)).await?;
         // Under the lock, so that of the claims that fail together only one is kept.
-        let _deciding = self.context.deciding.lock().await;
+        let _deciding = self.context.deciding.take().await;
         if !failure::is_to_be_kept(&self.context.snapshot(), self.claim) {
             return self.abandon(cause).await;
         }
@@ -145,24 +150,16 @@ impl Run<'_> {
         Ok(Next::Idle)
     }
 
-    /// Counts a failure on the pool, or clears the count. A claim of an earlier spec says nothing of the present one.
-    async fn record_launch(&self, cause: Option<&str>) -> anyhow::Result<()> {
-        let (snapshot, claim) = (self.snapshot, self.claim);
-        let Some((pool, class)) = snapshot.pool_of(claim).zip(snapshot.class(claim.class_name())) else {
-            return Ok(());
-        };
-        let is_chance = cause.is_some() && failure::has_working_sibling(snapshot, claim);
-        if is_chance || claim.is_adopted() || drift::of(snapshot, claim).needs_replacement() {
-            return Ok(());
-        }
-        let failures = cause.map(|cause| LaunchFailures::of(pool, class).and(claim, cause, snapshot.now));
-        let record = failures.map(|failures| serde_json::to_string(&failures)).transpose()?;
-        if pool.annotation(annotation::LAUNCH_FAILURES) != record.as_deref() {
+    /// Counts a failure on the pool, or clears the count. Hetzner reports a failure once, so no conflict may lose it.
+    async fn record_launch(&self, cause: Option<&str>) -> Result<(), cluster::Error> {
+        cluster::retry_conflicts(|| async {
+            let snapshot = self.context.snapshot();
+            let Some((pool, record)) = failure::record(&snapshot, self.claim, cause) else { return Ok(()) };
             self.context
                 .cluster
                 .patch_metadata(pool, json!({"annotations": {annotation::LAUNCH_FAILURES: record}}))
-                .await?;
-        }
-        Ok(())
+                .await
+        })
+        .await
     }
 }

@@ -2,40 +2,33 @@
 
 use std::{sync::atomic::Ordering, time::Duration};
 
-use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use tokio::time::Instant;
 
-use super::Run;
+use super::{
+    AT_ONCE, Run,
+    vacate::{self, POLL},
+};
 use crate::{
     api::{
         Meta,
-        condition::{self, Cause, State},
-        labels,
-        names::{TERMINATION_FINALIZER, annotation, label},
+        condition::{self, State},
+        names::{TERMINATION_FINALIZER, label},
         span,
     },
-    cluster::Eviction,
     controller::{Context, worker::Next},
     operator::metrics::METRICS,
     plan::{
         Node,
         cloud::{Power, Shortage},
         collect,
-        drain::{self, Drain},
         node::NodeEdit,
-        pod::Protection,
     },
 };
 
-/// How often deadlines are looked at and refused evictions are tried again.
-const POLL: Duration = Duration::from_secs(1);
 /// How often a server is asked after while its Node is not Ready, or while it is protected.
 const RECHECK: Duration = Duration::from_secs(30);
-
-/// So that one node's slow evictions cannot take every turn at the API server.
-const EVICTIONS_AT_ONCE: usize = 4;
 
 #[derive(Default)]
 pub struct Progress {
@@ -43,8 +36,7 @@ pub struct Progress {
     checked: Option<(Instant, bool)>,
     /// Whether Hetzner then had the server.
     was_found: bool,
-    fenced: Option<Instant>,
-    evicted: Option<Instant>,
+    drain: vacate::Progress,
     deletion: Vec<i64>,
     retry_at: Option<Instant>,
 }
@@ -84,7 +76,7 @@ impl Run<'_> {
         if !progress.checked.is_some_and(is_known) || (progress.was_found && server.is_none()) {
             progress.was_found = context.read_server(id).await?.is_some();
             progress.checked = Some((Instant::now(), is_ready));
-            return Ok(Next::After(Duration::ZERO));
+            return AT_ONCE;
         }
         if server.is_some_and(|server| !self.owns(server)) {
             context.events.warn(
@@ -97,101 +89,11 @@ impl Run<'_> {
         // With the server gone, no kubelet will ever finish an evicted pod.
         let can_drain = (server.is_some() || is_ready) && !claim.conditions().is_true(condition::INSTANCE_TERMINATING);
         if let Some(node) = node.filter(|_| can_drain)
-            && !self.vacate(node, progress).await?
+            && !self.vacate(node, &mut progress.drain).await?
         {
             return Ok(Next::After(POLL.min(snapshot.policy.min_drain.max(POLL / 10))));
         }
         self.delete_server(id, node, progress).await
-    }
-
-    /// Takes one step, and returns whether the node is free of pods and volumes.
-    async fn vacate(&self, node: &Node, progress: &mut Progress) -> anyhow::Result<bool> {
-        let Run { context, snapshot, claim } = *self;
-        let deadline = drain::deadline(claim);
-        let annotations =
-            deadline.map(|deadline| labels([(annotation::TERMINATION_DEADLINE, &format!("{deadline:.0}"))]));
-        if context.cluster.annotate(claim, &annotations.unwrap_or_default()).await? {
-            return Ok(false);
-        }
-        context.cluster.edit_node(node, drain::fence(node)).await?;
-        // Pods may still be bound for a moment after the taint is set.
-        let has_settled = progress.fenced.get_or_insert_with(Instant::now).elapsed() >= snapshot.policy.min_drain;
-        let is_overdue = deadline.is_some_and(|deadline| snapshot.now >= deadline);
-        let drain = drain::next(snapshot, node, deadline);
-        self.remove_pods(&drain, progress).await?;
-        if !is_overdue && (drain.remaining > 0 || !has_settled) {
-            self.save_condition(condition::DRAINED, State::Unknown(Cause::new("Draining", "pods are being evicted")))
-                .await?;
-            return Ok(false);
-        }
-        let Some(drained) = claim.conditions().true_since(condition::DRAINED) else {
-            // The cache may not have seen a pod that was bound just before the taint.
-            let has_pods = !is_overdue
-                && context.cluster.read_pods_on(&node.name).await?.iter().any(|pod| drain::is_drainable(snapshot, pod));
-            return if has_pods {
-                Ok(false)
-            } else {
-                self.save_condition(condition::DRAINED, State::True).await.map(|_| false)
-            };
-        };
-        let volumes = drain::attached_volumes(snapshot, node).join(", ");
-        let still_attached = |reason| Cause::new(reason, format!("still attached: {volumes}"));
-        let state = match () {
-            () if volumes.is_empty() => State::True,
-            () if is_overdue => State::False(still_attached("TerminationGracePeriodElapsed")),
-            () if snapshot.has_passed(drained, snapshot.policy.volume_detach_timeout) => {
-                State::False(still_attached("VolumeDetachTimeout"))
-            }
-            () => {
-                context.events.note(claim, "AwaitingVolumeDetachment", format!("Waiting for {volumes} to detach"));
-                State::Unknown(still_attached("AwaitingVolumeDetachment"))
-            }
-        };
-        let is_waiting = matches!(state, State::Unknown(_));
-        Ok(!self.save_condition(condition::VOLUMES_DETACHED, state).await? && !is_waiting)
-    }
-
-    async fn remove_pods(&self, drain: &Drain, progress: &mut Progress) -> anyhow::Result<()> {
-        let Run { context, claim, .. } = *self;
-        for pod in &drain.protected {
-            let note = format!("pod {} has the annotation {}", pod.key(), annotation::DO_NOT_DISRUPT);
-            context.events.warn(claim, "FailedDraining", note);
-        }
-        if (drain.evict.is_empty() && drain.delete.is_empty()) || progress.evicted.is_some_and(|at| at.elapsed() < POLL)
-        {
-            return Ok(());
-        }
-        progress.evicted = Some(Instant::now());
-        for (pod, grace) in &drain.delete {
-            context.cluster.delete_pod(pod, *grace).await?;
-            context.events.note(
-                &pod.reference(),
-                "Disrupted",
-                "Deleted, as the node's terminationGracePeriod is running out",
-            );
-        }
-        let evictions: Vec<_> = drain.evict.iter().map(|pod| context.cluster.evict(pod)).collect();
-        let evictions: Vec<_> = stream::iter(evictions).buffered(EVICTIONS_AT_ONCE).try_collect().await?;
-        for (pod, eviction) in drain.evict.iter().zip(evictions) {
-            if pod.profile.protection == Protection::Invalid {
-                let note =
-                    format!("{} is ignored; write \"true\" or a duration such as 2h", annotation::DO_NOT_DISRUPT);
-                context.events.warn(&pod.reference(), "InvalidDoNotDisruptAnnotation", note);
-            }
-            METRICS
-                .evictions
-                .with_label_values(&[if matches!(eviction, Eviction::Accepted) { "200" } else { "429" }])
-                .inc();
-            match eviction {
-                Eviction::Accepted => {
-                    context.events.note(&pod.reference(), "Evicted", format!("Evicted from {}", claim.name()))
-                }
-                Eviction::Refused(cause) => {
-                    context.events.warn(claim, "FailedDraining", format!("pod {}: {cause}", pod.key()))
-                }
-            }
-        }
-        Ok(())
     }
 
     async fn delete_server(&self, id: i64, node: Option<&Node>, progress: &mut Progress) -> anyhow::Result<Next> {
@@ -215,7 +117,7 @@ impl Run<'_> {
             return self.let_go(node).await;
         };
         if !self.owns(&server) {
-            return Ok(Next::After(Duration::ZERO));
+            return AT_ONCE;
         }
         if server.protected {
             let note = format!("server {id} is protected against deletion; lift the protection to let it go");
@@ -228,7 +130,7 @@ impl Run<'_> {
             tracing::info!(claim = claim.name(), server = id, "deleted a server");
             self.save_condition(condition::INSTANCE_TERMINATING, State::True).await?;
         }
-        Ok(Next::After(Duration::ZERO))
+        AT_ONCE
     }
 
     async fn let_go(&self, node: Option<&Node>) -> anyhow::Result<Next> {

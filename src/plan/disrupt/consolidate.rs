@@ -107,6 +107,10 @@ impl<'a> Planner<'a> {
             if let Some(Proposal { hosts, mut outcome, after, affordable, .. }) =
                 self.search(pool, &wastes, &movable, most)
             {
+                if let Err(cause) = self.may_order(&outcome) {
+                    hosts.iter().for_each(|host| self.block(*host, &cause, false));
+                    continue;
+                }
                 let spare = Price((affordable - after).0 / outcome.new_nodes.len().max(1) as i64);
                 outcome.new_nodes.iter_mut().for_each(|node| node.cap_price(node.price() + spare));
                 self.close_receivers(&hosts, &outcome);

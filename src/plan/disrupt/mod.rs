@@ -3,6 +3,7 @@
 //! Every reason shares one path: check the budget, claim the node, launch replacements, wait until they are
 //! initialized, check again, delete the claim. The move's record on the Node is all the state that there is.
 
+pub mod admission;
 mod consolidate;
 pub mod eligible;
 mod empty;

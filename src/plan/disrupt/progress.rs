@@ -60,6 +60,7 @@ impl<'a> Planner<'a> {
     fn extend(&mut self, underway: Underway<'a>) -> Result<(), String> {
         let mut trial = self.trial.clone();
         let mut outcome = rollout::rehouse(&mut trial, underway.outcome.unplaced)?;
+        self.may_order(&outcome)?;
         outcome.on_hosts.extend(underway.outcome.on_hosts);
         self.trial = trial;
         self.begin(&underway.hosts, underway.record.reason, &outcome, Terms::default());

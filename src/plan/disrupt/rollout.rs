@@ -190,6 +190,7 @@ impl<'a> Planner<'a> {
             Ok((trial, mut outcome)) => {
                 // The rest is ordered once this one has initialized.
                 outcome.new_nodes.truncate(if is_canary { 1 } else { usize::MAX });
+                self.may_order(&outcome)?;
                 self.trial = trial;
                 self.begin(&[host], reason, &outcome, Terms::default());
                 return Ok(());

@@ -79,7 +79,13 @@ impl Planner<'_> {
                         cause,
                     });
                 } else if self.is_within_budget(host, pool, budget) {
-                    let outcome = vacate(&mut self.trial, fleet, host);
+                    let mut trial = self.trial.clone();
+                    let outcome = vacate(&mut trial, fleet, host);
+                    if let Err(cause) = self.may_order(&outcome) {
+                        self.block(host, cause, false);
+                        continue;
+                    }
+                    self.trial = trial;
                     self.begin(&[host], Reason::Surplus, &outcome, Terms::default());
                 }
             }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Baseline, Scheduler, Step, plan, refusal};
+use super::{Baseline, Scheduler, Step, admission, plan, refusal};
 use crate::{
     api::{
         Meta, NodeClaim, labels,
@@ -16,6 +16,7 @@ use crate::{
     plan::{
         Pod, expiry,
         fleet::Fleet,
+        pod::Owner,
         provision,
         tests::world::{World, server_type},
     },
@@ -299,4 +300,36 @@ fn the_replacements_of_a_static_pool_stay_within_its_limit() {
     world.set_pool("web", pool(3));
     launch(&mut world);
     assert_eq!(reasons(&world), [Reason::Expired]);
+}
+
+#[test]
+fn a_refused_claim_holds_back_replacements_ever_longer_and_leaves_the_budget_to_others() {
+    let mut world = overpaying(2, 0.1, json!({"template": {"spec": {"expireAfter": "1h"}}}));
+    world.wait(HOUR);
+    let refuse = |world: &mut World| admission::note(&mut world.snapshot, "web", Some("denied".to_owned()));
+    for wait in [1, 2, 4, 8, 16, 16] {
+        // Two claims of one move.
+        (0..2).for_each(|_| refuse(&mut world));
+        assert!(plan(&world.snapshot).blocked.iter().all(|blocked| blocked.cause.ends_with(": denied")));
+        assert_eq!(minutes_until(&mut world, |world| reasons(world) == [Reason::Expired]), wait);
+    }
+    admission::note(&mut world.snapshot, "web", None);
+    refuse(&mut world);
+    world.snapshot.pods.remove("default/web-0");
+    assert_eq!(reasons(&world), [Reason::Empty]);
+    add_pod(&mut world, 2, 1500);
+    add_pod(&mut world, 3, 1500);
+    assert_eq!(provision::plan(&world.snapshot).orders.len(), 1, "pending pods do not wait");
+    world.wait(MINUTE);
+    assert!(plan(&world.snapshot).blocked.iter().all(|blocked| !blocked.cause.contains("denied")));
+}
+
+#[test]
+fn a_deleted_node_is_replaced_only_for_pods_that_will_come_back() {
+    let mut world = overpaying(1, 0.1, json!({}));
+    let (name, now) = (first_claim(&world).name().to_owned(), world.snapshot.now);
+    Arc::make_mut(&mut world.snapshot.claims[&name]).metadata.deletion_timestamp = Some(now.into());
+    assert_eq!(provision::plan(&world.snapshot).orders.len(), 1);
+    Arc::make_mut(&mut Arc::make_mut(&mut world.snapshot.pods["default/web-0"]).profile).owner = Owner::Nobody;
+    assert_eq!(provision::plan(&world.snapshot).orders.len(), 0);
 }

@@ -1,5 +1,9 @@
-//! Rollouts that meet a stale cache, a refused write or a restart.
+//! Rollouts that meet a stale cache, a refused write, a slow answer or a restart.
 
+use sandbox::{
+    Object,
+    hetzner::{Effect, Fault, Hold},
+};
 use serde_json::json;
 
 use super::steps::*;
@@ -75,6 +79,25 @@ async fn a_node_is_claimed_ever_more_rarely_while_admission_refuses_its_replacem
     assert_eq!((refusals.hits(), gaps.len()), (3, 3));
     assert!(gaps.iter().zip([1, 2, 4]).all(|(gap, least)| *gap >= least), "{gaps:?}");
     event_on(&sandbox, &old[0], "DisruptionBlocked", "rejected by the sandbox").await;
+}
+
+#[tokio::test]
+async fn a_move_that_waits_for_hetzner_holds_up_no_pending_pod_and_then_reads_its_node_afresh() {
+    let (sandbox, controller) = start(&[("HCLOUD_API_TIMEOUT", "1h")]).await;
+    fleet(&sandbox, "web", 1).await;
+    let (node, replacement) = begin_move(&sandbox, "web").await;
+    let (hold, path) = (Hold::new(), format!("/servers/{}", server_id(&sandbox, &node)));
+    sandbox.hetzner.inject(Fault::request("GET", &path, Effect::HoldBefore(hold.clone())));
+    allow_joins(&sandbox);
+    hold.arrived().await;
+    assert!(existing(&sandbox, "NodeClaim", &replacement).await.is("Ready"));
+    fleet(&sandbox, "other", 1).await;
+
+    controller.proxy.freeze("nodes");
+    sandbox.patch("Node", &node, annotated(DO_NOT_DISRUPT, Some("true"))).await;
+    hold.release();
+    event_on(&sandbox, &node, "DisruptionReleased", DO_NOT_DISRUPT).await;
+    assert_nothing_drained(&sandbox, &controller);
 }
 
 #[tokio::test]
