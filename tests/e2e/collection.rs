@@ -17,7 +17,8 @@ pub fn insert_orphan(sandbox: &Sandbox, name: &str, cluster: &str) -> i64 {
         ("karpenter.sh/nodepool", "web"),
         ("karpenter.sh/nodeclaim", name),
     ]);
-    sandbox.hetzner.insert_server(server).unwrap().id
+    // In the network of the usual class, or it would drift once it had a claim.
+    sandbox.hetzner.insert_server(NewServer { networks: vec![NETWORK_ID], ..server }).unwrap().id
 }
 
 #[tokio::test]

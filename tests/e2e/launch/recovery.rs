@@ -137,15 +137,15 @@ async fn a_claim_whose_order_hangs_holds_up_no_other() {
 async fn an_order_that_is_refused_as_invalid_is_told_and_counted_though_its_pool_has_just_changed() {
     let (sandbox, controller) = start(&[]).await;
     sandbox.hetzner.inject(Fault::request("POST", "/servers", Effect::error(422, "invalid_input")).times(1));
-    let conflicts = controller.proxy.reject_next(2, 409, |it| it.is("PATCH", "nodepools"));
+    let is_count = |it: &proxy::Request| it.is("PATCH", "nodepools") && it.body.to_string().contains("launch-failures");
+    let conflicts = controller.proxy.reject_next(2, 409, is_count);
     sandbox.apply(class("web").with(json!({"spec": {"placementGroupStrategy": "none"}}))).await;
     sandbox.apply(steady_pool("web")).await;
     sandbox.apply(one_per_node("web", 1)).await;
     let failed = event(&sandbox, "LaunchFailed", "invalid_input").await["involvedObject"]["name"].take();
     running(&sandbox, "web", 1).await;
 
-    let counted =
-        controller.proxy.writes().into_iter().find(|it| it.is("PATCH", "nodepools") && it.status == Some(200));
+    let counted = controller.proxy.writes().into_iter().find(|it| is_count(it) && it.status == Some(200));
     assert!(counted.unwrap().body.to_string().contains(failed.as_str().unwrap()));
     assert_eq!(conflicts.hits(), 2);
 }
