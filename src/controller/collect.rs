@@ -94,8 +94,13 @@ async fn collect_server(
 /// outweighs the answer, which a token of another project would give too.
 async fn collect_claim(context: &Context, snapshot: &Snapshot, claim: &NodeClaim) -> anyhow::Result<()> {
     let Some(id) = claim.server_id() else { return Ok(()) };
-    if context.read_server(id).await?.is_none() && !snapshot.node_of(claim).is_some_and(|node| node.ready) {
-        context.delete_claim(claim, "garbage_collected", "its server is gone").await?;
+    match context.read_server(id).await? {
+        None if !snapshot.node_of(claim).is_some_and(|node| node.ready) => {
+            context.delete_claim(claim, "garbage_collected", "its server is gone").await?;
+        }
+        // No listing has such a server, so the claim's own task may never see it.
+        Some(server) if !context.owns(claim, &server) => context.warn_of_foreign(claim, &server),
+        _ => {}
     }
     Ok(())
 }

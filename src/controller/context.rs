@@ -18,7 +18,7 @@ use crate::{
     cluster::{self, Cluster},
     hetzner::{Actions, Hetzner, Placement},
     operator::{Events, Settings, Turns, metrics::METRICS},
-    plan::{Snapshot, cloud::Server, disrupt::admission, order::Order},
+    plan::{Snapshot, cloud::Server, order::Order},
 };
 
 const MOST_REFUSALS: usize = 5;
@@ -104,8 +104,6 @@ impl Context {
         let (name, pool) = (claim.name(), claim.pool_name().unwrap_or_default());
         self.never_ordered.lock().insert(name.to_owned());
         let stored = self.store_claim(claim).await.with_context(|| format!("creating NodeClaim {name}"));
-        let refusal = stored.as_ref().err().map(|error| format!("{error:#}"));
-        self.cluster.store.update(|snapshot| admission::note(snapshot, pool, refusal));
         stored.inspect_err(|_| _ = self.never_ordered.lock().remove(name))?;
         tracing::info!(claim = name, pool, server_type = claim.label(label::INSTANCE_TYPE), reason, "created a claim");
         METRICS.claims_created.with_label_values(&[reason, pool]).inc();
@@ -139,6 +137,15 @@ impl Context {
             METRICS.claims_disrupted.with_label_values(&[reason, claim.pool_name().unwrap_or_default()]).inc();
         }
         Ok(())
+    }
+
+    pub(super) fn owns(&self, claim: &NodeClaim, server: &Server) -> bool {
+        server.claim(self.cluster_name()) == Some(claim.name())
+    }
+
+    pub(super) fn warn_of_foreign(&self, claim: &NodeClaim, server: &Server) {
+        let note = format!("server {} lacks this cluster's labels for this claim, so it is left alone", server.id);
+        self.events.warn(claim, "ForeignServer", note);
     }
 
     /// Reads one server afresh, and corrects the inventory.

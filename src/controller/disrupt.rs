@@ -20,7 +20,7 @@ use crate::{
     plan::{
         self, Node,
         disrupt::{
-            Blocked, Disruption, Step, Target,
+            Blocked, Disruption, Step, Target, admission,
             refusal::{self, Refusal},
         },
         node::NodeEdit,
@@ -50,7 +50,7 @@ pub async fn run(context: Arc<Context>) {
         let (finishing, others) = steps.into_iter().partition(|step| matches!(step, Step::Finish { .. }));
         take_all(&context, others).await;
         drop(deciding);
-        take_all(&context, finishing).await;
+        take_all(&context, finish::confirm(&context, finishing).await).await;
         METRICS.reconciles.with_label_values(&[NAME]).inc();
         for Blocked { target, cause, .. } in blocked.iter().filter(|blocked| !blocked.is_queued) {
             tell(&context, target, "DisruptionBlocked", cause);
@@ -144,6 +144,10 @@ async fn begin(context: &Context, targets: &[Target], mut record: Move, orders: 
     let reason = record.reason.metric_label();
     // Each runs to its end, even if another fails, so that it is certain which claims exist.
     let outcomes = join_all(claims.iter().map(|claim| context.create_claim(claim, &reason))).await;
+    for (claim, outcome) in claims.iter().zip(&outcomes) {
+        let (pool, refusal) = (claim.pool_name().unwrap_or_default(), outcome.as_ref().err());
+        context.cluster.store.update(|snapshot| admission::note(snapshot, pool, refusal.map(|it| format!("{it:#}"))));
+    }
     outcomes.into_iter().collect::<anyhow::Result<()>>()?;
     let (decision, replacements) =
         (if claims.is_empty() { "delete" } else { "replace" }, record.replacements.join(", "));

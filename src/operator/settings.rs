@@ -115,7 +115,7 @@ pub struct Planning {
     /// How long a claim may go without Hetzner accepting its order
     #[arg(long, env, default_value = "5m", value_parser = positive, hide_short_help = true)]
     launch_timeout: Duration,
-    /// The first wait of a pool whose launches keep failing, or whose replacements are refused; it doubles with each
+    /// The first wait of a pool whose launches keep failing, or whose replacements are refused; it doubles with each, up to a cap
     #[arg(long, env, default_value = "1m", value_parser = span::parse, hide_short_help = true)]
     launch_backoff: Duration,
     /// How long Hetzner may take to create and start a server

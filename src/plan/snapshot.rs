@@ -29,7 +29,7 @@ pub struct Snapshot {
     pub claims: Objects<NodeClaim>,
     /// Why an object could not be read, by `Kind/name`. Whatever belongs to it is left alone.
     pub unreadable: OrdMap<String, String>,
-    /// By pool, the last claim that the API server refused, until it takes one.
+    /// By pool, the last replacement whose claim the API server refused, until it takes another.
     pub refused_claims: OrdMap<String, RefusedClaim>,
 
     pub nodes: Objects<Node>,

@@ -78,7 +78,7 @@ async fn a_server_deleted_by_hand_takes_its_claim_and_node_along_and_is_replaced
 
 #[tokio::test]
 async fn a_dedicated_server_and_a_restored_claim_of_another_clusters_server_are_left_alone_and_stall_nothing() {
-    let (sandbox, mut controller) = start(&[("ORPHAN_GRACE_PERIOD", "0s")]).await;
+    let (sandbox, mut controller) = start(&[("ORPHAN_GRACE_PERIOD", "0s"), ("REJOIN_TIMEOUT", "1h")]).await;
     sandbox.kubelets.set_join(|server| if server.name == "restored" { Join::NeverRegisters } else { Join::Joins });
     fleet(&sandbox, "web", 1).await;
     let claim = claim_that_is(&sandbox, "web", "Ready").await;
@@ -95,8 +95,10 @@ async fn a_dedicated_server_and_a_restored_claim_of_another_clusters_server_are_
     controller.restart().await;
 
     all_gone(&sandbox, claim.name()).await;
-    running(&sandbox, "web", 1).await;
-    event(&sandbox, "ForeignServer", &format!("server {theirs}")).await;
+    event(&sandbox, "ForeignServer", &format!("server {theirs} lacks this cluster's labels")).await;
+    let runs_again = async || sandbox.ready_pods("web").await.iter().any(|pod| pod["spec"]["nodeName"] != claim.name());
+    sandbox.wait_for("the pod to run again", runs_again).await;
+    assert!(!sandbox.get("NodeClaim", "restored").await.unwrap().is_deleting());
     sandbox.delete("NodeClaim", "restored").await;
     sandbox.wait_for("the claim to go", async || sandbox.get("NodeClaim", "restored").await.is_none()).await;
     listings(&sandbox, 2).await;

@@ -151,6 +151,7 @@ async fn small_nodes_are_merged_and_a_dear_one_is_split_replacements_first_and_t
     becomes(&sandbox, "merged", &["cx43"]).await;
     running(&sandbox, "split", 3).await;
     running(&sandbox, "merged", 4).await;
+    sandbox.wait_for("the old claims to go", async || sandbox.list("NodeClaim").await.len() == 4).await;
 
     controller.set_env("NOMINATION_WINDOW", "0s");
     controller.restart().await;

@@ -207,6 +207,9 @@ async fn a_node_with_a_taint_that_shuts_out_its_pods_is_waited_for_and_not_order
     sandbox.apply(steady_pool("web")).await;
     sandbox.apply(one_per_node("web", 1)).await;
     let name = claim_that_is(&sandbox, "web", "Registered").await.name().to_owned();
+    // kubectl writes back every taint that it has read.
+    let is_set_up = |node: Value| !node.has_taint("node.cloudprovider.kubernetes.io/uninitialized");
+    sandbox.wait_for("the cloud controller", async || sandbox.get("Node", &name).await.is_some_and(is_set_up)).await;
     sandbox.kubectl(&["taint", "node", &name, "example.com/agent-not-ready:NoSchedule"]).await;
     sandbox.kubelets.set_ready(&name, true).await;
 

@@ -213,6 +213,19 @@ async fn a_static_pool_follows_kubectl_scale_and_neither_grows_for_pods_nor_cons
     settle(&sandbox, &controller).await;
     assert_nothing_drained(&sandbox, &controller);
 
+    // A change of mind while the last check waits for Hetzner.
+    let hold = hetzner::Hold::new();
+    sandbox.hetzner.inject(hetzner::Fault::request("GET", "/servers/*", hetzner::Effect::HoldBefore(hold.clone())));
+    sandbox.patch("NodePool", "web", replicas(2)).await;
+    hold.arrived().await;
+    let generation = sandbox.patch("NodePool", "web", replicas(3)).await["metadata"]["generation"].take();
+    let is_seen =
+        async || condition(&existing(&sandbox, "NodePool", "web").await, "Ready")["observedGeneration"] == generation;
+    sandbox.wait_for("the controller to see the edit", is_seen).await;
+    hold.release();
+    event(&sandbox, "DisruptionReleased", "its pool needs it again").await;
+    assert_nothing_drained(&sandbox, &controller);
+
     let busy = sandbox.ready_pods("web").await[0]["spec"]["nodeName"].take();
     scale_pool(&sandbox, "web", 1).await;
     assert_eq!(claims_of(&sandbox, "web").await[0], busy, "the empty nodes go first");

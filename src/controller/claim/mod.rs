@@ -126,7 +126,7 @@ impl Run<'_> {
     }
 
     fn owns(&self, server: &crate::plan::cloud::Server) -> bool {
-        server.claim(self.context.cluster_name()) == Some(self.claim.name())
+        self.context.owns(self.claim, server)
     }
 
     /// Deletes a claim that cannot become a node.

@@ -32,8 +32,7 @@ impl Run<'_> {
             return context.delete_claim(claim, "node_deleted", "its Node was deleted").await.map(|()| Next::Idle);
         }
         if let Some(foreign) = server.filter(|server| !self.owns(server)) {
-            let note = format!("server {} lacks this cluster's labels for this claim, so it is left alone", foreign.id);
-            context.events.warn(claim, "ForeignServer", note);
+            context.warn_of_foreign(claim, foreign);
             return Ok(Next::Idle);
         }
         if self.restamp().await? {

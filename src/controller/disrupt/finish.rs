@@ -1,31 +1,51 @@
 //! Ends a move by deleting its claims. That cannot be undone, so all that it rests on is read from its source first.
 
+use futures::future::join_all;
 use k8s_openapi::api::core::v1 as core;
 
-use super::{release, tell};
+use super::{NAME, release, tell};
 use crate::{
     api::{
         HCloudNodeClass, Meta, NodeClaim, NodePool,
         records::{Move, Reason},
     },
-    controller::Context,
+    controller::{Context, worker},
     plan::{
         Pod,
-        disrupt::{Target, refusal, rollout},
+        disrupt::{self, Step, Target, refusal, rollout},
     },
 };
 
-/// Where a check fails, the next pass sees the same and gives the nodes back.
-pub async fn finish(context: &Context, targets: &[Target], record: &Move) -> anyhow::Result<()> {
-    // First, as Hetzner's request budget can hold these up until any other answer is out of date.
+/// Reads the servers of the moves that are to finish, and returns those that still are. Hetzner's request budget can
+/// hold the reads up for minutes, so the decision is made again after them.
+pub async fn confirm(context: &Context, steps: Vec<Step>) -> Vec<Step> {
+    let read = async |step: Step| {
+        let Step::Finish { targets, record } = step else { return None };
+        let read = read_servers(context, &targets).await;
+        read.map_err(|error| worker::report(NAME, "", &error)).ok().map(|()| record)
+    };
+    let records: Vec<Move> = join_all(steps.into_iter().map(read)).await.into_iter().flatten().collect();
+    if records.is_empty() {
+        return Vec::new();
+    }
+    let mut steps = context.decide(NAME, disrupt::plan_without_consolidation).await.steps;
+    steps.retain(|step| matches!(step, Step::Finish { record, .. } if records.contains(record)));
+    steps
+}
+
+/// One at a time, as each request's deadline includes its wait for the budget.
+async fn read_servers(context: &Context, targets: &[Target]) -> anyhow::Result<()> {
     for target in targets {
         let id = context.snapshot().claims.get(&target.claim).and_then(|claim| claim.server_id());
-        if let Some(id) = id
-            && context.read_server(id).await?.is_some_and(|server| server.protected)
-        {
-            return Ok(());
+        if let Some(id) = id {
+            context.read_server(id).await?;
         }
     }
+    Ok(())
+}
+
+/// Where a check fails, the next pass sees the same and gives the nodes back.
+pub async fn finish(context: &Context, targets: &[Target], record: &Move) -> anyhow::Result<()> {
     let mut claims = Vec::new();
     for target in targets {
         let node = context.cluster.read::<core::Node>(&target.node).await?;

@@ -29,7 +29,7 @@ impl RefusedClaim {
     }
 }
 
-/// Takes in how the creation of a claim in the pool went. All that happens during a wait counts as one attempt.
+/// Takes in how the creation of a replacement's claim went. All that happens during a wait counts as one attempt.
 pub fn note(snapshot: &mut Snapshot, pool: &str, refusal: Option<String>) {
     let last = snapshot.refused_claims.get(pool);
     if last.is_some_and(|last| last.wait(snapshot).is_some()) {

@@ -81,6 +81,8 @@ async fn each_claim_has_its_own_token_from_its_order_until_it_registers_or_goes(
     for kind in ["NodeClaim", "NodePool", "HCloudNodeClass", "Node"] {
         seen.push(json!(sandbox.list(kind).await).to_string());
     }
+    // Until then either claim could be the surplus one.
+    with_reason(&sandbox, ("NodeClaim", &joining.name), "Ready", "Ready").await;
     sandbox.patch("NodePool", "web", json!({"spec": {"replicas": 1}})).await;
     sandbox.delete("NodeClaim", &failing.name).await;
     gone(&sandbox, &failing.name).await;
