@@ -232,6 +232,9 @@ pub struct Settings {
     /// How long a sold-out offering or a reached quota is not tried again
     #[arg(long, env, default_value = "3m", value_parser = positive, help_heading = "Pace")]
     pub shortage_duration: Duration,
+    /// How long a burst waits for its first order to show whether a server type is in stock
+    #[arg(long, env, default_value = "3s", value_parser = span::parse, hide_short_help = true)]
+    pub stock_probe_timeout: Duration,
     /// How long one round of decisions may take before the process counts as hung, and exits
     #[arg(long, env, default_value = "10m", value_parser = positive, help_heading = "Pace")]
     pub stall_timeout: Duration,

@@ -65,7 +65,9 @@ impl<'a> Fleet<'a> {
             members.push(member(Some(claim), node));
         }
         members.extend(unclaimed.into_values().map(|node| member(None, Some(node))));
-        let kept = members.extract_if(.., |member| member.claim.is_some_and(NodeClaim::is_kept)).collect();
+        // The Node shows first that such a server has joined after all.
+        let has_joined = |member: &Member| member.node.is_some_and(|node| node.labels.contains_key(label::INITIALIZED));
+        let kept = members.extract_if(.., |it| it.claim.is_some_and(NodeClaim::is_kept) && !has_joined(it)).collect();
         members.sort_by_key(Member::is_in_flight);
         let claims = members.iter().enumerate().filter_map(|(index, member)| Some((member.claim?.name(), index)));
         let by_name = claims.collect();

@@ -86,7 +86,8 @@ async fn a_fleet_survives_restores_without_claims_with_older_claims_and_without_
     }
     controller.restart().await;
     assert_whole(&sandbox).await;
-    assert!(sandbox.list("Node").await.iter().all(|node| node["metadata"]["finalizers"][0].is_string()));
+    let is_held = |node: &Value| node["metadata"]["finalizers"][0].is_string();
+    sandbox.wait_for("the Nodes' finalizers", async || sandbox.list("Node").await.iter().all(is_held)).await;
 
     // They come back without their status. Half name a pool by a UID that is no more, so Kubernetes deletes them.
     controller.kill();

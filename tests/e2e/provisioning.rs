@@ -201,7 +201,7 @@ async fn malformed_objects_and_those_of_other_providers_are_left_alone_and_stop_
 
 #[tokio::test]
 async fn a_burst_asks_for_a_sold_out_offering_once() {
-    let (sandbox, _controller) = start(&[]).await;
+    let (sandbox, _controller) = start(&[("STOCK_PROBE_TIMEOUT", "1h")]).await;
     sandbox.hetzner.sell_out("cx23", "*", hetzner::SoldOut::Refused).unwrap();
     let ports = json!([{"name": "main", "image": "pause", "ports": [{"containerPort": 80, "hostPort": 80}]}]);
     sandbox.apply(deployment("web", 8, "0", "0").with(template_spec(json!({"containers": ports})))).await;

@@ -104,7 +104,8 @@ impl Run<'_> {
             Ok(user_data) => user_data,
             Err(cause) => return self.retry_later(cause.reason, anyhow::anyhow!(cause.message)).await,
         };
-        let probe = context.probes.take_turn(&launch.server_type.name, &launch.location).await;
+        let patience = context.settings.stock_probe_timeout;
+        let probe = context.probes.take_turn(&launch.server_type.name, &launch.location, patience).await;
         if context.snapshot().shortages != self.snapshot.shortages {
             return AT_ONCE;
         }

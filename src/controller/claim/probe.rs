@@ -9,8 +9,6 @@ use tokio::{
 };
 
 const PROOF_HOLDS_FOR: Duration = Duration::from_secs(60);
-/// An order that hangs holds up the others no longer than this.
-const LONGEST_WAIT: Duration = Duration::from_secs(3);
 
 /// When an order was last accepted.
 type Proof = Option<Instant>;
@@ -22,10 +20,10 @@ pub struct Probes(Mutex<HashMap<String, Arc<tokio::sync::Mutex<Proof>>>>);
 pub struct Probe(OwnedMutexGuard<Proof>);
 
 impl Probes {
-    /// Waits for a probe that is under way. Returns one if it is now the caller's turn to find out.
-    pub async fn take_turn(&self, server_type: &str, location: &str) -> Option<Probe> {
+    /// Waits up to `patience` for a probe that is under way. Returns one if it is now the caller's turn to find out.
+    pub async fn take_turn(&self, server_type: &str, location: &str, patience: Duration) -> Option<Probe> {
         let proof = self.0.lock().entry(format!("{server_type}/{location}")).or_default().clone();
-        let proof = timeout(LONGEST_WAIT, proof.lock_owned()).await.ok()?;
+        let proof = timeout(patience, proof.lock_owned()).await.ok()?;
         proof.is_none_or(|at| at.elapsed() > PROOF_HOLDS_FOR).then_some(Probe(proof))
     }
 }

@@ -87,11 +87,6 @@ impl Run<'_> {
             let note = format!("pod {} has the annotation {}", pod.key(), annotation::DO_NOT_DISRUPT);
             context.events.warn(claim, "FailedDraining", note);
         }
-        if (drain.evict.is_empty() && drain.delete.is_empty()) || progress.evicted.is_some_and(|at| at.elapsed() < POLL)
-        {
-            return Ok(());
-        }
-        progress.evicted = Some(Instant::now());
         for (pod, grace) in &drain.delete {
             context.cluster.delete_pod(pod, *grace).await?;
             context.events.note(
@@ -100,6 +95,10 @@ impl Run<'_> {
                 "Deleted, as the node's terminationGracePeriod is running out",
             );
         }
+        if drain.evict.is_empty() || progress.evicted.is_some_and(|at| at.elapsed() < POLL) {
+            return Ok(());
+        }
+        progress.evicted = Some(Instant::now());
         let evictions: Vec<_> = drain.evict.iter().map(|pod| context.cluster.evict(pod)).collect();
         let evictions: Vec<_> = stream::iter(evictions).buffered(EVICTIONS_AT_ONCE).try_collect().await?;
         for (pod, eviction) in drain.evict.iter().zip(evictions) {

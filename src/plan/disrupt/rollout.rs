@@ -223,7 +223,7 @@ impl<'a> Planner<'a> {
     ) -> Option<String> {
         let (fleet, member) = (self.fleet, &self.fleet.members[host]);
         let others = || fleet.in_pool(pool).filter(|other| !std::ptr::eq(*other, member));
-        let is_busy = others().any(|other| other.is_leaving() || other.is_in_flight())
+        let is_busy = others().any(|other| other.is_leaving() || other.awaits_pods(fleet.snapshot))
             || fleet.members.iter().any(|other| other.our_move.as_ref().is_some_and(|record| record.delete_first))
             || !self.taken.is_empty()
             || !self.pending.new_nodes.is_empty();

@@ -137,10 +137,11 @@ async fn only_this_clusters_matching_workers_are_adopted_and_they_live_on_as_any
     for name in ours {
         event_on(&sandbox, name, "Adopted", "unverified").await;
     }
+    let is_labelled = async || existing(&sandbox, "Node", "web-1").await.label("tier") == Some("web");
+    sandbox.wait_for("the pool's label on the Node", is_labelled).await;
     listings(&sandbox, 4).await;
     settle(&sandbox, &controller).await;
     assert!(sandbox.list("NodeClaim").await.iter().all(|claim| claim.is("Ready") && !claim.is("Drifted")));
-    assert_eq!(existing(&sandbox, "Node", "web-1").await.label("tier"), Some("web"));
     assert_nothing_drained(&sandbox, &controller);
     assert_none_created_or_deleted(&sandbox);
     drop(controller);

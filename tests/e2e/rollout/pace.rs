@@ -37,7 +37,8 @@ async fn a_one_node_pool_is_never_left_without_a_node() {
 
 #[tokio::test]
 async fn one_canary_goes_first_and_then_as_many_as_the_budget_allows() {
-    let (sandbox, controller) = start(&[]).await;
+    // So that no move counts on the room of an evicted pod whose successor is slow to appear.
+    let (sandbox, controller) = start(&[("CONSOLIDATION_VALIDATION_PERIOD", "1h")]).await;
     let old = Fleet::new("web", 5).budget("2").launch(&sandbox).await;
     let (first, canary) = begin_move(&sandbox, "web").await;
     for name in &old {
@@ -117,12 +118,12 @@ async fn two_failed_replacements_halt_the_rollout_until_the_next_edit() {
     let pool = sandbox.wait_for("the rollout to halt", halted).await;
     let why = condition(&pool, "RolloutHalted")["message"].as_str().unwrap();
     assert!(why.contains("2 launches in a row failed") && why.contains("did not join the cluster"), "{why}");
+    sandbox.wait_for("the failed servers to go", async || sandbox.hetzner.servers().len() == 2).await;
     controller.set_env("REGISTRATION_TIMEOUT", "15m");
     controller.restart().await;
     for name in &old {
         event_on(&sandbox, name, "DisruptionBlocked", "the rollout is halted").await;
     }
-    sandbox.wait_for("the failed servers to go", async || sandbox.hetzner.servers().len() == 2).await;
     settle(&sandbox, &controller).await;
     for name in &old {
         assert_untouched(&sandbox, name).await;
