@@ -5,11 +5,10 @@ use std::{path::Path, sync::Arc};
 use anyhow::Context;
 use serde::Deserialize;
 use serde_json::{Value, json};
-
-use crate::{
+use zimmerer::{
     api::hash,
-    plan::Pod,
-    world::{World, server_type},
+    model::Pod,
+    simulate::world::{World, server_type},
 };
 
 #[derive(Clone, Deserialize)]
@@ -65,13 +64,15 @@ impl Case {
         let mut world = World::new(self.offerings.iter().map(advertised).collect());
         // The case's sizes are given to the planner as learned ones, so that it uses them to the byte.
         let size = |it: &Offering| {
-            let (cpu, memory) = (format!("{}m", it.cpu_milli), format!("{}Mi", it.memory_mib));
+            let cpu = format!("{}m", it.cpu_milli);
+            let memory = format!("{}Mi", it.memory_mib);
             let size = json!({"cpu": cpu, "memory": memory, "pods": it.pods, "ephemeral-storage": "60Gi"});
             (it.name.clone(), serde_json::from_value(json!({"capacity": size, "allocatable": size})).unwrap())
         };
         let class = Arc::make_mut(world.snapshot.classes.get_mut("default").unwrap());
         let learned = &mut class.status.get_or_insert_default().learned;
-        (learned.sizing, learned.server_types) = (hash::sizing(&class.spec), self.offerings.iter().map(size).collect());
+        learned.sizing = hash::sizing(&class.spec);
+        learned.server_types = self.offerings.iter().map(size).collect();
         world.set_pool("default", json!({}));
         for (index, pods) in self.pods.iter().enumerate() {
             let template = world.read_pod(manifest(&format!("app-{index}"), pods.cpu_milli, pods.memory_mib));

@@ -4,20 +4,20 @@ use std::{sync::Arc, time::Duration};
 
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
 use serde_json::json;
-
-use crate::{
+use zimmerer::{
     api::span,
-    cases::{Case, Offering, Pods},
-    mean,
-    model::Model,
-    plan::{
+    model::{
         Pod, Snapshot,
         amounts::{CPU, MEMORY},
-        disrupt, provision,
     },
-    print_table,
+    plan::{disruption, provisioning},
+    simulate::{virtual_cluster::VirtualCluster, world::World},
+};
+
+use crate::{
+    cases::{Case, Offering, Pods},
+    mean, print_table,
     speed::{constrained, measure},
-    world::World,
 };
 
 const NODES: usize = 1000;
@@ -25,14 +25,15 @@ const PODS_PER_NODE: usize = 20;
 const WATCHED_FOR: Duration = Duration::from_secs(24 * 3600);
 
 fn provisioned(mut world: World) -> World {
-    world.carry_out(provision::plan(&world.snapshot).orders);
+    world.carry_out(provisioning::plan(&world.snapshot).orders);
     world.wait(Duration::from_secs(600));
     world
 }
 
 /// The cost over a fresh plan's, before and after; the evictions; and when the fleet last changed.
 fn halve(case: &Case, budget: &str) -> (f64, f64, usize, Duration) {
-    let (mut world, mut fresh) = (provisioned(case.world()), case.world());
+    let mut world = provisioned(case.world());
+    let mut fresh = case.world();
     world.set_pool("default", json!({"disruption": {"budgets": [{"nodes": budget}]}}));
     let mut pods: Vec<String> = world.snapshot.pods.keys().cloned().collect();
     pods.shuffle(&mut StdRng::seed_from_u64(1));
@@ -40,8 +41,11 @@ fn halve(case: &Case, budget: &str) -> (f64, f64, usize, Duration) {
         world.snapshot.pods.remove(pod);
         fresh.snapshot.pods.remove(pod);
     }
-    let (fresh, before, started) = (provisioned(fresh).hourly_cost(), world.hourly_cost(), world.snapshot.now);
-    let (mut model, mut settled) = (Model::new(world), Duration::ZERO);
+    let fresh = provisioned(fresh).hourly_cost();
+    let before = world.hourly_cost();
+    let started = world.snapshot.now;
+    let mut model = VirtualCluster::new(world);
+    let mut settled = Duration::ZERO;
     while let elapsed = span::between(started, model.world.snapshot.now)
         && elapsed < WATCHED_FOR
     {
@@ -83,7 +87,8 @@ fn full_fleet(case: &Case) -> World {
     let mut world = provisioned(Case { pods: vec![filler], ..case.clone() }.world());
     world.snapshot.pods.clear();
     let apps: Vec<Pod> = (0..NODES).map(|app| world.read_pod(constrained(app % 5, &format!("app-{app}")))).collect();
-    let (nodes, mut random) = (world.snapshot.nodes.clone(), StdRng::seed_from_u64(1));
+    let nodes = world.snapshot.nodes.clone();
+    let mut random = StdRng::seed_from_u64(1);
     for (index, node) in nodes.keys().enumerate() {
         let weights = [(); PODS_PER_NODE].map(|()| random.random_range(1..=14));
         for (slot, weight) in weights.iter().enumerate() {
@@ -114,10 +119,11 @@ pub fn decision(case: &Case) {
         ("Full, with minSavingsPercent 0", world.snapshot),
     ];
     let rows = fleets.map(|(name, snapshot)| {
-        let (time, _) = measure(|| disrupt::plan(&snapshot));
-        let moves = disrupt::plan(&snapshot).steps.into_iter();
-        let moved: usize =
-            moves.map(|step| if let disrupt::Step::Begin { targets, .. } = step { targets.len() } else { 0 }).sum();
+        let (time, _) = measure(|| disruption::plan(&snapshot));
+        let moves = disruption::plan(&snapshot).commands.into_iter();
+        let moved: usize = moves
+            .map(|step| if let disruption::Command::Begin { targets, .. } = step { targets.len() } else { 0 })
+            .sum();
         [
             name.to_owned(),
             snapshot.nodes.len().to_string(),

@@ -6,13 +6,14 @@ use std::{f64::consts::TAU, time::Duration};
 
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde_json::json;
+use zimmerer::{
+    model::Pod,
+    simulate::{virtual_cluster::VirtualCluster, world::LOCATIONS},
+};
 
 use crate::{
     cases::{Case, manifest},
-    model::Model,
-    plan::Pod,
     print_table,
-    world::LOCATIONS,
 };
 
 const TICK: Duration = Duration::from_secs(15);
@@ -45,14 +46,16 @@ pub struct Totals {
 
 /// Three services whose replicas follow the sun, and about four bursts an hour of jobs of 3 to 10 minutes.
 fn work() -> Vec<Work> {
-    let (mut work, mut random) = (Vec::new(), StdRng::seed_from_u64(1));
+    let mut work = Vec::new();
+    let mut random = StdRng::seed_from_u64(1);
     for (cpu_milli, memory_mib, fewest, most) in [(250, 512, 20, 60), (500, 2048, 6, 24), (1000, 1024, 4, 16)] {
         for replica in 0..most {
             let is_wanted = |tick: &u32| {
                 let height = (1.0 - (TAU * f64::from(tick / 20 * 20) / f64::from(TICKS)).cos()) / 2.0;
                 f64::from(replica) < f64::from(fewest) + f64::from(most - fewest) * height
             };
-            let (first, last) = ((0..TICKS).find(is_wanted), (0..TICKS).rfind(is_wanted));
+            let first = (0..TICKS).find(is_wanted);
+            let last = (0..TICKS).rfind(is_wanted);
             work.extend(first.zip(last).map(|(arrives, last)| Work {
                 arrives,
                 cpu_milli,
@@ -79,9 +82,11 @@ fn work() -> Vec<Work> {
 fn with_zimmerer(case: &Case, work: &[Work], uses_paid_hour: bool, consolidate_after: &str) -> Totals {
     let mut world = Case { pods: Vec::new(), ..case.clone() }.world();
     let class = std::sync::Arc::make_mut(world.snapshot.classes.get_mut("default").unwrap());
-    (class.spec.scale_down.use_paid_hour, class.spec.locations) = (uses_paid_hour, vec![LOCATIONS[0].to_owned()]);
+    class.spec.scale_down.use_paid_hour = uses_paid_hour;
+    class.spec.locations = vec![LOCATIONS[0].to_owned()];
     world.set_pool("default", json!({"disruption": {"consolidateAfter": consolidate_after}}));
-    let (mut model, mut pending) = (Model::new(world), 0);
+    let mut model = VirtualCluster::new(world);
+    let mut pending = 0;
     // For each pod that exists, its work, and its node and since when.
     let mut live: Vec<(String, &Work, Option<String>, u32)> = Vec::new();
     for tick in 0..TICKS {
@@ -96,7 +101,8 @@ fn with_zimmerer(case: &Case, work: &[Work], uses_paid_hour: bool, consolidate_a
         let snapshot = &mut model.world.snapshot;
         live.retain_mut(|(key, work, node, since)| {
             if snapshot.pods[&*key].node != *node {
-                (*node, *since) = (snapshot.pods[&*key].node.clone(), tick);
+                *node = snapshot.pods[&*key].node.clone();
+                *since = tick;
             }
             let is_over = work.is_over(tick, node.as_ref().map(|_| *since));
             if is_over {

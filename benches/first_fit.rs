@@ -4,11 +4,11 @@
 //! the cheapest such type. Spread and anti-affinity are kept by counting each workload's pods per zone and per node.
 
 use std::{cmp::Reverse, collections::HashMap, sync::Arc};
-
-use crate::{
+use zimmerer::{
     api::{Price, names::label},
-    plan::{Amounts, Pod, Snapshot, allocatable::Sizes, fleet::Fleet, pod::Profile},
-    world::LOCATIONS,
+    model::{Amounts, Pod, Snapshot, fleet::Fleet, pod::Profile},
+    plan::capacity::allocatable::Sizes,
+    simulate::world::LOCATIONS,
 };
 
 pub struct Node<'a> {
@@ -35,7 +35,8 @@ pub fn plan(snapshot: &Snapshot) -> Vec<Node<'_>> {
     let mut placed: HashMap<*const Profile, usize> = HashMap::new();
     let mut hosts: HashMap<*const Profile, Vec<bool>> = HashMap::new();
     for pod in pods {
-        let (workload, constraints) = (Arc::as_ptr(&pod.profile), &pod.profile.constraints);
+        let workload = Arc::as_ptr(&pod.profile);
+        let constraints = &pod.profile.constraints;
         let spreads_over = |key: &str| constraints.spread.iter().any(|spread| spread.topology_key == key);
         let turn = placed.entry(workload).and_modify(|count| *count += 1).or_default();
         let zone = (spreads_over(label::ZONE).then_some(*turn % LOCATIONS.len()))
@@ -54,7 +55,9 @@ pub fn plan(snapshot: &Snapshot) -> Vec<Node<'_>> {
             nodes.len() - 1
         });
         let node = &mut nodes[index];
-        (node.used, node.zone, taken[index]) = (node.used + pod.requests, node.zone.or(zone), true);
+        node.used = node.used + pod.requests;
+        node.zone = node.zone.or(zone);
+        taken[index] = true;
         node.pods.push(pod);
     }
     for node in &mut nodes {

@@ -1,28 +1,10 @@
 //! Measures what `docs/performance.md` reports. Run it through `hack/bench`.
-//!
-//! zimmerer has no library, so the planner's sources are compiled into this program.
-
-#[path = "../src"]
-#[allow(dead_code, unused_imports, reason = "the benchmarks use only part of the planner")]
-mod product {
-    pub mod api;
-    pub mod plan;
-    pub mod cluster {
-        pub mod pod;
-    }
-    pub mod operator {
-        pub mod settings;
-    }
-    #[path = "plan/tests/world.rs"]
-    pub mod world;
-}
 
 mod cases;
 mod consolidation;
 mod day;
 mod first_fit;
 mod live;
-mod model;
 mod packing;
 mod scheduled;
 mod speed;
@@ -31,7 +13,6 @@ use std::path::PathBuf;
 
 use clap::{Parser, ValueEnum};
 use comfy_table::{Table, presets::ASCII_MARKDOWN};
-use product::{api, cluster, operator, plan, world};
 
 #[global_allocator]
 static HEAP: peak_alloc::PeakAlloc = peak_alloc::PeakAlloc;
@@ -88,7 +69,8 @@ fn mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
 fn main() -> anyhow::Result<()> {
     let arguments = Arguments::parse();
     let cases = cases::read(&arguments.cases)?;
-    let (runtime, subject) = (tokio::runtime::Runtime::new()?, &arguments.subject);
+    let runtime = tokio::runtime::Runtime::new()?;
+    let subject = &arguments.subject;
     for benchmark in Benchmark::value_variants() {
         match benchmark {
             _ if !arguments.benchmarks.is_empty() && !arguments.benchmarks.contains(benchmark) => {}

@@ -1,31 +1,29 @@
 //! Planned cost over the best known.
 
 use std::time::Instant;
-
-use crate::{
-    cases::Case,
-    first_fit, mean,
-    plan::{
+use zimmerer::{
+    model::{
         Amounts,
         amounts::{CPU, MEMORY, PODS},
         fleet::Fleet,
-        provision,
     },
-    print_table,
-    world::World,
+    plan::provisioning,
+    simulate::world::World,
 };
+
+use crate::{cases::Case, first_fit, mean, print_table};
 
 /// A cost counts only if every pod is on a node that, by the case's own figures, holds it.
 fn check_fit(case: &Case, world: &World) {
     let fleet = Fleet::new(&world.snapshot);
-    for member in &fleet.members {
-        let offering = case.offerings.iter().find(|offering| member.server_type() == Some(&offering.name)).unwrap();
-        let used: Amounts = member.pods.iter().map(|pod| pod.requests).sum();
+    for state_node in &fleet.state_nodes {
+        let offering = case.offerings.iter().find(|offering| state_node.server_type() == Some(&offering.name)).unwrap();
+        let used: Amounts = state_node.pods.iter().map(|pod| pod.requests).sum();
         assert!(
             used[CPU] <= offering.cpu_milli && used[MEMORY] <= offering.memory_mib << 20 && used[PODS] <= offering.pods
         );
     }
-    assert_eq!(fleet.members.iter().map(|member| member.pods.len()).sum::<usize>(), case.size());
+    assert_eq!(fleet.state_nodes.iter().map(|state_node| state_node.pods.len()).sum::<usize>(), case.size());
 }
 
 pub fn run(cases: &[Case]) {
@@ -33,7 +31,7 @@ pub fn run(cases: &[Case]) {
         let mut world = case.world();
         let baseline = first_fit::hourly_cost(&first_fit::plan(&world.snapshot));
         let started = Instant::now();
-        let planned = provision::plan(&world.snapshot);
+        let planned = provisioning::plan(&world.snapshot);
         let elapsed = started.elapsed();
         world.carry_out(planned.orders);
         check_fit(case, &world);
@@ -43,7 +41,8 @@ pub fn run(cases: &[Case]) {
     let rows = cases.iter().zip(&results).map(|(case, (ours, baseline, elapsed))| {
         [case.name.clone(), format!("{ours:.4}"), format!("{baseline:.3}"), format!("{} ms", elapsed.as_millis())]
     });
-    let (ours, baseline) = (|| results.iter().map(|it| it.0), || results.iter().map(|it| it.1));
+    let ours = || results.iter().map(|it| it.0);
+    let baseline = || results.iter().map(|it| it.1);
     let summary = [
         ("mean", mean(ours()), mean(baseline())),
         ("worst", ours().fold(0.0, f64::max), baseline().fold(0.0, f64::max)),

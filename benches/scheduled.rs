@@ -11,10 +11,13 @@ async fn cost(binary: &Path, case: &Case, steering_window: &str) -> anyhow::Resu
     let sandbox = Sandbox::builder().binary(binary).start().await?;
     // So that each node has exactly the room that the case gives its type.
     sandbox.kubelets.configure(|kubelet| {
-        (kubelet.memory_share, kubelet.reserved_millicores, kubelet.reserved_memory_mib) = (Some(0.93), 100, 100);
+        kubelet.memory_share = Some(0.93);
+        kubelet.reserved_millicores = 100;
+        kubelet.reserved_memory_mib = 100;
     });
     for (index, pods) in case.pods.iter().enumerate() {
-        let (cpu, memory) = (format!("{}m", pods.cpu_milli), format!("{}Mi", pods.memory_mib));
+        let cpu = format!("{}m", pods.cpu_milli);
+        let memory = format!("{}Mi", pods.memory_mib);
         sandbox.apply(deployment(&format!("app-{index}"), pods.count as u32, &cpu, &memory)).await;
     }
     let all_have = async |kind: &str, status: &str| {
@@ -35,10 +38,12 @@ async fn cost(binary: &Path, case: &Case, steering_window: &str) -> anyhow::Resu
 }
 
 pub async fn run(cases: &[Case]) -> anyhow::Result<()> {
-    let (binary, mut results) = (crate::live::binary()?, Vec::new());
+    let binary = crate::live::binary()?;
+    let mut results = Vec::new();
     for case in cases.iter().filter(|case| (50..500).contains(&case.size())) {
         let baseline = first_fit::hourly_cost(&first_fit::plan(&case.world().snapshot)) / case.best_known_hourly;
-        let (steered, unsteered) = (cost(&binary, case, "1m").await?, cost(&binary, case, "0s").await?);
+        let steered = cost(&binary, case, "1m").await?;
+        let unsteered = cost(&binary, case, "0s").await?;
         results.push((case.name.clone(), [steered, unsteered, baseline]));
     }
     results.push(("mean".to_owned(), [0, 1, 2].map(|column| mean(results.iter().map(|(_, ratios)| ratios[column])))));

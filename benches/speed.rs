@@ -4,16 +4,14 @@ use std::time::{Duration, Instant};
 
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
-
-use crate::{
-    HEAP,
+use zimmerer::{
     api::names::label::{HOSTNAME, ZONE},
-    cases::manifest,
-    first_fit,
-    plan::{Pod, amounts::MEMORY, provision},
-    print_table,
-    world::{World, server_type},
+    model::{Pod, amounts::MEMORY},
+    plan::provisioning,
+    simulate::world::{World, server_type},
 };
+
+use crate::{HEAP, cases::manifest, first_fit, print_table};
 
 const SERVER_TYPES: i64 = 400;
 /// Each fifth of the pods is split among this many workloads, but for the last, whose pods all repel each other.
@@ -52,7 +50,8 @@ fn world(pods: usize, is_distinct: bool) -> World {
         (pod.requests.0[0], pod.requests[MEMORY]) = if is_distinct {
             (random.random_range(100..=1500), (random.random_range(100..4096) << 20) + index as i64)
         } else {
-            let (cpu, memory) = ([100, 250, 500, 1000, 1500], [100, 256, 512, 1024, 2048, 4096]);
+            let cpu = [100, 250, 500, 1000, 1500];
+            let memory = [100, 256, 512, 1024, 2048, 4096];
             (cpu[random.random_range(..cpu.len())], memory[random.random_range(..memory.len())] << 20)
         };
         world.put_pod(pod);
@@ -78,10 +77,10 @@ pub fn run() {
     for (requests, is_distinct) in [("30 sizes", false), ("all distinct", true)] {
         let measured = [2_000, 20_000].map(|pods| {
             let mut world = world(pods, is_distinct);
-            let ours = measure(|| provision::plan(&world.snapshot));
+            let ours = measure(|| provisioning::plan(&world.snapshot));
             let baseline = measure(|| first_fit::plan(&world.snapshot).len());
             let baseline_cost = first_fit::hourly_cost(&first_fit::plan(&world.snapshot));
-            let planned = provision::plan(&world.snapshot);
+            let planned = provisioning::plan(&world.snapshot);
             assert!(planned.refused.is_empty(), "some pods have no node");
             world.carry_out(planned.orders);
             let show = |(time, heap): (Duration, f64), cost: f64| {
@@ -96,7 +95,8 @@ pub fn run() {
             [ours, baseline]
         });
         let [ours, baseline] = [0, 1].map(|it| {
-            let (small, large) = (measured[0][it], measured[1][it]);
+            let small = measured[0][it];
+            let large = measured[1][it];
             format!("{:.1} x time, {:.1} x memory", large.0.div_duration_f64(small.0), large.1 / small.1)
         });
         rows.push([requests.to_owned(), "10 x".to_owned(), ours, baseline]);

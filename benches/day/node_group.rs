@@ -4,11 +4,12 @@
 //! pods fit elsewhere, but not within ten minutes of adding one.
 
 use super::{TICK, TICKS, Totals, Work};
-use crate::{
-    cases::Offering,
-    model::{BOOT, bill, score},
-    plan::Amounts,
+use zimmerer::{
+    model::Amounts,
+    simulate::virtual_cluster::{BOOT, bill, score},
 };
+
+use crate::cases::Offering;
 
 const TEN_MINUTES: u32 = 40;
 
@@ -43,7 +44,9 @@ fn reserve(used: &mut [Amounts], work: &Work, room: Amounts) -> bool {
 
 pub fn run(offering: &Offering, work: &[Work]) -> Totals {
     let room = Amounts([offering.cpu_milli, offering.memory_mib, 0, offering.pods, 0]);
-    let (mut nodes, mut pending, mut totals) = (Vec::<Node>::new(), Vec::<&Work>::new(), Totals::default());
+    let mut nodes = Vec::<Node>::new();
+    let mut pending = Vec::<&Work>::new();
+    let mut totals = Totals::default();
     let mut last_added = 0;
     for tick in 0..TICKS {
         pending.extend(work.iter().filter(|work| work.arrives == tick));

@@ -55,7 +55,7 @@ pub async fn memory(subject: &Subject) -> Result<()> {
 
 /// Waits until the watch shows this many claims with a hash. Listing them again and again would slow the adoption down.
 async fn until_stamped(sandbox: &Sandbox, claims: usize) -> Result<()> {
-    let claims_api = kube::Api::<kube::core::PartialObjectMeta<crate::api::NodeClaim>>::all(sandbox.client());
+    let claims_api = kube::Api::<kube::core::PartialObjectMeta<zimmerer::api::NodeClaim>>::all(sandbox.client());
     let mut events =
         kube::runtime::WatchStreamExt::applied_objects(kube::runtime::watcher(claims_api, Default::default())).boxed();
     let mut stamped = std::collections::HashSet::new();
@@ -86,13 +86,15 @@ pub async fn scale(subject: &Subject) -> Result<()> {
     };
     stream::iter(&claims).for_each_concurrent(16, strip).await;
     let changes = || sandbox.hetzner.created().len() + sandbox.hetzner.deleted().len();
-    let (before, started) = (changes(), Instant::now());
+    let before = changes();
+    let started = Instant::now();
     controller.respawn();
     let mut took = Duration::ZERO;
     let adopt = async { until_stamped(&sandbox, claims.len()).await.inspect(|()| took = started.elapsed()) };
     let adopting = peak_after(&controller, adopt).await?;
 
-    let (nodes, changed) = (sandbox.hetzner.servers().len(), changes() - before);
+    let nodes = sandbox.hetzner.servers().len();
+    let changed = changes() - before;
     print_results(
         &format!("10,000 pods on {nodes} nodes, of {} that were ordered", sandbox.hetzner.created().len()),
         [

@@ -17,8 +17,7 @@ pub use memory::{memory, scale};
 pub use requests::{burst, rest};
 use sandbox::{Controller, ControllerBuilder, Object, Sandbox, manifests::*};
 use serde_json::{Value, json};
-
-use crate::api::span;
+use zimmerer::api::span;
 
 /// Generous, as nothing is measured by a wait that runs out.
 const PATIENCE: Duration = Duration::from_secs(1800);

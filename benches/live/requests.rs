@@ -10,14 +10,16 @@ const SETTLING: Duration = Duration::from_secs(30);
 pub async fn burst(subject: &Subject) -> Result<()> {
     let sandbox = subject.sandbox().await?;
     // About what Hetzner takes. Quicker servers would flatter the polling.
-    let (create, start) = (Duration::from_secs(22), Duration::from_secs(8));
+    let create = Duration::from_secs(22);
+    let start = Duration::from_secs(8);
     sandbox.hetzner.set_durations(Durations { create, start, ..Durations::default() });
     let _controller = subject.start(&sandbox, subject.controller(&sandbox)).await?;
     let before = sandbox.hetzner.request_count();
     sandbox.apply(one_per_node("burst", 50)).await;
     until_running(&sandbox, 50).await?;
     tokio::time::sleep(SETTLING).await;
-    let (requests, servers) = (sandbox.hetzner.request_count() - before, sandbox.hetzner.created().len());
+    let requests = sandbox.hetzner.request_count() - before;
+    let servers = sandbox.hetzner.created().len();
     let result = format!("{:.2} ({requests} for {servers})", requests as f64 / servers as f64);
     print_results("A burst of 50", [("Hetzner requests per server", result, "at most 3")]);
     Ok(())
@@ -36,7 +38,8 @@ pub async fn rest(subject: &Subject) -> Result<()> {
     let before = counts();
     tokio::time::sleep(subject.rest_for).await;
     anyhow::ensure!(controller.is_running(), "the controller has ended:\n{}", controller.logs());
-    let (requests, writes) = (counts().0 - before.0, counts().1 - before.1);
+    let requests = counts().0 - before.0;
+    let writes = counts().1 - before.1;
     let hourly = requests as f64 * 3600.0 / subject.rest_for.as_secs_f64();
     print_results(
         &format!("At rest for {} with {} nodes", span::show(subject.rest_for), sandbox.hetzner.servers().len()),

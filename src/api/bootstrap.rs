@@ -4,7 +4,7 @@ use reqwest::Url;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::node_class::SecretRef;
+use super::SecretRef;
 
 const KUBERNETES_VERSION: &str = r"^v?1\.[0-9]+\.[0-9]+$";
 const RELEASE: &str = r"^v1\.[0-9]+\.[0-9]+(-[0-9a-z.]+)?\+[0-9a-z.]+$";

@@ -12,8 +12,8 @@ pub mod price;
 pub mod quantity;
 pub mod records;
 pub mod requirement;
+mod secret_ref;
 pub mod span;
-pub mod stamp;
 pub mod taint;
 pub mod validate;
 
@@ -28,6 +28,7 @@ pub use node_pool::NodePool;
 pub use price::Price;
 pub use quantity::Quantity;
 pub use requirement::{Operator, Requirement};
+pub use secret_ref::SecretRef;
 pub use taint::Taint;
 
 pub type Labels = BTreeMap<String, String>;

@@ -74,7 +74,7 @@ pub mod annotation {
     pub const SIZING: &str = "karpenter.hetzner.cloud/sizing";
     pub const PLANNED_FOR: &str = "karpenter.hetzner.cloud/planned-for";
     /// On a replacement: how its predecessor's server had drifted, and under which generation of the class.
-    pub const CURES: &str = "karpenter.hetzner.cloud/cures";
+    pub const REPLACED_DRIFT_REASON: &str = "karpenter.hetzner.cloud/cures";
     pub const DISRUPTION: &str = "karpenter.hetzner.cloud/disruption";
     pub const CONSOLIDATION: &str = "karpenter.hetzner.cloud/consolidation";
     /// Why a claim failed, on one that is kept for inspection.

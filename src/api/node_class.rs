@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Conditions, Labels, Meta,
+    Conditions, Labels, Meta, SecretRef,
     bootstrap::Bootstrap,
     condition::{self, Cause, State},
     is_default,
@@ -144,6 +144,13 @@ pub enum ImageFamily {
     Snapshot,
 }
 
+impl ImageSelector {
+    /// Whether the selector is about the project's own snapshots, and not about Hetzner's images.
+    pub fn selects_snapshots(&self) -> bool {
+        matches!(self.family, ImageFamily::Talos | ImageFamily::Snapshot) || !self.selector.is_empty()
+    }
+}
+
 impl ImageFamily {
     pub fn name(self) -> &'static str {
         match self {
@@ -161,19 +168,6 @@ pub enum PlacementStrategy {
     #[default]
     Spread,
     None,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct SecretRef {
-    /// The Secret's namespace.
-    #[schemars(length(min = 1))]
-    pub namespace: String,
-    /// The Secret's name.
-    #[schemars(length(min = 1))]
-    pub name: String,
-    /// The key in the Secret's data.
-    #[schemars(length(min = 1))]
-    pub key: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

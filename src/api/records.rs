@@ -47,7 +47,7 @@ impl Reason {
 /// Written on a Node together with the `disrupted` taint: who claimed it, why, and what it waits for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Move {
+pub struct DisruptionRecord {
     pub owner: String,
     pub reason: Reason,
     pub since: Timestamp,
@@ -106,7 +106,8 @@ impl LaunchFailures {
             return self;
         }
         let counts = self.count < TOLERATED || claim.created() >= self.last_at;
-        let (last_claim, last_cause) = (claim.name().to_owned(), cause.to_owned());
+        let last_claim = claim.name().to_owned();
+        let last_cause = cause.to_owned();
         let last_at = Timestamp::from_second(now.as_second()).unwrap_or(now);
         Self { count: self.count.saturating_add(counts.into()), last_claim, last_cause, last_at, ..self }
     }

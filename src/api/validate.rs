@@ -109,7 +109,8 @@ pub fn pool(pool: &NodePool) -> Result<(), String> {
 }
 
 fn bootstrap(spec: &ClassSpec, bootstrap: &Bootstrap) -> Result<(), String> {
-    let (is_talos, image) = (matches!(bootstrap.method()?, Method::Talos), &spec.image_selector);
+    let is_talos = matches!(bootstrap.method()?, Method::Talos);
+    let image = &spec.image_selector;
     let is_stock = matches!(image.family, ImageFamily::Ubuntu | ImageFamily::Debian);
     let unclear = bootstrap.parts().find(|(_, part)| part.inline.is_some() == part.secret_ref.is_some());
     Err(if let Some((field, _)) = unclear {

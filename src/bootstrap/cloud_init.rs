@@ -57,8 +57,8 @@ impl Step {
 
     /// An operator's part, known by its first line as cloud-init would know it.
     pub fn parse(field: &str, text: &str) -> Result<Self, Failure> {
-        let (text, invalid) =
-            (text.trim_start().to_owned(), |it| Failure::fault("PartInvalid", format!("{field}: {it}")));
+        let text = text.trim_start().to_owned();
+        let invalid = |it| Failure::fault("PartInvalid", format!("{field}: {it}"));
         match text.lines().next().unwrap_or_default().trim_end() {
             line if line.starts_with("#!") => Ok(Self::Script(text)),
             "#cloud-config" => match Yaml::parse(&text).map_err(|it| invalid(format!("{it}; correct it")))?[..] {

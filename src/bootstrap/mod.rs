@@ -26,13 +26,13 @@ use self::{
 };
 use crate::{
     api::{
-        HCloudNodeClass, Meta, NodeClaim,
+        HCloudNodeClass, Meta, NodeClaim, SecretRef,
         bootstrap::{self, Bootstrap, Method, Part},
         condition::Cause,
-        node_class::{ClassSpec, ClassStatus, SecretRef},
+        node_class::{ClassSpec, ClassStatus},
     },
     cluster::{self, Cluster},
-    plan::Snapshot,
+    model::Snapshot,
 };
 
 #[derive(Debug)]
@@ -167,7 +167,8 @@ impl<'a> Sources<'a> {
                 variables: Vec::new(),
             },
         };
-        let (before, after) = (optional("beforeJoin").transpose()?, optional("afterJoin").transpose()?);
+        let before = optional("beforeJoin").transpose()?;
+        let after = optional("afterJoin").transpose()?;
         if join.step.runs_last() && after.as_ref().is_some_and(|after| !after.runs_last()) {
             let problem = "a script from a template would run after afterJoin; make it a #cloud-config with runcmd";
             return Err(Failure::fault("PartInvalid", format!("spec.bootstrap.join: {problem}")));

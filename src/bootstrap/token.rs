@@ -18,7 +18,7 @@ use super::Failure;
 use crate::{
     api::{Meta, NodeClaim, bootstrap::Method, labels, names::label, span},
     cluster::{self, Cluster},
-    plan::snapshot::Policy,
+    model::snapshot::Policy,
 };
 
 const NAMESPACE: &str = "kube-system";

@@ -196,7 +196,8 @@ impl Reader {
 }
 
 fn pair_up(items: Vec<Yaml>) -> Result<Yaml, &'static str> {
-    let (mut items, mut fields) = (items.into_iter(), Vec::new());
+    let mut items = items.into_iter();
+    let mut fields = Vec::new();
     while let Some((key, value)) = items.next().zip(items.next()) {
         if matches!(key, Yaml::List(_) | Yaml::Map(_)) {
             return Err("ends a map with a key that is a list or a map; quote that key");

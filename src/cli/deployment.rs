@@ -9,7 +9,7 @@ use k8s_openapi::api::{
 };
 use kube::Api;
 
-use crate::{cluster::Cluster, plan::import::source::Source};
+use crate::{cluster::Cluster, migrate::import::source::Source};
 
 type Data = BTreeMap<String, String>;
 

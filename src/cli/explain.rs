@@ -5,11 +5,9 @@ use clap::Args;
 
 use super::{output::Output, view};
 use crate::{
-    operator::Access,
-    plan::{
-        explain::{self, Explanation, Outlook},
-        schedule::Refusal,
-    },
+    plan::scheduling::Refusal,
+    preview::explain::{self, Explanation, Outlook},
+    runtime::Access,
 };
 
 #[derive(Args)]
@@ -24,7 +22,8 @@ pub struct Arguments {
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let cluster = view::read_only(&arguments.access).await?.cluster;
-    let (snapshot, client) = (cluster.store.snapshot(), cluster.client());
+    let snapshot = cluster.store.snapshot();
+    let client = cluster.client();
     let given = arguments.pod.strip_prefix("pod/").unwrap_or(&arguments.pod);
     let (namespace, name) = given.split_once('/').unwrap_or((client.default_namespace(), given));
     let pod = snapshot.pods.get(&format!("{namespace}/{name}"));
@@ -34,7 +33,8 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     if matches!(explanation.outlook, Outlook::NewNode { .. })
         && let Some(reason) = view::recent_shortages(&cluster, namespace, "FailedScheduling").await.remove(name)
     {
-        (explanation.outlook, explanation.ruled_out) = (Outlook::Unschedulable, vec![Refusal { pool: None, reason }]);
+        explanation.outlook = Outlook::Unschedulable;
+        explanation.ruled_out = vec![Refusal { pool: None, reason }];
     }
     arguments.output.print(&explanation, as_text)
 }

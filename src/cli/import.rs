@@ -21,15 +21,14 @@ use crate::{
     api::{Meta, validate},
     cluster::Cluster,
     hetzner::{self, Hetzner},
-    operator::{self, Access, Fence},
-    plan::{
-        class_check,
-        cloud::Catalogue,
-        import::{
-            self, Halt, Import, Lookup, Project,
-            source::{CLUSTER_CONFIG, CLUSTER_CONFIG_FILE, Group, Source, VARIABLES},
-        },
+    migrate::import::{
+        self, Halt, Import, Lookup, Project,
+        source::{CLUSTER_CONFIG, CLUSTER_CONFIG_FILE, Group, Source, VARIABLES},
     },
+    model::cloud::Catalogue,
+    operator,
+    plan::capacity::class_check,
+    runtime::{Access, LeaderFence},
 };
 
 const VARIABLES_HELP: &str = "Without --deployment, cluster-autoscaler's variables are read from the environment:
@@ -108,7 +107,7 @@ impl Autoscaler {
         let mut file = self.cluster_config_file.clone();
         let mut source = Source::default();
         if let Some((namespace, name)) = &self.deployment {
-            let (cluster, _) = operator::kubernetes_unchecked(&self.access, Fence::closed()).await?;
+            let (cluster, _) = operator::kubernetes_unchecked(&self.access, LeaderFence::closed()).await?;
             let read = read_deployment(&cluster, namespace, name, file.is_none()).await;
             source = read.with_context(|| format!("cannot read Deployment {namespace}/{name}"))?;
         } else {
@@ -135,7 +134,7 @@ impl Autoscaler {
 
     fn hetzner(&self) -> anyhow::Result<Option<Hetzner>> {
         let has_token = self.access.hcloud_token.is_some() || self.access.hcloud_token_file.is_some();
-        has_token.then(|| operator::hetzner(&self.access, Fence::closed())).transpose()
+        has_token.then(|| operator::hetzner(&self.access, LeaderFence::closed())).transpose()
     }
 }
 
@@ -144,7 +143,9 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     if arguments.access.namespace.is_some() {
         bail!("--namespace is ambiguous here; use --deployment NAMESPACE/NAME or --secrets-namespace");
     }
-    let (source, hetzner, mut project) = (arguments.source().await?, arguments.hetzner()?, Project::default());
+    let source = arguments.source().await?;
+    let hetzner = arguments.hetzner()?;
+    let mut project = Project::default();
     if let Some(hetzner) = &hetzner {
         project.catalogue = hetzner.catalogue().await.context("cannot read from Hetzner; check the token")?;
     }
@@ -152,7 +153,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         match import::convert(&source, &project, &arguments.secrets_namespace) {
             Ok(import) => break import,
             Err(Halt::Invalid(problem)) => bail!(problem),
-            Err(Halt::Needs(lookup)) => {
+            Err(Halt::PodGroups(lookup)) => {
                 let id = look_up(hetzner.as_ref(), &lookup).await?;
                 project.ids.insert(lookup, id);
             }
@@ -209,7 +210,8 @@ async fn check(hetzner: &Hetzner, catalogue: &Catalogue, source: &Source, import
     for group in source.groups().unwrap_or_default() {
         let listing = catalogue.server_type(&group.server_type).and_then(|it| it.locations.get(&group.location));
         if listing.is_none_or(|listing| listing.retires.is_some_and(|end| end <= now)) {
-            let (server_type, location) = (&group.server_type, &group.location);
+            let server_type = &group.server_type;
+            let location = &group.location;
             let advice = format!("Hetzner sells no {server_type} in {location}; add a type to the pool's requirements");
             import.notes.add(format!("group {}", group.name), advice);
         }

@@ -8,7 +8,8 @@ use k8s_openapi::api::core::v1::Container;
 use super::deployment::Template;
 use crate::{
     cluster::Cluster,
-    operator::{self, Access, Fence, settings},
+    operator,
+    runtime::{Access, LeaderFence, settings},
 };
 
 const NAMESPACE: &str = "kube-system";
@@ -46,11 +47,12 @@ impl<'a> Installed<'a> {
 /// What the user has set always wins. Without a readable Deployment nothing is filled in, and the command says what
 /// to set.
 pub async fn complete(given: &Access) -> anyhow::Result<Access> {
-    let (mut access, has_token) = (given.clone(), given.has_token());
+    let mut access = given.clone();
+    let has_token = given.has_token();
     if has_token && !access.cluster_name.is_empty() {
         return Ok(access);
     }
-    let (cluster, _) = operator::kubernetes_unchecked(given, Fence::closed()).await?;
+    let (cluster, _) = operator::kubernetes_unchecked(given, LeaderFence::closed()).await?;
     let Ok(Some(installed)) = Installed::find(&cluster).await else { return Ok(access) };
     let if_readable = async |variable| installed.setting(variable).await.ok().flatten();
     if access.cluster_name.is_empty() {

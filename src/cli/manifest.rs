@@ -76,7 +76,8 @@ fn drop_nulls(value: &mut Value) {
 impl Manifest {
     /// `None` for another kind. A field that the kind lacks is an error, as it is most likely a typo.
     pub fn parse<K: Resource<DynamicType = ()> + DeserializeOwned>(&self) -> anyhow::Result<Option<K>> {
-        let (origin, expected) = (&self.origin, K::api_version(&()));
+        let origin = &self.origin;
+        let expected = K::api_version(&());
         let version = self.value["apiVersion"].as_str().unwrap_or_default();
         if self.value["kind"] != *K::kind(&())
             || version.split_once('/').map_or("", |(group, _)| group) != K::group(&())
@@ -100,8 +101,8 @@ impl Manifest {
         parsed.map(Some).map_err(|error| {
             // The decoder quotes the offending text, which may be user data.
             let problem = error.inner().to_string();
-            let (before, after) =
-                (problem.split('"').next().unwrap_or_default(), problem.rsplit_once('"').map_or("", |it| it.1));
+            let before = problem.split('"').next().unwrap_or_default();
+            let after = problem.rsplit_once('"').map_or("", |it| it.1);
             anyhow!("{origin}: {}: {}{after}", error.path(), before.trim_end())
         })
     }
@@ -134,7 +135,8 @@ mod tests {
 
     #[test]
     fn block_text_reads_the_same_however_the_file_was_saved() {
-        let (clean, windows) = (maps(CLEAN), format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")));
+        let clean = maps(CLEAN);
+        let windows = format!("\u{feff}{}", CLEAN.replace('\n', "\r\n"));
         assert_eq!(clean[0].data.as_ref().unwrap()["script"], "one\n# two\n");
         for variant in [
             windows.clone(),

@@ -21,7 +21,7 @@ use std::{io::ErrorKind, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 
-use crate::operator::Settings;
+use crate::runtime::Settings;
 
 /// A Karpenter-style node provisioner for Kubernetes on Hetzner Cloud
 #[derive(Parser)]

@@ -36,7 +36,8 @@ pub fn completion() -> Option<String> {
     const NO_FILES: &str = ":4";
     is_run_as("kubectl_complete-zimmerer").then_some(())?;
     let mut words: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
-    let (begun, mut root) = (words.pop().unwrap_or_default(), Cli::command());
+    let begun = words.pop().unwrap_or_default();
+    let mut root = Cli::command();
     root.build();
     let command = words.iter().fold(&root, |command, word| command.find_subcommand(word).unwrap_or(command));
     let awaiting = words.last().and_then(|word| flag_awaiting_value(command, word));

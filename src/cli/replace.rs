@@ -11,8 +11,9 @@ use super::{
 };
 use crate::{
     api::{Meta, NodeClaim, names::annotation},
-    operator::{self, Access, Fence},
-    plan::Snapshot,
+    model::Snapshot,
+    operator,
+    runtime::{Access, LeaderFence},
 };
 
 #[derive(Args)]
@@ -68,12 +69,12 @@ impl Arguments {
 }
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let (cluster, _) = operator::kubernetes(&arguments.access, Fence::open()).await?;
+    let (cluster, _) = operator::kubernetes(&arguments.access, LeaderFence::open()).await?;
     view::follow(&cluster).await?;
     let snapshot = cluster.store.snapshot();
     let selected = arguments.select(&snapshot)?;
-    let (request, api) =
-        ((!arguments.cancel).then(|| format!("{:.0}", snapshot.now)), Api::<NodeClaim>::all(cluster.client()));
+    let request = (!arguments.cancel).then(|| format!("{:.0}", snapshot.now));
+    let api = Api::<NodeClaim>::all(cluster.client());
     for claim in &selected {
         if !arguments.dry_run {
             let patch = Patch::Merge(

@@ -3,7 +3,10 @@
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
-use crate::operator::{self, LogFormat, Settings};
+use crate::{
+    operator,
+    runtime::{LogFormat, Settings},
+};
 
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
     // Libraries stay silent: they log request bodies, which can hold secrets, and we report their errors ourselves.

@@ -12,8 +12,9 @@ use super::{
     view,
 };
 use crate::{
-    operator::{Access, Connection},
-    plan::report::{self, NodeReport, Report, State},
+    operator::Connection,
+    preview::report::{self, NodeReport, Report, State},
+    runtime::Access,
 };
 
 const REDRAW: Duration = Duration::from_millis(500);
@@ -52,13 +53,15 @@ async fn read(connection: &Connection) -> Report {
 async fn watch(connection: &Connection) -> anyhow::Result<Report> {
     let bar =
         ProgressBar::new(0).with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} nodes rolled, {elapsed}")?);
-    let (mut shown, mut drifted_ever, mut listed) =
-        (BTreeMap::new(), std::collections::BTreeSet::new(), Instant::now());
+    let mut shown = BTreeMap::new();
+    let mut drifted_ever = std::collections::BTreeSet::new();
+    let mut listed = Instant::now();
     loop {
         let report = read(connection).await;
         let drifted: Vec<_> = report.nodes.iter().filter(|node| node.drift_reason.is_some()).collect();
         drifted_ever.extend(drifted.iter().map(|node| node.claim.clone()));
-        let (done, total) = (drifted_ever.len() - drifted.len(), drifted_ever.len());
+        let done = drifted_ever.len() - drifted.len();
+        let total = drifted_ever.len();
         bar.update(|state| {
             state.set_len(total as u64);
             state.set_pos(done as u64);
@@ -139,7 +142,8 @@ fn as_text(report: &Report) -> String {
     let of_nodes = report.nodes.iter().filter_map(|node| Some(format!("{} {}", node.claim, note(node)?)));
     let adopted = report.nodes.iter().filter(|node| node.adopted).count();
     let unpriced = report.nodes.iter().filter(|node| node.hourly_cost.is_none()).count();
-    let (nodes_in_all, hourly) = (count(report.nodes.len(), "node"), report.hourly_cost);
+    let nodes_in_all = count(report.nodes.len(), "node");
+    let hourly = report.hourly_cost;
     paragraphs([
         table(["POOL", "CLASS", "READY", "NODES", &cost, "ROLLOUT"], pools)
             .or(Some("There is no NodePool.".to_owned())),

@@ -9,7 +9,8 @@ use kube::{Api, api::ListParams};
 use crate::{
     api::span,
     cluster::Cluster,
-    operator::{Access, Connection, Fence},
+    operator::Connection,
+    runtime::{Access, LeaderFence},
 };
 
 /// The controller repeats an event every five minutes for as long as it holds.
@@ -17,7 +18,7 @@ const EVENT_HOLDS_FOR: Duration = Duration::from_secs(360);
 
 /// Its fence is closed, so nothing can be written through it.
 pub async fn read_only(access: &Access) -> anyhow::Result<Connection> {
-    let mut connection = Connection::open(&super::installed::complete(access).await?, Fence::closed()).await?;
+    let mut connection = Connection::open(&super::installed::complete(access).await?, LeaderFence::closed()).await?;
     connection.changes = None;
     tokio::try_join!(connection.load_catalogue(false), connection.load_servers(false), follow(&connection.cluster))?;
     Ok(connection)

@@ -18,9 +18,9 @@ use tokio::sync::Semaphore;
 
 use super::{Cached, Store, pod::Profiles};
 use crate::{
-    api::{Labels, Meta, NodeClaim, NodePool, node_class::SecretRef},
-    operator::{Fence, NotLeading},
-    plan::{Node, Pod, node::NodeEdit},
+    api::{Labels, Meta, NodeClaim, NodePool, SecretRef},
+    model::{Node, Pod, node::NodeEdit},
+    runtime::{LeaderFence, NotLeading},
 };
 
 /// Each call under way has a connection of its own, whose buffers would otherwise set the peak of memory in a burst.
@@ -55,7 +55,7 @@ pub struct Cluster {
     timeout: Duration,
     pacer: Arc<DefaultDirectRateLimiter>,
     turns: Arc<Semaphore>,
-    fence: Fence,
+    fence: LeaderFence,
 }
 
 impl From<kube::Error> for Error {
@@ -83,8 +83,9 @@ fn only_if_uid(uid: &str) -> DeleteParams {
 }
 
 impl Cluster {
-    pub fn new(client: Client, store: Store, timeout: Duration, pace: Quota, fence: Fence) -> Self {
-        let (pacer, turns) = (DefaultDirectRateLimiter::direct(pace).into(), Semaphore::new(CALLS_AT_ONCE).into());
+    pub fn new(client: Client, store: Store, timeout: Duration, pace: Quota, fence: LeaderFence) -> Self {
+        let pacer = DefaultDirectRateLimiter::direct(pace).into();
+        let turns = Semaphore::new(CALLS_AT_ONCE).into();
         Self { store, client, timeout, pacer, turns, fence }
     }
 

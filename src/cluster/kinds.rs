@@ -26,13 +26,13 @@ use crate::{
         names::{self, CSI_DRIVER, label},
         taint::Effect,
     },
-    operator::metrics::METRICS,
-    plan::{
+    model::{
         self, Snapshot,
         pod::{DisruptionBudget, NODE_NAME_FIELD, PodSelector},
         snapshot::Objects,
         volume::{self, Attachment, Volume, VolumeClaim},
     },
+    runtime::METRICS,
 };
 
 pub trait Cached: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static {
@@ -128,15 +128,18 @@ impl Cached for NodeClaim {
 }
 
 impl Cached for core::Node {
-    built_in!("Node" => nodes: plan::Node);
+    built_in!("Node" => nodes: model::Node);
 
-    fn trim(self, _: &mut Profiles) -> Option<plan::Node> {
-        let (created, deleted) = (self.created(), self.deleted());
-        let (metadata, spec, status) = (self.metadata, self.spec.unwrap_or_default(), self.status.unwrap_or_default());
+    fn trim(self, _: &mut Profiles) -> Option<model::Node> {
+        let created = self.created();
+        let deleted = self.deleted();
+        let metadata = self.metadata;
+        let spec = self.spec.unwrap_or_default();
+        let status = self.status.unwrap_or_default();
         let ready = status.conditions.iter().flatten().find(|condition| condition.type_ == "Ready");
         let taint = |taint: core::Taint| {
-            let (value, time_added) =
-                (taint.value.unwrap_or_default(), taint.time_added.map(|time| format!("{:.0}", time.0)));
+            let value = taint.value.unwrap_or_default();
+            let time_added = taint.time_added.map(|time| format!("{:.0}", time.0));
             Some(Taint { effect: Effect::parse(&taint.effect)?, key: taint.key, value, time_added })
         };
         let is_relevant =
@@ -144,7 +147,7 @@ impl Cached for core::Node {
         let addresses = status.addresses.unwrap_or_default();
         let address = |kind: &str| addresses.iter().find(|address| address.type_ == kind).map(|it| it.address.clone());
         let (allocatable, extended) = pod::split(pod::amounts(status.allocatable.as_ref()));
-        Some(plan::Node {
+        Some(model::Node {
             name: metadata.name?,
             uid: metadata.uid.unwrap_or_default(),
             resource_version: metadata.resource_version.unwrap_or_default(),
@@ -169,8 +172,8 @@ impl Cached for core::Node {
     fn change(
         snapshot: &mut Snapshot,
         key: &str,
-        old: Option<&plan::Node>,
-        new: Option<&plan::Node>,
+        old: Option<&model::Node>,
+        new: Option<&model::Node>,
     ) -> Option<Change> {
         if new.is_none() {
             snapshot.pod_activity.remove(key);
@@ -180,32 +183,32 @@ impl Cached for core::Node {
 }
 
 impl Cached for core::Pod {
-    built_in!("Pod" => pods: plan::Pod);
+    built_in!("Pod" => pods: model::Pod);
     const FIELDS: Option<&'static str> = Some("status.phase!=Succeeded,status.phase!=Failed");
 
-    fn trim(self, profiles: &mut Profiles) -> Option<plan::Pod> {
+    fn trim(self, profiles: &mut Profiles) -> Option<model::Pod> {
         Some(pod::trim(self, profiles))
     }
 
-    fn change(snapshot: &mut Snapshot, _: &str, old: Option<&plan::Pod>, new: Option<&plan::Pod>) -> Option<Change> {
+    fn change(snapshot: &mut Snapshot, _: &str, old: Option<&model::Pod>, new: Option<&model::Pod>) -> Option<Change> {
         METRICS.pod_changed(old, new);
-        if new.is_some_and(plan::Pod::is_waiting) {
-            return (!old.is_some_and(plan::Pod::is_waiting)).then_some(Change::PodWaiting);
+        if new.is_some_and(model::Pod::is_waiting) {
+            return (!old.is_some_and(model::Pod::is_waiting)).then_some(Change::PodWaiting);
         }
         let pod = new.filter(|pod| pod.node.is_some()).or(old)?;
         let node = pod.node.clone()?;
-        let presence = |pod: Option<&plan::Pod>| pod.filter(|pod| pod.node.is_some()).map(|pod| pod.deleted.is_some());
+        let presence = |pod: Option<&model::Pod>| pod.filter(|pod| pod.node.is_some()).map(|pod| pod.deleted.is_some());
         if presence(old) != presence(new) && !pod.belongs_to_node() && snapshot.nodes.contains_key(&node) {
             snapshot.pod_activity.insert(node.clone(), Timestamp::now());
         }
-        Some(if old.is_some_and(plan::Pod::is_waiting) { Change::PodBound(node) } else { Change::OnNode(node) })
+        Some(if old.is_some_and(model::Pod::is_waiting) { Change::PodBound(node) } else { Change::OnNode(node) })
     }
 }
 
 impl Cached for DaemonSet {
-    built_in!("DaemonSet" => daemons: plan::Pod);
+    built_in!("DaemonSet" => daemons: model::Pod);
 
-    fn trim(self, profiles: &mut Profiles) -> Option<plan::Pod> {
+    fn trim(self, profiles: &mut Profiles) -> Option<model::Pod> {
         self.deleted().is_none().then_some(())?;
         Some(pod::of_template(self.spec?.template, &self.metadata.namespace?, &self.metadata.name?, profiles))
     }
@@ -215,7 +218,9 @@ impl Cached for PodDisruptionBudget {
     built_in!("PodDisruptionBudget" => disruption_budgets: DisruptionBudget);
 
     fn trim(self, _: &mut Profiles) -> Option<DisruptionBudget> {
-        let (namespace, spec, status) = (self.metadata.namespace?, self.spec?, self.status.unwrap_or_default());
+        let namespace = self.metadata.namespace?;
+        let spec = self.spec?;
+        let status = self.status.unwrap_or_default();
         let is = |amount: Option<IntOrString>, spellings: &[&str]| match amount {
             Some(IntOrString::Int(number)) => spellings.contains(&&*number.to_string()),
             Some(IntOrString::String(text)) => spellings.contains(&&*text),

@@ -1,6 +1,7 @@
 //! Kubernetes: watches and our own unseen writes, turned into a `Snapshot`, and the calls that change it.
 
 mod client;
+mod events;
 mod kinds;
 pub mod permissions;
 pub mod pod;
@@ -9,5 +10,6 @@ mod store;
 mod watch;
 
 pub use client::{CALLS_AT_ONCE, Cluster, Error, Eviction, retry_conflicts};
+pub use events::Events;
 pub use kinds::Cached;
 pub use store::{Change, Store};

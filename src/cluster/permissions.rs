@@ -101,14 +101,16 @@ impl Permission {
         let (resource, name) = split(&self.target.resource, ' ');
         let (resource, subresource) = split(resource, '/');
         let (resource, group) = split(resource, '.');
-        let (verb, resource) = (Some(self.verb.to_owned()), Some(resource.to_owned()));
+        let verb = Some(self.verb.to_owned());
+        let resource = Some(resource.to_owned());
         let namespace = self.target.namespace.clone();
         ResourceAttributes { verb, group, resource, subresource, name, namespace, ..ResourceAttributes::default() }
     }
 
     /// To the account, or else to the caller. A review is posted but not stored, so it need not pass the fence.
     pub async fn is_granted(&self, cluster: &Cluster, account: Option<&ServiceAccount>) -> Result<bool, Error> {
-        let (resource_attributes, post) = (Some(self.attributes()), PostParams::default());
+        let resource_attributes = Some(self.attributes());
+        let post = PostParams::default();
         let status = if let Some(ServiceAccount { namespace, name }) = account {
             let user = Some(format!("system:serviceaccount:{namespace}:{name}"));
             let groups =

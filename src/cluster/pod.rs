@@ -1,4 +1,4 @@
-//! Cuts a Kubernetes pod down to a `plan::Pod`.
+//! Cuts a Kubernetes pod down to a `model::Pod`.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -21,7 +21,7 @@ use crate::{
         span,
         taint::Effect,
     },
-    plan::{
+    model::{
         Amounts, Pod,
         amounts::{self, NAMES, PODS},
         pod::{
@@ -56,11 +56,17 @@ impl Profiles {
 }
 
 pub fn trim(pod: core::Pod, profiles: &mut Profiles) -> Pod {
-    let (owner, protection, created, deleted) = (owner(&pod), protection(&pod), pod.created(), pod.deleted());
+    let owner = owner(&pod);
+    let protection = protection(&pod);
+    let created = pod.created();
+    let deleted = pod.deleted();
     let deletion_cost = pod.annotation("controller.kubernetes.io/pod-deletion-cost").and_then(|cost| cost.parse().ok());
     let safe_to_evict = pod.annotation(annotation::SAFE_TO_EVICT).and_then(|safe| safe.parse().ok());
-    let (metadata, mut spec, status) = (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
-    let (name, namespace) = (metadata.name.unwrap_or_default(), metadata.namespace.unwrap_or_default());
+    let metadata = pod.metadata;
+    let mut spec = pod.spec.unwrap_or_default();
+    let status = pod.status.unwrap_or_default();
+    let name = metadata.name.unwrap_or_default();
+    let namespace = metadata.namespace.unwrap_or_default();
     let labels = metadata.labels.unwrap_or_default();
     let condition = |kind: &str| status.conditions.iter().flatten().find(|condition| condition.type_ == kind);
     let (requests, extended) = split(requests(&spec, &status));
@@ -115,7 +121,8 @@ pub fn trim(pod: core::Pod, profiles: &mut Profiles) -> Pod {
 
 /// The pod that a controller would make from its template.
 pub fn of_template(template: core::PodTemplateSpec, namespace: &str, name: &str, profiles: &mut Profiles) -> Pod {
-    let (namespace, name) = (Some(namespace.to_owned()), Some(name.to_owned()));
+    let namespace = Some(namespace.to_owned());
+    let name = Some(name.to_owned());
     let metadata = ObjectMeta { namespace, name, ..template.metadata.unwrap_or_default() };
     trim(core::Pod { metadata, spec: template.spec, status: None }, profiles)
 }
@@ -177,7 +184,8 @@ fn requests(spec: &core::PodSpec, status: &core::PodStatus) -> Named {
             i64::max,
         )
     };
-    let (mut running, mut peak) = (Named::new(), Named::new());
+    let mut running = Named::new();
+    let mut peak = Named::new();
     for container in spec.init_containers.iter().flatten() {
         let meanwhile = combine(of_container(container), &running, i64::saturating_add);
         peak = combine(peak, &meanwhile, i64::max);
@@ -232,11 +240,9 @@ pub fn node_terms(selector: core::NodeSelector) -> NodeTerms {
 /// Takes the scheduling fields out of `spec`.
 fn constraints(spec: &mut core::PodSpec, namespace: &str, labels: &Labels) -> Constraints {
     let affinity = spec.affinity.take().unwrap_or_default();
-    let (of_nodes, near, apart) = (
-        affinity.node_affinity.unwrap_or_default(),
-        affinity.pod_affinity.unwrap_or_default(),
-        affinity.pod_anti_affinity.unwrap_or_default(),
-    );
+    let of_nodes = affinity.node_affinity.unwrap_or_default();
+    let near = affinity.pod_affinity.unwrap_or_default();
+    let apart = affinity.pod_anti_affinity.unwrap_or_default();
     let selected =
         spec.node_selector.iter().flatten().map(|(key, value)| Requirement::equals(label::canonical(key), value));
     let selected: Vec<Requirement> = selected.collect();
@@ -314,7 +320,8 @@ impl Own<'_> {
             let mut pods = self.selector(term.label_selector, term.match_label_keys, term.mismatch_label_keys);
             let namespaces = term.namespaces.unwrap_or_default();
             if !namespaces.is_empty() || term.namespace_selector.is_some() {
-                (pods.namespaces, pods.namespace_labels) = (namespaces, term.namespace_selector.map(selector));
+                pods.namespaces = namespaces;
+                pods.namespace_labels = term.namespace_selector.map(selector);
             }
             PodTerm { topology_key: label::canonical(&term.topology_key).to_owned(), pods, weight }
         };

@@ -102,7 +102,8 @@ fn of_pod(pod: &Pod) -> Option<Rival> {
 
 /// Finds a cluster-autoscaler that runs outside the cluster. Karpenter's Lease tells nothing, as it is ours too.
 async fn of_lease(cluster: &Cluster) -> Result<Option<Rival>, Error> {
-    let (namespace, name) = ("kube-system", "cluster-autoscaler");
+    let namespace = "kube-system";
+    let name = "cluster-autoscaler";
     let leases = Api::<k8s_openapi::api::coordination::v1::Lease>::namespaced(cluster.client(), namespace);
     let spec = match cluster.call(leases.get_opt(name)).await {
         Err(Error::Refused { code: 403, .. }) => None,
@@ -119,7 +120,8 @@ async fn of_lease(cluster: &Cluster) -> Result<Option<Rival>, Error> {
 
 /// A pod that is pending or terminating counts: it may be about to act, or still be acting.
 pub async fn rivals(cluster: &Cluster) -> Result<Vec<Rival>, Error> {
-    let (pods, mut found) = (Api::<Pod>::all(cluster.client()), BTreeSet::new());
+    let pods = Api::<Pod>::all(cluster.client());
+    let mut found = BTreeSet::new();
     let mut page = ListParams::default().fields(<Pod as super::Cached>::FIELDS.unwrap_or_default()).limit(PAGE_SIZE);
     loop {
         let list = cluster.call(pods.list(&page)).await?;

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use super::{Cached, pod::Profiles};
-use crate::plan::{
+use crate::model::{
     Snapshot,
     cloud::Server,
     snapshot::{Objects, Policy},
@@ -75,7 +75,8 @@ pub struct Listing<K: Cached> {
 }
 
 fn key_of(object: &impl Resource) -> String {
-    let (namespace, name) = (&object.meta().namespace, object.meta().name.as_deref().unwrap_or_default());
+    let namespace = &object.meta().namespace;
+    let name = object.meta().name.as_deref().unwrap_or_default();
     namespace.as_ref().map_or_else(|| name.to_owned(), |namespace| format!("{namespace}/{name}"))
 }
 
@@ -117,7 +118,9 @@ impl Store {
     /// Takes in an object that the API server has just returned.
     pub(super) fn learn<K: Cached>(&self, object: K) -> Option<Arc<K::Entry>> {
         let State { snapshot, progress, profiles, .. } = &mut *self.state.lock();
-        let (key, version, progress) = (key_of(&object), version_of(&object), progress.entry(K::KIND).or_default());
+        let key = key_of(&object);
+        let version = version_of(&object);
+        let progress = progress.entry(K::KIND).or_default();
         let entry = object.trim(profiles).map(Arc::new);
         if version > progress.watched && progress.ahead.get(&key).is_none_or(|known| version > *known) {
             progress.ahead.insert(key.clone(), version);
@@ -140,7 +143,9 @@ impl Store {
 
     pub(super) fn watched<K: Cached>(&self, object: K::Wire, is_deleted: bool) {
         let State { snapshot, progress, profiles, .. } = &mut *self.state.lock();
-        let (key, version, progress) = (key_of(&object), version_of(&object), progress.entry(K::KIND).or_default());
+        let key = key_of(&object);
+        let version = version_of(&object);
+        let progress = progress.entry(K::KIND).or_default();
         progress.watched = progress.watched.max(version);
         if progress.ahead.get(&key).is_some_and(|known| version < *known) {
             return;

@@ -48,7 +48,8 @@ impl Watches {
     /// Starts them, waits to hear of every kind, and says which are not in the store and why. A kind without a CRD has
     /// no objects, so none of it is missing.
     pub async fn start_and_find_gaps(mut self) -> BTreeMap<&'static str, String> {
-        let (kinds, mut heard) = (self.tasks.into_iter().map(tokio::spawn).count(), BTreeMap::new());
+        let kinds = self.tasks.into_iter().map(tokio::spawn).count();
+        let mut heard = BTreeMap::new();
         while heard.len() < kinds
             && let Some(report) = self.reports.recv().await
         {
@@ -85,7 +86,9 @@ impl Cluster {
     fn watch<K: Cached>(&self, report: Report) -> BoxFuture<'static, ()> {
         let config = watcher::Config { field_selector: K::FIELDS.map(Into::into), ..Default::default() };
         let events = watcher(Api::<K::Wire>::all(self.client.clone()), config.page_size(PAGE_SIZE));
-        let (store, mut events, mut report) = (self.store.clone(), events.default_backoff().boxed(), Some(report));
+        let store = self.store.clone();
+        let mut events = events.default_backoff().boxed();
+        let mut report = Some(report);
         let follow = async move {
             let mut listing = None;
             while let Some(event) = events.next().await {

@@ -10,15 +10,16 @@ use rand::seq::IndexedRandom;
 use tokio::sync::Notify;
 
 use super::{
-    claim::Probes,
+    nodeclaim::Probes,
     worker::{RETRY, Workers},
 };
 use crate::{
     api::{Meta, NodeClaim, names::label},
-    cluster::{self, Cluster},
+    cluster::{self, Cluster, Events},
     hetzner::{Actions, Hetzner, Placement},
-    operator::{Events, Settings, Turns, metrics::METRICS},
-    plan::{Snapshot, cloud::Server, order::Order},
+    model::{Snapshot, cloud::Server},
+    plan::provisioning::planned_claim::PlannedNodeClaim,
+    runtime::{METRICS, PlanningLock, Settings},
 };
 
 const MOST_REFUSALS: usize = 5;
@@ -32,7 +33,7 @@ pub struct Context {
     pub(super) placement: Placement,
     pub(super) probes: Probes,
     /// Held from taking a snapshot until the claims that were decided on it are stored.
-    pub(super) deciding: Turns,
+    pub(super) deciding: PlanningLock,
     /// Claims that this process created and has not ordered a server for, so that none needs looking up.
     pub(super) never_ordered: Mutex<HashSet<String>>,
     pub(super) may_have_empty_groups: AtomicBool,
@@ -64,7 +65,7 @@ impl Context {
             actions: Actions::default(),
             placement: Placement::default(),
             probes: Probes::default(),
-            deciding: Turns::default(),
+            deciding: PlanningLock::default(),
             never_ordered: Mutex::default(),
             may_have_empty_groups: AtomicBool::new(true),
             classes: Workers::default(),
@@ -87,7 +88,8 @@ impl Context {
 
     /// Plans on a thread of its own, as a large plan would otherwise hold up lease renewals.
     pub(super) async fn decide<T: Send + 'static>(&self, controller: &str, plan: fn(&Snapshot) -> T) -> T {
-        let (snapshot, _timer) = (self.snapshot(), METRICS.planning.with_label_values(&[controller]).start_timer());
+        let snapshot = self.snapshot();
+        let _timer = METRICS.planning.with_label_values(&[controller]).start_timer();
         let planned = tokio::task::spawn_blocking(move || plan(&snapshot)).await;
         match planned {
             Ok(decision) => decision,
@@ -96,12 +98,13 @@ impl Context {
         }
     }
 
-    pub(super) fn name_claim(order: Order) -> NodeClaim {
+    pub(super) fn name_claim(order: PlannedNodeClaim) -> NodeClaim {
         order.into_claim(&random_suffix())
     }
 
     pub(super) async fn create_claim(&self, claim: &NodeClaim, reason: &str) -> anyhow::Result<()> {
-        let (name, pool) = (claim.name(), claim.pool_name().unwrap_or_default());
+        let name = claim.name();
+        let pool = claim.pool_name().unwrap_or_default();
         self.never_ordered.lock().insert(name.to_owned());
         let stored = self.store_claim(claim).await.with_context(|| format!("creating NodeClaim {name}"));
         stored.inspect_err(|_| _ = self.never_ordered.lock().remove(name))?;
@@ -112,7 +115,8 @@ impl Context {
 
     /// Returns only once it is certain whether the claim exists: planning without it would order its node twice.
     async fn store_claim(&self, claim: &NodeClaim) -> anyhow::Result<()> {
-        let (name, mut refusals) = (claim.name(), 0);
+        let name = claim.name();
+        let mut refusals = 0;
         loop {
             let cause = match self.cluster.create(claim).await {
                 Err(cluster::Error::Stale(cause) | cluster::Error::NoAnswer(cause)) => cause,

@@ -1,22 +1,22 @@
 //! Carries out what `plan` decides. Each controller reads a snapshot, asks for a decision and makes the calls.
 
 mod catalogue;
-mod claim;
-mod class;
-mod collect;
 mod context;
-mod disrupt;
-mod pool;
-mod provision;
+mod disruption;
+mod garbage_collection;
+mod nodeclaim;
+mod nodeclass;
+mod nodepool;
+mod provisioning;
 mod reclaim;
-mod steer;
+mod steering;
 mod worker;
 
 use std::sync::Arc;
 
-pub use class::check as check_class;
 pub use context::Context;
 use futures::{FutureExt, future::BoxFuture};
+pub use nodeclass::check as check_class;
 pub use reclaim::reclaim;
 use tokio::sync::mpsc;
 
@@ -35,14 +35,14 @@ pub fn tasks(
     let watch_turns = async |context: Arc<Context>| context.deciding.watch(context.settings.stall_timeout).await;
     vec![
         ("dispatch", dispatch(shared(), changes).boxed()),
-        ("classes", worker::run::<class::Class>(shared(), |context| &context.classes).boxed()),
-        ("pools", worker::run::<pool::Pool>(shared(), |context| &context.pools).boxed()),
-        ("claims", worker::run::<claim::Claim>(shared(), |context| &context.claims).boxed()),
+        ("classes", worker::run::<nodeclass::Class>(shared(), |context| &context.classes).boxed()),
+        ("pools", worker::run::<nodepool::Pool>(shared(), |context| &context.pools).boxed()),
+        ("claims", worker::run::<nodeclaim::Claim>(shared(), |context| &context.claims).boxed()),
         ("actions", follow_actions(shared()).boxed()),
-        ("provision", provision::run(shared()).boxed()),
-        ("steer", steer::run(shared()).boxed()),
-        ("disrupt", disrupt::run(shared()).boxed()),
-        ("collect", collect::run(shared()).boxed()),
+        ("provision", provisioning::run(shared()).boxed()),
+        ("steer", steering::run(shared()).boxed()),
+        ("disrupt", disruption::run(shared()).boxed()),
+        ("collect", garbage_collection::run(shared()).boxed()),
         ("catalogue", catalogue::run(shared()).boxed()),
         ("watchdog", watch_turns(shared()).boxed()),
     ]

@@ -3,7 +3,8 @@
 use crate::{
     api::{Meta, NodeClaim, NodePool},
     cluster::{self, Cluster},
-    plan::{cloud::Server, collect, order, takeover},
+    model::{cloud::Server, ownership},
+    plan::{nodeclaim::orphan, provisioning::planned_claim},
 };
 
 /// Stores the new claim of a working node, if there is one to store, and ties the claim to the server.
@@ -14,7 +15,7 @@ pub async fn reclaim(cluster: &Cluster, server: &Server, new: Option<&NodeClaim>
         // Kubernetes would delete a claim whose owner only our cache still has, and the server would go with it.
         let name = claim.pool_name().unwrap_or_default();
         let pool = cluster.read::<NodePool>(name).await?;
-        if pool.is_none_or(|pool| order::owned_by(&pool) != claim.metadata.owner_references) {
+        if pool.is_none_or(|pool| planned_claim::owned_by(&pool) != claim.metadata.owner_references) {
             return Err(cluster::Error::Stale(format!("NodePool {name} is gone or was made anew")));
         }
         match cluster.create(claim).await {
@@ -27,8 +28,8 @@ pub async fn reclaim(cluster: &Cluster, server: &Server, new: Option<&NodeClaim>
 
 async fn tie(cluster: &Cluster, server: &Server) -> Result<(), cluster::Error> {
     let snapshot = cluster.store.snapshot();
-    let found = takeover::claim_of(&snapshot, server).zip(snapshot.node_on(server));
+    let found = ownership::claim_of(&snapshot, server).zip(snapshot.node_on(server));
     let Some((claim, node)) = found else { return Ok(()) };
-    let Some(status) = collect::status_for(&snapshot, claim, server, node) else { return Ok(()) };
+    let Some(status) = orphan::status_for(&snapshot, claim, server, node) else { return Ok(()) };
     cluster.set_status(claim, &status).await
 }

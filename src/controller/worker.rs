@@ -11,7 +11,7 @@ use tokio::{
 };
 
 use super::Context;
-use crate::{cluster, operator::metrics::METRICS};
+use crate::{cluster, runtime::METRICS};
 
 pub const RETRY: Duration = Duration::from_secs(1);
 const LONGEST_DELAY: Duration = Duration::from_secs(60);
@@ -92,7 +92,9 @@ async fn work<R: Reconciler>(
     woken: Arc<Notify>,
 ) {
     let backoff = || ExponentialBuilder::new().with_max_delay(LONGEST_DELAY).without_max_times().build();
-    let (mut reconciler, mut delays, mut failed) = (R::default(), backoff(), None::<Instant>);
+    let mut reconciler = R::default();
+    let mut delays = backoff();
+    let mut failed = None::<Instant>;
     loop {
         // Boxed, so that an idle worker holds no memory for a run.
         let result = Box::pin(reconciler.reconcile(&context, &name)).await;

@@ -31,7 +31,8 @@ pub struct Actions {
 impl Actions {
     /// `None` while they run. One failure fails them all at once.
     pub fn outcome(&self, ids: &[i64], owner: &str) -> Option<Result<()>> {
-        let (mut followed, now) = (self.followed.lock(), Instant::now());
+        let mut followed = self.followed.lock();
+        let now = Instant::now();
         let mut outcome = Some(Ok(()));
         for id in ids {
             let action = followed.entry(*id).or_insert_with(|| {

@@ -58,7 +58,8 @@ impl Budget {
 
     fn try_admit(&self, priority: Priority) -> Option<Ticket> {
         let is_behind = self.queues[..priority as usize].iter().any(|queue| queue.try_lock().is_err());
-        let (mut bucket, now) = (self.bucket.lock(), Instant::now());
+        let mut bucket = self.bucket.lock();
+        let now = Instant::now();
         (bucket.allows(priority, is_behind, now) && self.pacer.check().is_ok()).then(|| bucket.take(priority, now))
     }
 
@@ -90,7 +91,8 @@ struct Bucket {
 
 impl Bucket {
     fn new(reserve: u32, now: Instant) -> Self {
-        let (reserve, last_sent) = (reserve.into(), [None; 2]);
+        let reserve = reserve.into();
+        let last_sent = [None; 2];
         Self {
             reserve,
             limit: None,
@@ -121,7 +123,8 @@ impl Bucket {
 
     fn take(&mut self, priority: Priority, now: Instant) -> Ticket {
         // Other clients may have spent the refill, so it pays for this one request, whose reply will tell.
-        (self.remaining, self.counted) = (self.remaining - 1.0, now);
+        self.remaining -= 1.0;
+        self.counted = now;
         self.last_sent[usize::from(priority == Priority::Refresh)] = Some(now);
         if priority == Priority::Change {
             self.last_read = now;
@@ -144,7 +147,9 @@ impl Bucket {
             // It was overtaken, and may not know of the requests after it.
             self.remaining.min(remaining.into())
         };
-        (self.limit, self.counted, self.answered) = (Some(limit.into()), now, self.answered.max(number));
+        self.limit = Some(limit.into());
+        self.counted = now;
+        self.answered = self.answered.max(number);
     }
 }
 
@@ -202,7 +207,8 @@ mod tests {
 
     #[test]
     fn a_refill_that_no_reply_has_confirmed_pays_for_one_request() {
-        let (now, later) = (Instant::now(), Instant::now() + seconds(120));
+        let now = Instant::now();
+        let later = Instant::now() + seconds(120);
         let mut bucket = bucket_with(RESERVE, now);
         let [ticket] = burst(&mut bucket, Write, later)[..] else { panic!("not just one request went") };
         bucket.observe(ticket, false, Some((3600, RESERVE + 40)), later);
@@ -221,7 +227,8 @@ mod tests {
     fn after_a_429_one_probe_goes_every_two_seconds_until_one_gets_through() {
         let now = Instant::now();
         let mut bucket = bucket_with(3000, now);
-        let (earlier, refused) = (bucket.take(Write, now), bucket.take(Write, now));
+        let earlier = bucket.take(Write, now);
+        let refused = bucket.take(Write, now);
         bucket.observe(refused, true, None, now);
         bucket.observe(earlier, false, None, now);
         let probes = [1, 2, 3, 4].map(|at| burst(&mut bucket, Write, now + seconds(at)));
@@ -234,13 +241,16 @@ mod tests {
     #[test]
     fn for_hours_beside_a_busy_client_we_spend_what_it_leaves_and_never_the_reserve() {
         let start = Instant::now();
-        let (mut bucket, mut hetzner, mut sent) = (bucket_with(3600, start), 3600.0_f64, [0, 0]);
+        let mut bucket = bucket_with(3600, start);
+        let mut hetzner = 3600.0_f64;
+        let mut sent = [0, 0];
         for second in 1..=3 * 3600 {
             let now = start + seconds(second);
             hetzner += 1.0 - 2000.0 / 3600.0;
             for (count, priority) in sent.iter_mut().zip([Write, Refresh]) {
                 if bucket.allows(priority, priority == Refresh, now) {
-                    (hetzner, *count) = (hetzner - 1.0, *count + 1);
+                    hetzner -= 1.0;
+                    *count += 1;
                     let ticket = bucket.take(priority, now);
                     bucket.observe(ticket, false, Some((3600, hetzner as u32)), now);
                 }

@@ -43,8 +43,9 @@ pub fn mask(text: &str, tokens: &[SecretString], user_data: &str) -> String {
     let tokens = Vec::from_iter(tokens.iter().map(|token| token.expose_secret().as_bytes()).chain(join_tokens));
     let escaped = serde_json::Value::from(user_data).to_string();
     let forms = [user_data.as_bytes(), escaped.as_bytes()];
-    let (of_tokens, quotations, keys) =
-        (runs_in(&tokens, TOKEN_RUN), runs_in(&forms, QUOTATION), runs_in(&forms, KEY_RUN));
+    let of_tokens = runs_in(&tokens, TOKEN_RUN);
+    let quotations = runs_in(&forms, QUOTATION);
+    let keys = runs_in(&forms, KEY_RUN);
 
     let mut hidden = vec![false; text.len()];
     runs(text, TOKEN_RUN, |run| of_tokens.contains(run))

@@ -11,7 +11,7 @@ use reqwest::Method;
 use tokio::{sync::Mutex, time::Instant};
 
 use super::{Hetzner, Priority, Remedy, Result, project::selector, wire};
-use crate::plan::cloud::Server;
+use crate::model::cloud::Server;
 
 const GROUP_SIZE: usize = 10;
 const FRESH_FOR: Duration = Duration::from_secs(60);
@@ -123,7 +123,8 @@ impl Placement {
 
     /// Deletes the groups that we created and that nothing is in or headed for.
     pub async fn remove_empty(&self, hetzner: &Hetzner, cluster: &str) -> Result<()> {
-        let (ours, asked) = (Server::cluster_labels(cluster), Instant::now());
+        let ours = Server::cluster_labels(cluster);
+        let asked = Instant::now();
         let listed: Vec<wire::PlacementGroup> =
             hetzner.list("placement_groups", &[selector(&ours)], Priority::Refresh).await?;
         let is_ours =

@@ -6,10 +6,7 @@ use hcloud::models::Location;
 use super::{Error, Hetzner, Priority::Refresh, Result, wire};
 use crate::{
     api::{Labels, node_class::ImageSelector},
-    plan::{
-        class_check,
-        cloud::{Catalogue, Image, Network},
-    },
+    model::cloud::{Catalogue, Image, Network},
 };
 
 pub(super) fn selector(labels: &Labels) -> (&'static str, String) {
@@ -33,7 +30,7 @@ impl Hetzner {
     /// The images with the selector's IDs, or else with its labels and of its kind.
     pub async fn images(&self, wanted: &ImageSelector) -> Result<Vec<Image>> {
         let images: Vec<wire::Image> = if wanted.ids.is_empty() {
-            let kind = if class_check::selects_snapshots(wanted) { "snapshot" } else { "system" };
+            let kind = if wanted.selects_snapshots() { "snapshot" } else { "system" };
             let mut query = vec![("type", kind.to_owned()), ("include_deprecated", "true".to_owned())];
             query.extend((!wanted.selector.is_empty()).then(|| selector(&wanted.selector)));
             self.list("images", &query, Refresh).await?

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::{Hetzner, Priority, Result, project::selector, wire};
 use crate::{
     api::{Labels, node_class::ClassSpec},
-    plan::cloud::Server,
+    model::cloud::Server,
 };
 
 const NO_BODY: Option<&Value> = None;

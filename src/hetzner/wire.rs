@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::Error;
 use crate::{
     api::{Labels, Price},
-    plan::cloud::{self, Listing, Power},
+    model::cloud::{self, Listing, Power},
 };
 
 const LONGEST_MESSAGE: usize = 500;

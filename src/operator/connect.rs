@@ -13,11 +13,11 @@ use kube::{
 };
 use tokio::sync::mpsc;
 
-use super::{Access, Fence};
 use crate::{
     api::{HCloudNodeClass, NodeClaim, NodePool, validate},
     cluster::{self, Change, Cluster, Store},
     hetzner::{self, Hetzner, Token},
+    runtime::{Access, LeaderFence},
 };
 
 const HETZNER_API: &str = "https://api.hetzner.cloud/v1";
@@ -52,12 +52,12 @@ async fn kube_config(access: &Access) -> anyhow::Result<Config> {
 }
 
 /// Sends no request, so the CRDs may be missing and the API server down.
-pub async fn kubernetes_unchecked(access: &Access, fence: Fence) -> anyhow::Result<(Cluster, Changes)> {
+pub async fn kubernetes_unchecked(access: &Access, fence: LeaderFence) -> anyhow::Result<(Cluster, Changes)> {
     client(access, fence).await.map(|(cluster, changes, _)| (cluster, changes))
 }
 
 /// Also returns the API server's address, for messages.
-async fn client(access: &Access, fence: Fence) -> anyhow::Result<(Cluster, Changes, String)> {
+async fn client(access: &Access, fence: LeaderFence) -> anyhow::Result<(Cluster, Changes, String)> {
     let unconfigured = |error| anyhow!("no way to reach Kubernetes ({error}); set KUBECONFIG or run in a pod");
     let mut config = kube_config(access).await.map_err(unconfigured)?;
     // The built-in retries would hold a refused eviction or a lease renewal for minutes.
@@ -72,17 +72,15 @@ async fn client(access: &Access, fence: Fence) -> anyhow::Result<(Cluster, Chang
     Ok((cluster, changes, url))
 }
 
-pub async fn kubernetes(access: &Access, fence: Fence) -> anyhow::Result<(Cluster, Changes)> {
+pub async fn kubernetes(access: &Access, fence: LeaderFence) -> anyhow::Result<(Cluster, Changes)> {
     let (cluster, changes, url) = client(access, fence).await?;
     for resource in [
         ApiResource::erase::<HCloudNodeClass>(&()),
         ApiResource::erase::<NodePool>(&()),
         ApiResource::erase::<NodeClaim>(&()),
     ] {
-        let (api, name) = (
-            Api::<DynamicObject>::all_with(cluster.client(), &resource),
-            format!("{}.{}", resource.plural, resource.group),
-        );
+        let api = Api::<DynamicObject>::all_with(cluster.client(), &resource);
+        let name = format!("{}.{}", resource.plural, resource.group);
         match cluster.call(api.list_metadata(&ListParams::default().limit(1))).await {
             Ok(_) => {}
             Err(cluster::Error::Stale(_)) => {
@@ -94,10 +92,11 @@ pub async fn kubernetes(access: &Access, fence: Fence) -> anyhow::Result<(Cluste
     Ok((cluster, changes))
 }
 
-pub fn hetzner(access: &Access, fence: Fence) -> anyhow::Result<Hetzner> {
+pub fn hetzner(access: &Access, fence: LeaderFence) -> anyhow::Result<Hetzner> {
     let token = Token::new(access.hcloud_token.as_ref(), access.hcloud_token_file.clone()).map_err(|it| anyhow!(it))?;
     let endpoint = access.hcloud_endpoint.clone().map_or_else(|| HETZNER_API.parse(), Ok)?;
-    let (timeout, reserve) = (access.hcloud_api_timeout, access.hcloud_reserve);
+    let timeout = access.hcloud_api_timeout;
+    let reserve = access.hcloud_reserve;
     Hetzner::new(hetzner::Config { endpoint, token, timeout, reserve, fence })
 }
 
@@ -112,8 +111,9 @@ pub fn cluster_name(access: &Access) -> anyhow::Result<String> {
 }
 
 impl Connection {
-    pub async fn open(access: &Access, fence: Fence) -> anyhow::Result<Self> {
-        let (hetzner, cluster_name) = (hetzner(access, fence.clone())?, cluster_name(access)?);
+    pub async fn open(access: &Access, fence: LeaderFence) -> anyhow::Result<Self> {
+        let hetzner = hetzner(access, fence.clone())?;
+        let cluster_name = cluster_name(access)?;
         let (cluster, changes) = kubernetes(access, fence).await?;
         Ok(Self { cluster, hetzner, changes: Some(changes), cluster_name })
     }

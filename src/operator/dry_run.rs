@@ -7,15 +7,14 @@ use std::{
 
 use tokio::time::{Instant, sleep};
 
-use super::{Connection, Settings};
+use super::Connection;
 use crate::{
     api::{HCloudNodeClass, Meta, Price, condition::READY, node_class::ClassStatus},
     controller,
-    plan::{
-        Snapshot, allocatable,
-        fleet::Fleet,
-        forecast::{self, Intent},
-    },
+    model::{Snapshot, fleet::Fleet},
+    plan::capacity::allocatable,
+    preview::forecast::{self, Intent},
+    runtime::Settings,
 };
 
 /// The status that the controller would have stored on a class.
@@ -34,7 +33,8 @@ impl Classes {
     async fn resolve(&mut self, settings: &Settings, connection: &Connection, snapshot: &mut Snapshot) {
         let mut known = std::mem::take(&mut self.0);
         for class in snapshot.classes.clone().values() {
-            let (key, now) = ((class.metadata.uid.clone(), class.generation()), Instant::now());
+            let key = (class.metadata.uid.clone(), class.generation());
+            let now = Instant::now();
             let last = known.remove(&key).filter(|last| last.in_full_at.elapsed() < settings.class_check_interval);
             let is_due = last.is_none();
             let unchecked = || Checked { status: class.status.clone().unwrap_or_default(), in_full_at: now, at: now };
@@ -57,10 +57,12 @@ impl Classes {
 /// Expects the store to be filled, and returns only if planning fails.
 pub async fn run(settings: &Settings, connection: &Connection) -> anyhow::Result<()> {
     let store = &connection.cluster.store;
-    let (mut classes, mut told) = (Classes::default(), None);
-    let (mut listed, mut priced) = (Instant::now(), Instant::now());
+    let mut classes = Classes::default();
+    let mut told = None;
+    let mut listed = Instant::now();
+    let mut priced = Instant::now();
     // As in the controller, only a fresh listing shows a stray: in an old one, so is every server that has gone since.
-    let mut strays = forecast::of_strays(&store.snapshot());
+    let mut orphans = forecast::of_orphans(&store.snapshot());
     loop {
         let keep_last = |error| tracing::warn!(error = format!("{error:#}"), "goes on with what it read last");
         if priced.elapsed() >= settings.catalogue_interval {
@@ -69,14 +71,14 @@ pub async fn run(settings: &Settings, connection: &Connection) -> anyhow::Result
         }
         if listed.elapsed() >= settings.inventory_interval {
             let listing = connection.load_servers(false).await;
-            listing.map(|()| strays = forecast::of_strays(&store.snapshot())).unwrap_or_else(keep_last);
+            listing.map(|()| orphans = forecast::of_orphans(&store.snapshot())).unwrap_or_else(keep_last);
             listed = Instant::now();
         }
         let mut snapshot = store.snapshot();
         classes.resolve(settings, connection, &mut snapshot).await;
         let currency = snapshot.catalogue.currency.clone();
         let planned = tokio::task::spawn_blocking(move || forecast::of(&snapshot)).await?;
-        let intents: BTreeSet<Intent> = planned.into_iter().chain(strays.iter().cloned()).collect();
+        let intents: BTreeSet<Intent> = planned.into_iter().chain(orphans.iter().cloned()).collect();
         if told.as_ref() != Some(&intents) {
             tell(&told.unwrap_or_default(), &intents, &currency);
             told = Some(intents);

@@ -15,8 +15,10 @@ use kube::{Api, api::PostParams};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Fence, metrics::METRICS, settings::Leadership};
-use crate::cluster::Cluster;
+use crate::{
+    cluster::Cluster,
+    runtime::{LeaderFence, METRICS, settings::Leadership},
+};
 
 /// Every span of the election, as a share of the lease.
 pub struct Timing {
@@ -42,20 +44,21 @@ pub struct Election {
     name: String,
     identity: String,
     timing: Timing,
-    fence: Fence,
+    fence: LeaderFence,
     /// The version of the Lease that another holder last wrote, and when we first saw it.
     observed: Mutex<Option<(Option<String>, Instant)>>,
 }
 
 impl Election {
-    pub fn new(cluster: &Cluster, settings: &Leadership, fence: Fence) -> Self {
+    pub fn new(cluster: &Cluster, settings: &Leadership, fence: LeaderFence) -> Self {
         let leases = match settings.namespace() {
             Some(namespace) => Api::namespaced(cluster.client(), namespace),
             None => Api::default_namespaced(cluster.client()),
         };
         let identity =
             format!("{}_{:08x}", std::env::var("HOSTNAME").unwrap_or("zimmerer".to_owned()), rand::random::<u32>());
-        let (name, timing) = (settings.leader_election_name.clone(), Timing::of(settings));
+        let name = settings.leader_election_name.clone();
+        let timing = Timing::of(settings);
         Self { leases, name, identity, timing, fence, observed: Mutex::default() }
     }
 
@@ -128,11 +131,13 @@ impl Election {
     }
 
     async fn try_hold(&self) -> kube::Result<bool> {
-        let (asked, now) = (Instant::now(), Some(MicroTime(Timestamp::now())));
+        let asked = Instant::now();
+        let now = Some(MicroTime(Timestamp::now()));
         let fresh =
             || Lease { metadata: ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() }, spec: None };
         let mut lease = self.leases.get_opt(&self.name).await?.unwrap_or_else(fresh);
-        let (version, spec) = (lease.metadata.resource_version.clone(), lease.spec.get_or_insert_default());
+        let version = lease.metadata.resource_version.clone();
+        let spec = lease.spec.get_or_insert_default();
         if spec.holder_identity.as_ref() != Some(&self.identity) {
             let mut observed = self.observed.lock();
             // Deleting the Lease does not stop its holder.
@@ -145,10 +150,12 @@ impl Election {
                     return Ok(false);
                 }
             }
-            (spec.holder_identity, spec.acquire_time) = (Some(self.identity.clone()), now.clone());
+            spec.holder_identity = Some(self.identity.clone());
+            spec.acquire_time = now.clone();
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         }
-        (spec.renew_time, spec.lease_duration_seconds) = (now, Some(self.timing.lease.as_secs_f64().ceil() as i32));
+        spec.renew_time = now;
+        spec.lease_duration_seconds = Some(self.timing.lease.as_secs_f64().ceil() as i32);
         match version {
             Some(_) => self.leases.replace(&self.name, &PostParams::default(), &lease).await?,
             None => self.leases.create(&PostParams::default(), &lease).await?,

@@ -20,8 +20,8 @@ use axum::{
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
 use tokio::net::TcpListener;
 
-use super::{Settings, metrics};
-use crate::cluster::Store;
+use super::metrics;
+use crate::{cluster::Store, runtime::Settings};
 
 /// A piece is about one object, so this keeps a write to some tens of kilobytes.
 const PIECES_PER_WRITE: usize = 64;
@@ -46,7 +46,8 @@ impl Health {
     }
 
     pub fn probes(&self) -> Router {
-        let (live, ready) = (self.clone(), self.clone());
+        let live = self.clone();
+        let ready = self.clone();
         Router::new().route("/healthz", get(async move || answer(!live.has_failed.load(Relaxed)))).route(
             "/readyz",
             get(async move || answer(ready.is_ready.load(Relaxed) && !ready.has_failed.load(Relaxed))),

@@ -1,47 +1,49 @@
-//! The process around the controllers: settings, start-up, leader election, supervision, health, metrics and events.
+//! The process around the controllers: start-up, leader election, supervision, health and metrics.
 
 mod connect;
 mod dry_run;
 mod election;
-mod events;
-mod fence;
+#[cfg(test)]
+mod hash_upgrade_tests;
 mod health;
-pub mod metrics;
-pub mod settings;
+mod metrics;
 mod supervisor;
-mod turns;
 
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context as _;
 pub use connect::{Connection, cluster_name, fetch, hetzner, kubernetes, kubernetes_unchecked};
-pub use events::Events;
-pub use fence::{Fence, NotLeading};
 use futures::FutureExt;
-pub use settings::{Access, LogFormat, Settings};
 use tokio::{
     signal::unix::{SignalKind, signal},
     time::timeout,
 };
-pub use turns::Turns;
 
 use self::{
     election::{Election, Timing},
     health::Health,
     supervisor::Supervisor,
 };
-use crate::controller::{self, Context};
+use crate::{
+    cluster::Events,
+    controller::{self, Context},
+    runtime::{LeaderFence, Settings},
+};
 
 /// Runs until it is told to stop or can no longer lead.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     // Only an election opens a closed fence, and a dry run holds none.
-    let (may_write, leadership) = (!settings.dry_run, &settings.leadership);
-    let fence = if may_write && leadership.disable_leader_election { Fence::open() } else { Fence::closed() };
+    let may_write = !settings.dry_run;
+    let leadership = &settings.leadership;
+    let fence =
+        if may_write && leadership.disable_leader_election { LeaderFence::open() } else { LeaderFence::closed() };
     let connection = Connection::open(&settings.access, fence.clone()).await?;
     let election = (may_write && !leadership.disable_leader_election)
         .then(|| Arc::new(Election::new(&connection.cluster, leadership, fence.clone())));
-    let (health, patience) = (Health::default(), Timing::of(leadership).answer);
+    let health = Health::default();
+    let patience = Timing::of(leadership).answer;
     let mut supervisor = Supervisor::new(health.clone());
     let result = tokio::select! {
         result = serve(settings, connection, election.clone(), &health, &mut supervisor) => result,
@@ -84,7 +86,8 @@ async fn serve(
     }
     // Watching starts only now, so that nothing the last leader wrote is missing from the first decision.
     let watches = connection.cluster.watches();
-    let (count, mut reports) = (watches.tasks.len(), watches.reports);
+    let count = watches.tasks.len();
+    let mut reports = watches.reports;
     watches.tasks.into_iter().for_each(|watch| supervisor.spawn("watch", watch));
     let synced = async {
         for _ in 0..count {

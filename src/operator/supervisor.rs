@@ -50,14 +50,17 @@ mod tests {
     use tokio::{net::TcpListener, sync::oneshot};
 
     use super::*;
-    use crate::operator::Turns;
+    use crate::runtime::PlanningLock;
 
     /// Runs `task` beside the real probes, once they have been seen to pass.
     async fn assert_fails_the_probes(task: BoxFuture<'static, ()>) {
-        let (health, listener) = (Health::default(), TcpListener::bind("127.0.0.1:0").await.unwrap());
-        let (address, http) = (listener.local_addr().unwrap(), reqwest::Client::builder().no_proxy().build().unwrap());
+        let health = Health::default();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        let http = reqwest::Client::builder().no_proxy().build().unwrap();
         let probe = async |path| http.get(format!("http://{address}{path}")).send().await.unwrap().status().as_u16();
-        let (mut supervisor, (begin, begun)) = (Supervisor::new(health.clone()), oneshot::channel::<()>());
+        let mut supervisor = Supervisor::new(health.clone());
+        let (begin, begun) = oneshot::channel::<()>();
         supervisor.spawn("probes", axum::serve(listener, health.probes()).into_future().map(drop).boxed());
         supervisor.spawn("doomed", begun.then(|_| task).boxed());
         health.set_ready();
@@ -78,7 +81,7 @@ mod tests {
     #[tokio::test]
     async fn a_task_that_hangs_in_its_turn_fails_the_probes() {
         let hanging = async {
-            let turns = Turns::default();
+            let turns = PlanningLock::default();
             let _turn = turns.take().await;
             turns.watch(Duration::from_millis(10)).await;
         };

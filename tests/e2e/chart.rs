@@ -112,7 +112,8 @@ async fn add_control_plane(sandbox: &Sandbox, name: &str) {
 
 /// Does what the kubelet would with the pod: its arguments, its variables, and the token where its volume puts it.
 async fn run_pod(sandbox: &Sandbox, pod: &Value, proxy: &Proxy) -> Controller {
-    let (container, volume) = (&pod["spec"]["containers"][0], &pod["spec"]["volumes"][0]["secret"]);
+    let container = &pod["spec"]["containers"][0];
+    let volume = &pod["spec"]["volumes"][0]["secret"];
     assert_eq!((&volume["secretName"], &volume["items"][0]["key"]), (&json!("hcloud"), &json!("token")));
     let [folder, file] = [&container["volumeMounts"][0]["mountPath"], &volume["items"][0]["path"]];
     let mounted = format!("{}/{}", folder.as_str().unwrap(), file.as_str().unwrap());
@@ -171,7 +172,8 @@ async fn the_installed_chart_lets_the_controller_work_and_leaves_the_nodes_when_
     assert_eq!(pod["spec"]["serviceAccountName"], "zimmerer");
     assert_eq!(pod["spec"]["containers"][0]["securityContext"]["readOnlyRootFilesystem"], true);
     let proxy = sandbox.proxy().await;
-    let (leader, standby) = (run_pod(&sandbox, &pod, &proxy).await, run_pod(&sandbox, &pod, &proxy).await);
+    let leader = run_pod(&sandbox, &pod, &proxy).await;
+    let standby = run_pod(&sandbox, &pod, &proxy).await;
     assert!(sandbox.get("Lease", "kube-system/karpenter-leader-election").await.is_some());
 
     // Launch, with user data from a Secret of the release's namespace.
@@ -253,7 +255,8 @@ async fn the_chart_takes_over_installed_crds_and_lets_a_lone_control_plane_drain
     add_control_plane(&sandbox, "control").await;
     fleet(&sandbox, "web", 1).await;
     controller.terminate().await;
-    let (present, before) = (age_crd(&sandbox, "kubectl").await, identities(&sandbox).await);
+    let present = age_crd(&sandbox, "kubectl").await;
+    let before = identities(&sandbox).await;
     let marks = json!({"metadata": {
         "labels": {"app.kubernetes.io/managed-by": "Helm"},
         "annotations": {"meta.helm.sh/release-name": "karpenter", "meta.helm.sh/release-namespace": "karpenter"},

@@ -46,8 +46,11 @@ async fn a_class_resolves_the_newest_matching_image_per_architecture() {
         let snapshot = NewSnapshot::described(description).labelled(&[("role", role)]);
         Some(sandbox.hetzner.add_snapshot(NewSnapshot { arm, ..snapshot }))
     };
-    let (old, new, arm) = (add("May", "worker", false), add("June", "worker", false), add("May", "worker", true));
-    let (talos, _newer) = (add("Talos v1.9.5", "os", false), add("Talos v1.10.0", "os", false));
+    let old = add("May", "worker", false);
+    let new = add("June", "worker", false);
+    let arm = add("May", "worker", true);
+    let talos = add("Talos v1.9.5", "os", false);
+    let _newer = add("Talos v1.10.0", "os", false);
     for (name, selector, expected) in [
         ("pinned", json!({"version": "22.04"}), system("ubuntu-22.04")),
         ("newest", json!({"family": "debian", "version": null}), system("debian-13")),
@@ -108,7 +111,8 @@ async fn an_outage_of_hetzner_leaves_classes_ready_and_nodes_alone_and_the_last_
     let before = ready(&sandbox, "web").await;
 
     // A reader comes back to a silent API only if its request has a deadline.
-    let (all, catalogue) = (["/images", "/locations", "/servers"], ["/images", "/locations"]);
+    let all = ["/images", "/locations", "/servers"];
+    let catalogue = ["/images", "/locations"];
     for (effect, pattern, paths) in [
         (Effect::Hang, "/**", &all[..]),
         (Effect::error(503, "unavailable"), "/**", &all),

@@ -29,7 +29,8 @@ async fn only_this_clusters_orphans_are_deleted_and_only_after_the_grace_period(
     sandbox.hetzner.insert_server(NewServer::named("database")).unwrap();
     let half_labelled = NewServer::named("control-plane").labelled(&[("karpenter.sh/cluster", CLUSTER_NAME)]);
     sandbox.hetzner.insert_server(half_labelled).unwrap();
-    let (appeared, orphan) = (Timestamp::now(), insert_orphan(&sandbox, "orphan", CLUSTER_NAME));
+    let appeared = Timestamp::now();
+    let orphan = insert_orphan(&sandbox, "orphan", CLUSTER_NAME);
 
     sandbox.wait_for("the orphan to go", async || sandbox.hetzner.server(orphan).is_none()).await;
     listings(&sandbox, 2).await;
@@ -135,7 +136,8 @@ async fn nothing_is_deleted_while_servers_cannot_be_read() {
 async fn deleting_the_crd_of_claims_costs_no_node() {
     let (sandbox, controller) = start(&[("ORPHAN_GRACE_PERIOD", "0s")]).await;
     fleet(&sandbox, "web", 1).await;
-    let (before, crd) = (claim_that_is(&sandbox, "web", "Ready").await, "nodeclaims.karpenter.sh");
+    let before = claim_that_is(&sandbox, "web", "Ready").await;
+    let crd = "nodeclaims.karpenter.sh";
     // As a move leaves it while the replacement boots.
     let claimed = json!([{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]);
     sandbox.patch("Node", before.name(), json!({"spec": {"taints": claimed}})).await;

@@ -50,7 +50,8 @@ async fn plan_names_the_nodes_fields_blockers_and_cost_and_writes_nothing() {
     sandbox
         .patch("Node", &protected, json!({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}}))
         .await;
-    let (proxy, asked) = (sandbox.proxy().await, sandbox.hetzner.request_count());
+    let proxy = sandbox.proxy().await;
+    let asked = sandbox.hetzner.request_count();
 
     let edited = class("web").with(json!({"spec": {"revision": "2", "enablePublicIPv4": false}})).to_string();
     let kubeconfig = proxy.kubeconfig();

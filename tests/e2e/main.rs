@@ -1,6 +1,7 @@
 //! Drives the built binary against a real control plane and the simulated Hetzner API, a module per topic.
 
 mod adoption;
+mod api_errors;
 mod bootstrap;
 mod ceilings;
 mod chart;
@@ -30,3 +31,4 @@ mod secrets;
 mod soak;
 mod support;
 mod termination;
+mod upgrade;

@@ -75,7 +75,8 @@ fn dashboard_queries() -> Vec<Query> {
 /// Each `name{…}` with its label names, and the text around them. No label value here holds a quote.
 fn selectors(text: &str) -> (Vec<(String, BTreeSet<String>)>, String) {
     let unquoted: String = text.split('"').step_by(2).collect();
-    let (mut found, mut around) = (Vec::new(), String::new());
+    let mut found = Vec::new();
+    let mut around = String::new();
     for part in unquoted.split('}') {
         let Some((before, labels)) = part.split_once('{') else {
             around += part;
@@ -314,9 +315,11 @@ async fn the_metrics_follow_the_fleet_and_have_all_that_alerts_dashboard_and_man
 
     let scrapes = [while_draining, leader.metrics().await];
     scrapes.iter().for_each(|scrape| assert_is_well_formed(&sandbox, scrape));
-    let (names, both) = (exported(&scrapes.concat()), scrapes.concat());
+    let names = exported(&scrapes.concat());
+    let both = scrapes.concat();
     rule_queries().iter().chain(&dashboard_queries()).for_each(|query| assert_is_answerable(query, &names));
-    let (families, documented) = (families(&both, &names), documented());
+    let families = families(&both, &names);
+    let documented = documented();
     for name in families.keys().chain(documented.keys()) {
         assert_eq!(families.get(name), documented.get(name), "{name} as exported, and as documented");
     }

@@ -168,7 +168,8 @@ async fn kubectl_runs_it_as_a_plugin_with_the_installed_controllers_name_and_tok
     install(json!({"name": "HCLOUD_TOKEN", "valueFrom": {"secretKeyRef": {"name": "hcloud", "key": "token"}}})).await;
     let ran = run(&["zimmerer", "status"]).await;
     assert!(ran.code == 1 && ran.error.contains("Secret kube-system/hcloud does not exist"), "{}", ran.error);
-    let (metadata, token) = (json!({"name": "hcloud", "namespace": "kube-system"}), sandbox.hetzner.token() + "\n");
+    let metadata = json!({"name": "hcloud", "namespace": "kube-system"});
+    let token = sandbox.hetzner.token() + "\n";
     sandbox
         .apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"token": token}}))
         .await;
@@ -192,7 +193,8 @@ async fn kubectl_runs_it_as_a_plugin_with_the_installed_controllers_name_and_tok
     assert_eq!(elsewhere.request_count(), 0);
 
     // Settings from a ConfigMap, and the token as a single mounted file.
-    let (metadata, data) = (json!({"name": "settings", "namespace": "kube-system"}), json!({"NAME": "inherited"}));
+    let metadata = json!({"name": "settings", "namespace": "kube-system"});
+    let data = json!({"NAME": "inherited"});
     sandbox.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})).await;
     let container = json!({
         "name": "main",

@@ -27,11 +27,13 @@ async fn node_of(sandbox: &Sandbox, pod: &str) -> Value {
 #[tokio::test]
 async fn a_pod_gets_the_cheapest_server_that_meets_its_own_and_its_pools_demands() {
     let (sandbox, _controller) = start(&[]).await;
-    let (zone, family) = ("topology.kubernetes.io/zone", "karpenter.hetzner.cloud/server-family");
+    let zone = "topology.kubernetes.io/zone";
+    let family = "karpenter.hetzner.cloud/server-family";
     let select = |key: &str, value: &str| json!({"nodeSelector": {key: value}});
     let term = json!({"matchExpressions": requires("topology.kubernetes.io/region", "NotIn", &["fsn1", "nbg1"])["requirements"]});
     let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}});
-    let (taint, any) = (json!({"key": "dedicated", "effect": "NoSchedule"}), || json!({}));
+    let taint = json!({"key": "dedicated", "effect": "NoSchedule"});
+    let any = || json!({});
     let cases = [
         ("small", "500m", "1Gi", any(), any(), "cx23 fsn1"),
         ("cpu", "3", "1Gi", any(), any(), "cx33 fsn1"),
@@ -182,8 +184,8 @@ async fn malformed_objects_and_those_of_other_providers_are_left_alone_and_stop_
         .await;
     sandbox.create(lone_claim("aws", "web").with(json!({"spec": elsewhere}))).await;
     sandbox.kubelets.set_join(|server| if server.name.starts_with("web") { Join::Joins } else { Join::NeverRegisters });
-    let (kept, orphan) =
-        (insert_orphan(&sandbox, "broken", CLUSTER_NAME), insert_orphan(&sandbox, "lost", CLUSTER_NAME));
+    let kept = insert_orphan(&sandbox, "broken", CLUSTER_NAME);
+    let orphan = insert_orphan(&sandbox, "lost", CLUSTER_NAME);
 
     let controller = sandbox.controller().envs(BRISK).env("ORPHAN_GRACE_PERIOD", "0s").start().await;
     sandbox.apply(class("web")).await;

@@ -30,7 +30,8 @@ async fn a_burst_leaves_the_reserve_to_a_busy_client_and_pod_churn_costs_no_requ
     fleet(&sandbox, "web", 1).await;
     sandbox.hetzner.set_rate_limit(36_000, 10.0);
     sandbox.hetzner.set_rate_remaining(RESERVE);
-    let (before, least) = (sandbox.hetzner.request_count(), Cell::new(RESERVE));
+    let before = sandbox.hetzner.request_count();
+    let least = Cell::new(RESERVE);
     let burst = async {
         let has_noticed = async || controller.metric("zimmerer_hetzner_requests_remaining", &[]).await < 1000.0;
         sandbox.wait_for("the controller to see the headers", has_noticed).await;

@@ -2,12 +2,13 @@
 
 mod architecture;
 mod differential;
-#[path = "../../src/plan/tests/generator.rs"]
-pub mod generator;
 mod volumes;
 
-use generator::{REGION, TYPE, ZONE, expression, object};
-use sandbox::{manifests::*, *};
+use sandbox::{
+    generator::{REGION, TYPE, ZONE, expression, object},
+    manifests::*,
+    *,
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -135,7 +136,8 @@ async fn explain_and_the_event_name_the_constraint_of_each_pool() {
     let explained = zimmerer(&sandbox, &["explain", "default/large", "-o", "json"]).await.json();
     assert_eq!((text.code, &explained["outlook"]), (0, &json!("unschedulable")));
     for (index, (pool, _, reason)) in pools.iter().enumerate() {
-        let (line, refusal) = (format!("NodePool {pool}: {reason}"), &explained["ruledOut"][index]);
+        let line = format!("NodePool {pool}: {reason}");
+        let refusal = &explained["ruledOut"][index];
         assert!(message.contains(&line) && text.out.contains(&line), "{line}\n{message}\n{}", text.out);
         assert!(refusal["pool"] == *pool && refusal["reason"].as_str().unwrap().starts_with(reason), "{refusal}");
     }
@@ -157,7 +159,8 @@ async fn plan_prices_the_servers_that_workloads_would_need() {
 
     let ran = plan(&sandbox, &manifests, &["-o", "json"]).await;
     assert_eq!(ran.code, 0, "{}", ran.error);
-    let (preview, monthly) = (ran.json(), 6.0 * 5.99);
+    let preview = ran.json();
+    let monthly = 6.0 * 5.99;
     let servers = &preview["servers"][0];
     assert_eq!((&servers["serverType"], &servers["count"], &servers["pods"]), (&json!("cx23"), &json!(6), &json!(6)));
     assert!((preview["after"]["monthly"].as_f64().unwrap() - monthly).abs() < 0.01, "{preview}");

@@ -2,13 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use sandbox::{manifests::*, *};
+use sandbox::{
+    generator::{bound_volume, object},
+    manifests::*,
+    *,
+};
 use serde_json::{Value, json};
 
 use crate::{
     lifecycle::{all_gone, claim_that_is, claims_in, with_reason},
     rollout::steps::{Fleet, launch},
-    scheduling::generator::{bound_volume, object},
     support::*,
 };
 

@@ -15,6 +15,7 @@ mod cluster;
 mod control_plane;
 mod controller;
 mod etcd;
+pub mod generator;
 pub mod hetzner;
 mod kinds;
 pub mod kubelets;

@@ -3,8 +3,8 @@
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
-use super::*;
-use crate::api::{NodeClaim, stamp::Verdict};
+use super::{stamp::Verdict, *};
+use crate::api::NodeClaim;
 
 pub const EARLIER_CLASS: Version<ClassSpec> = Version { name: "test-0", form: |spec| respell(class_form(spec)) };
 pub const EARLIER_POOL: Version<PoolSpec> = Version { name: "test-0", form: |spec| respell(pool_form(spec)) };
@@ -57,7 +57,8 @@ fn released_hashes_never_change() {
         "beforeJoin": {"inline": "#!/bin/sh\r\n"},
         "afterJoin": {"secretRef": {"namespace": "n", "name": "s", "key": "k"}},
     });
-    let (kubeadm, k0s) = (json!({"kubeadm": {"version": "v1.34.3"}}), json!({"k0sVersion": "v1.34.1+k0s.0"}));
+    let kubeadm = json!({"kubeadm": {"version": "v1.34.3"}});
+    let k0s = json!({"k0sVersion": "v1.34.1+k0s.0"});
     let full_pool = pool(
         json!({"labels": {"team": "a"}, "annotations": {"note": "x"}}),
         json!({
@@ -86,7 +87,8 @@ fn released_hashes_never_change() {
 
 #[test]
 fn an_earlier_version_is_compared_under_its_own_function() {
-    let (before, after) = (class(json!({})), class(json!({"revision": "2"})));
+    let before = class(json!({}));
+    let after = class(json!({"revision": "2"}));
     let stamped = claim(CLASS.stamp_as(&EARLIER_CLASS, &before));
     assert_eq!(CLASS.judge(&stamped, &before), Verdict::Restamp(CLASS.stamp(&before)));
     assert_eq!(CLASS.judge(&stamped, &after), Verdict::Differs(vec!["revision".to_owned()]));

@@ -8,12 +8,13 @@ use crate::{
     api::{Labels, Meta, NodeClaim, names::TERMINATION_FINALIZER},
     cluster::{self, Cluster},
     controller,
-    operator::Connection,
-    plan::{
+    migrate::takeover,
+    model::{
         cloud::{Power, Server},
-        collect::{self, Stray},
-        takeover,
+        ownership,
     },
+    operator::Connection,
+    plan::nodeclaim::orphan::{self, OrphanFate},
 };
 
 /// Hetzner replaces labels as a whole and has no preconditions, so the server is read again just before.
@@ -39,8 +40,8 @@ pub async fn adopt(connection: &Connection, server: &Server, pool: &str) -> anyh
 pub async fn claim(cluster: &Cluster, server: &Server) -> anyhow::Result<()> {
     let snapshot = cluster.store.snapshot();
     let name = server.claim(&snapshot.policy.cluster_name).unwrap_or_default();
-    let new = match collect::fate(&snapshot, server, name, &Default::default()) {
-        Stray::Reclaim(claim) if takeover::claim_of(&snapshot, server).is_none() => Some(claim),
+    let new = match orphan::fate(&snapshot, server, name, &Default::default()) {
+        OrphanFate::Reclaim(claim) if ownership::claim_of(&snapshot, server).is_none() => Some(claim),
         _ => None,
     };
     Ok(controller::reclaim(cluster, server, new.as_deref()).await?)
@@ -55,7 +56,7 @@ pub async fn release(connection: &Connection, server: &Server) -> anyhow::Result
 /// Removes the claim, and what zimmerer put on the Node.
 async fn forget(cluster: &Cluster, server: &Server) -> Result<(), cluster::Error> {
     let snapshot = cluster.store.snapshot();
-    if let Some(claim) = takeover::claim_of(&snapshot, server) {
+    if let Some(claim) = ownership::claim_of(&snapshot, server) {
         cluster.delete::<NodeClaim>(claim.name(), &claim.uid().unwrap_or_default()).await?;
         if let Some(held) = cluster.read::<NodeClaim>(claim.name()).await?.filter(|held| held.uid() == claim.uid()) {
             cluster.set_finalizer(&*held, TERMINATION_FINALIZER, false).await?;

@@ -9,8 +9,9 @@ use crate::{
     api::Labels,
     cluster::{self, Cluster, permissions},
     hetzner::{Error, Hetzner},
-    operator::{self, Access, Fence},
-    plan::cloud::Catalogue,
+    model::cloud::Catalogue,
+    operator,
+    runtime::{Access, LeaderFence},
 };
 
 const REVIEWS_AT_ONCE: usize = 8;
@@ -18,14 +19,14 @@ const REVIEWS_AT_ONCE: usize = 8;
 const NO_SERVER: i64 = 0;
 
 pub async fn project(access: &Access) -> anyhow::Result<(Hetzner, Catalogue)> {
-    let hetzner = operator::hetzner(access, Fence::closed())?;
+    let hetzner = operator::hetzner(access, LeaderFence::closed())?;
     let catalogue = operator::fetch(|| hetzner.catalogue(), false).await?;
     Ok((hetzner, catalogue))
 }
 
 /// No read tells a token's scope, so this asks to change a server that cannot exist, and looks at the refusal.
 pub async fn may_write(access: &Access) -> Verdict {
-    let hetzner = match operator::hetzner(access, Fence::open()) {
+    let hetzner = match operator::hetzner(access, LeaderFence::open()) {
         Ok(hetzner) => hetzner,
         Err(error) => return failed(&error),
     };
@@ -41,8 +42,10 @@ pub async fn may_write(access: &Access) -> Verdict {
 }
 
 pub async fn permissions(cluster: &Cluster, arguments: &Arguments) -> Vec<Verdict> {
-    let (account, leadership) = (arguments.service_account.as_ref(), &arguments.leadership);
-    let (snapshot, client) = (cluster.store.snapshot(), cluster.client());
+    let account = arguments.service_account.as_ref();
+    let leadership = &arguments.leadership;
+    let snapshot = cluster.store.snapshot();
+    let client = cluster.client();
     let home = account.map_or(client.default_namespace(), |account| &account.namespace);
     let lease = (leadership.namespace().unwrap_or(home), &*leadership.leader_election_name);
     let classes = snapshot.classes.values().map(|class| &class.spec);

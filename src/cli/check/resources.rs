@@ -16,7 +16,13 @@ use crate::{
     cluster::Cluster,
     controller,
     hetzner::Hetzner,
-    plan::{Pod, Snapshot, budget, class_check, cloud::Catalogue, cluster_name, fleet::Fleet, forecast, pool, report},
+    model::{Pod, Snapshot, cloud::Catalogue, fleet::Fleet},
+    plan::{
+        capacity::{class_check, readiness},
+        disruption::budget,
+        nodepool,
+    },
+    preview::{cluster_name, forecast},
 };
 
 const NEEDS_TOKEN: &str = "it needs a working token";
@@ -48,7 +54,8 @@ impl<'a> View<'a> {
         if let Some(lack) = self.lacks(&["Node", "NodeClaim", "NodePool"]) {
             return lack;
         }
-        let (store, asked) = (&self.cluster.store, Timestamp::now());
+        let store = &self.cluster.store;
+        let asked = Timestamp::now();
         let name = store.snapshot().policy.cluster_name.clone();
         match hetzner.servers(&name).await {
             Ok(servers) => store.set_servers(servers, asked),
@@ -59,7 +66,7 @@ impl<'a> View<'a> {
             return vec![(Status::Failed, doubt)];
         }
         let mut problems = Vec::new();
-        let orphans = forecast::of_strays(&snapshot).into_iter().filter(|intent| intent.verb == forecast::COLLECT);
+        let orphans = forecast::of_orphans(&snapshot).into_iter().filter(|intent| intent.verb == forecast::COLLECT);
         let orphans: Vec<String> = orphans.map(|intent| intent.object).collect();
         if !orphans.is_empty() {
             let message = format!(
@@ -139,18 +146,19 @@ fn of_class(class: &HCloudNodeClass, status: &ClassStatus) -> Vec<Verdict> {
 }
 
 fn pools(snapshot: &Snapshot) -> Vec<Verdict> {
-    let (fleet, mut verdicts) = (Fleet::new(snapshot), unreadable(snapshot, "NodePool"));
+    let fleet = Fleet::new(snapshot);
+    let mut verdicts = unreadable(snapshot, "NodePool");
     for pool in snapshot.pools.values() {
         let name = pool.name();
         let about = |status, problem: String| (status, format!("{name}: {problem}"));
-        let unusable = pool::usable(snapshot, pool).err().map(|cause| {
+        let unusable = readiness::usable(snapshot, pool).err().map(|cause| {
             about(if cause.reason == "CheckFailed" { Status::Warning } else { Status::Failed }, cause.message)
         });
-        let failures = [budget::problem(pool), report::nothing_to_order(&fleet, pool)].into_iter().flatten();
+        let failures = [budget::problem(pool), nodepool::nothing_to_order(&fleet, pool)].into_iter().flatten();
         let problems = unusable
             .into_iter()
             .chain(failures.map(|problem| about(Status::Failed, problem)))
-            .chain(report::open_architecture(&fleet, pool).map(|problem| about(Status::Warning, problem)));
+            .chain(nodepool::open_architecture(&fleet, pool).map(|problem| about(Status::Warning, problem)));
         verdicts.extend(or_ok(problems.collect(), format!("{name} can launch nodes")));
     }
     if verdicts.is_empty() {

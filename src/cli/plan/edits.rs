@@ -14,8 +14,9 @@ use crate::{
     },
     cli::manifest,
     controller,
+    model::Snapshot,
     operator::Connection,
-    plan::{Snapshot, budget, pool},
+    plan::{capacity::readiness, disruption::budget},
 };
 
 /// Each object comes with its origin.
@@ -78,7 +79,8 @@ impl Edits {
             pool.metadata.generation = Some(pool.generation() + i64::from(pool.spec != edited.spec));
             pool.spec = edited.spec;
             if after.class(pool.class_name()).is_none() {
-                pool::ready_class(&after, pool.class_name()).map_err(|cause| anyhow!("{origin}: {}", cause.message))?;
+                readiness::ready_class(&after, pool.class_name())
+                    .map_err(|cause| anyhow!("{origin}: {}", cause.message))?;
             }
             after.pools.insert(pool.name().to_owned(), Arc::new(pool));
         }

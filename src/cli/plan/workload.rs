@@ -16,7 +16,7 @@ use crate::{
     api::Meta,
     cli::manifest::Manifest,
     cluster::pod::{self, Profiles},
-    plan::{Pod, Snapshot, pod::PodSelector, volume::VolumeClaim},
+    model::{Pod, Snapshot, pod::PodSelector, volume::VolumeClaim},
 };
 
 const MOST_REPLICAS: i32 = 100_000;
@@ -58,7 +58,8 @@ impl Workload {
         } else {
             return Ok(None);
         };
-        let (origin, replicas) = (&manifest.origin, workload.replicas.unwrap_or_default());
+        let origin = &manifest.origin;
+        let replicas = workload.replicas.unwrap_or_default();
         ensure!(
             (0..=MOST_REPLICAS).contains(&replicas),
             "{origin}: cannot plan {replicas} pods; give 0 to {MOST_REPLICAS}"
@@ -80,7 +81,8 @@ impl Workload {
 
     pub fn apply(self, snapshot: &mut Snapshot, default_namespace: &str) {
         let namespace = self.metadata.namespace.as_deref().unwrap_or(default_namespace);
-        let (name, mut profiles) = (self.metadata.name.as_deref().unwrap_or_default(), Profiles::default());
+        let name = self.metadata.name.as_deref().unwrap_or_default();
+        let mut profiles = Profiles::default();
         let template = pod::of_template(self.template.clone(), namespace, name, &mut profiles);
         let Some(replicas) = self.replicas else {
             snapshot.daemons.insert(template.key(), Arc::new(template));

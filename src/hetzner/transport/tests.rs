@@ -17,12 +17,13 @@ const PATIENT: Duration = Duration::from_secs(60);
 
 /// `reply` is given the number of requests before this one.
 async fn served_by(timeout: Duration, reply: fn(usize) -> Response) -> Hetzner {
-    let (listener, count) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::new(AtomicUsize::new(0)));
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let count = Arc::new(AtomicUsize::new(0));
     let endpoint = format!("http://{}/v1", listener.local_addr().unwrap()).parse().unwrap();
     let routes = Router::new().fallback(async move || reply(count.fetch_add(1, Relaxed)));
     tokio::spawn(axum::serve(listener, routes).into_future());
     let token = Token::new(Some(&"Xq7Lm2Vb9Kd4Tz1W".into()), None).unwrap();
-    Hetzner::new(Config { endpoint, token, timeout, reserve: 600, fence: Fence::open() }).unwrap()
+    Hetzner::new(Config { endpoint, token, timeout, reserve: 600, fence: LeaderFence::open() }).unwrap()
 }
 
 async fn order(hetzner: &Hetzner) -> Result<Value> {

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::text::{Pieces, gauge};
 use crate::{
     api::{Conditions, HCloudNodeClass, Meta, NodeClaim, NodePool, condition::*, span},
-    plan::{Snapshot, snapshot::Objects},
+    model::{Snapshot, snapshot::Objects},
+    runtime::metrics::text::{Pieces, gauge},
 };
 
 const OF_CLASSES: &[&str] = &[READY, IMAGES_READY, LOCATIONS_READY, NETWORK_READY, RESOURCES_READY, USER_DATA_READY];
@@ -45,7 +45,8 @@ fn of_pool(pool: &NodePool) -> &Conditions {
 pub fn describe(snapshot: &Snapshot) -> Pieces {
     let Snapshot { classes, pools, claims, now, .. } = snapshot;
     let deleted = claims.values().filter_map(|claim| Some((claim.clone(), span::between(claim.deleted()?, *now))));
-    let (name, help) = ("operator_nodeclaim_termination_current_time_seconds", "Time since a claim was deleted.");
+    let name = "operator_nodeclaim_termination_current_time_seconds";
+    let help = "Time since a claim was deleted.";
     let terminating = gauge(name, help, Vec::from_iter(deleted), |lines, (claim, time)| {
         lines.add(&[("name", claim.name()), ("nodepool", claim.pool_name().unwrap_or_default())], time.as_secs_f64());
     });

@@ -3,20 +3,21 @@
 //! What has happened is counted in `METRICS`. What is so now is written from a snapshot for each scrape, so that no
 //! series outlives its object and none takes memory between scrapes.
 
-mod activity;
 mod conditions;
 mod nodes;
 mod pods;
 mod pools;
-mod summary;
-mod text;
 mod zeros;
 
-pub use activity::METRICS;
-pub use text::CONTENT_TYPE;
+pub use crate::runtime::metrics::text::CONTENT_TYPE;
 
-use self::text::{Pieces, gauge, single};
-use crate::plan::{Snapshot, fleet::Fleet};
+use crate::{
+    model::{Snapshot, fleet::Fleet},
+    runtime::{
+        METRICS,
+        metrics::text::{Pieces, gauge, single},
+    },
+};
 
 /// The text of one scrape. The lines about single nodes, claims and pods are written only as they are read.
 pub fn scrape(snapshot: &Snapshot) -> Pieces {

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::text::{Pieces, flag, gauge, in_base_units};
 use crate::{
     api::names::label,
-    plan::{Amounts, Node, amounts::NAMES, fleet::Fleet, pod::Owner},
+    model::{Amounts, Node, amounts::NAMES, fleet::Fleet, pod::Owner},
+    runtime::metrics::text::{Pieces, flag, gauge, in_base_units},
 };
 
 /// Karpenter writes an underscore here.
@@ -54,19 +54,20 @@ fn per_resource(name: &'static str, help: &'static str, loads: &[Load], amounts:
 }
 
 pub fn describe(fleet: &Fleet) -> Pieces {
-    let loads = fleet.members.iter().chain(&fleet.kept).filter_map(|member| {
-        let daemons = member.pods.iter().filter(|pod| matches!(pod.profile.owner, Owner::DaemonSet(_)));
+    let loads = fleet.state_nodes.iter().chain(&fleet.kept).filter_map(|state_node| {
+        let daemons = state_node.pods.iter().filter(|pod| matches!(pod.profile.owner, Owner::DaemonSet(_)));
         Some(Load {
-            node: fleet.snapshot.nodes.get(&member.node?.name)?.clone(),
-            is_managed: member.claim.is_some(),
-            pods: member.pods.iter().map(|pod| pod.requests).sum(),
+            node: fleet.snapshot.nodes.get(&state_node.node?.name)?.clone(),
+            is_managed: state_node.claim.is_some(),
+            pods: state_node.pods.iter().map(|pod| pod.requests).sum(),
             daemons: daemons.map(|pod| pod.requests).sum(),
         })
     });
     let loads: Vec<Load> = loads.collect();
     let requested: Amounts = loads.iter().map(|load| load.pods).sum();
     let allocatable: Amounts = loads.iter().map(|load| load.node.allocatable).sum();
-    let (name, help) = ("karpenter_cluster_utilization_percent", "Pods' requests, of all that nodes can allocate.");
+    let name = "karpenter_cluster_utilization_percent";
+    let help = "Pods' requests, of all that nodes can allocate.";
     let utilization = gauge(name, help, RESOURCE_TYPES.into_iter().enumerate(), move |lines, (index, resource)| {
         if allocatable[index] > 0 {
             lines.add(&[("resource_type", resource)], 100.0 * requested[index] as f64 / allocatable[index] as f64);

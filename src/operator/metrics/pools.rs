@@ -2,24 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use super::text::{Lines, gauge, in_base_units};
 use crate::{
     api::{Meta, NodePool, Price, condition, node_pool::BudgetReason},
-    plan::{
+    model::{
         Amounts,
         amounts::{self, NAMES},
-        budget,
-        disrupt::eligible,
         fleet::Fleet,
     },
+    plan::disruption::{budget, eligible},
+    runtime::metrics::text::{Lines, gauge, in_base_units},
 };
 
 const BUDGET_REASONS: [BudgetReason; 3] = [BudgetReason::Drifted, BudgetReason::Empty, BudgetReason::Underutilized];
 
 pub fn describe(fleet: &Fleet) -> String {
     let snapshot = fleet.snapshot;
-    let staying = |pool| fleet.in_pool(pool).filter(|member| !member.is_deleting());
-    let claims = |pool| staying(pool).filter_map(|member| member.claim);
+    let staying = |pool| fleet.in_pool(pool).filter(|state_node| !state_node.is_deleting());
+    let claims = |pool| staying(pool).filter_map(|state_node| state_node.claim);
     let kept = |pool| fleet.kept.iter().filter(move |kept| kept.is_in(pool));
     let pools = || snapshot.pools.values().map(|pool| &**pool);
     let total = |lines: &mut Lines, pool: &NodePool, value: f64| lines.add(&[("nodepool", pool.name())], value);
@@ -32,7 +31,7 @@ pub fn describe(fleet: &Fleet) -> String {
 
     let mut text = String::new();
     text.extend(gauge("karpenter_nodepools_usage", "The capacity of a pool's nodes.", pools(), |lines, pool| {
-        let capacity: Amounts = staying(pool).map(|member| member.capacity()).sum();
+        let capacity: Amounts = staying(pool).map(|state_node| state_node.capacity()).sum();
         for (resource, amount) in NAMES.into_iter().zip(capacity.0).chain([("nodes", staying(pool).count() as i64)]) {
             by_resource(lines, pool, resource, amount);
         }
@@ -51,14 +50,15 @@ pub fn describe(fleet: &Fleet) -> String {
     }));
     let help = "Nodes that are leaving or not Ready.";
     text.extend(gauge("karpenter_nodepools_nodes_consuming_budgets", help, pools(), |lines, pool| {
-        let consuming = fleet.in_pool(pool).filter(|member| !member.is_in_flight() && !member.is_serving()).count();
+        let consuming =
+            fleet.in_pool(pool).filter(|state_node| !state_node.is_in_flight() && !state_node.is_serving()).count();
         BUDGET_REASONS.iter().for_each(|reason| by_reason(lines, pool, &format!("{reason:?}"), consuming));
     }));
     let help = "The net hourly price of a pool's servers.";
     text.extend(gauge("karpenter_nodepools_cost_total", help, pools(), |lines, pool| {
         // A claim has a price before it has a server, and nothing is billed for it until then.
-        let billed = fleet.in_pool(pool).chain(kept(pool)).filter(|member| member.server.is_some());
-        total(lines, pool, billed.filter_map(|member| member.price(snapshot)).sum::<Price>().as_f64());
+        let billed = fleet.in_pool(pool).chain(kept(pool)).filter(|state_node| state_node.server.is_some());
+        total(lines, pool, billed.filter_map(|state_node| state_node.price(snapshot)).sum::<Price>().as_f64());
     }));
     text.extend(gauge("zimmerer_nodeclaims_drifted", "Claims that are drifted now.", pools(), |lines, pool| {
         let mut counts = BTreeMap::<&str, usize>::new();
@@ -73,7 +73,8 @@ pub fn describe(fleet: &Fleet) -> String {
     text.extend(gauge("zimmerer_nodeclaims_kept", "Failed claims kept for inspection.", pools(), |lines, pool| {
         total(lines, pool, kept(pool).count() as f64);
     }));
-    let (name, help) = ("karpenter_voluntary_disruption_eligible_nodes", "Nodes that nothing shields from a move.");
+    let name = "karpenter_voluntary_disruption_eligible_nodes";
+    let help = "Nodes that nothing shields from a move.";
     text.extend(gauge(name, help, eligible::count(fleet), |lines, (reason, nodes)| {
         lines.add(&[("reason", &*reason.metric_label())], nodes as f64);
     }));

@@ -1,7 +1,6 @@
 //! Starts counters at zero. `increase()` misses the first increment of a series that appears with it.
 
-use super::METRICS;
-use crate::plan::Snapshot;
+use crate::{model::Snapshot, runtime::METRICS};
 
 const CONTROLLERS: [&str; 7] =
     ["nodeclass", "nodepool", "nodeclaim", "provisioner", "disruption", "steering", "garbagecollection"];

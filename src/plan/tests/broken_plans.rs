@@ -7,7 +7,8 @@ use super::{checker::Layout, generator::*, manifests::*};
 /// Nodes 0 and 1 are in fsn1, and the tainted node 2 is in hel1.
 fn verdict(objects: &[Value], pods: &[Value], nodes: &[usize]) -> Result<(), String> {
     let node = |(index, location): (usize, &str)| {
-        let (name, size) = (format!("node{index}"), json!({"cpu": "2", "pods": "110"}));
+        let name = format!("node{index}");
+        let size = json!({"cpu": "2", "pods": "110"});
         let labels = json!({HOSTNAME: name, ZONE: location, CSI_LOCATION: location, "karpenter.sh/nodepool": "any"});
         let taints = if index == 2 { json!([{"key": "dedicated", "effect": "NoSchedule"}]) } else { json!([]) };
         let status = json!({"capacity": size, "allocatable": size});
@@ -48,7 +49,8 @@ fn daemons_limits_and_volumes_are_checked() {
     rejects(&[pool("any", json!({"limits": {"nodes": "2"}}))], &plain, "limit on nodes");
     rejects(&[pool("any", requiring(expression(ZONE, "In", &["hel1"])))], &plain, "requirements");
     for (count, location, problem) in [(1, "hel1", "volume topology"), (17, "fsn1", "too many volumes")] {
-        let (mut pods, mut volumes) = (plain.clone(), Vec::new());
+        let mut pods = plain.clone();
+        let mut volumes = Vec::new();
         for claim in (0..count).map(|index| format!("data{index}")) {
             mount(&mut pods[0], &claim);
             volumes.extend(bound_volume("default", &claim, location));

@@ -7,7 +7,7 @@ use super::{
     manifests::*,
     scene::{Ordered, POOL, Scene},
 };
-use crate::{api::Meta, plan::amounts::CPU};
+use crate::{api::Meta, model::amounts::CPU};
 
 /// Carries out a checked plan. Returns this label of each new node, sorted, and a `-` for each pod left pending.
 pub fn outcome(scene: &mut Scene, key: &str) -> String {
@@ -285,7 +285,8 @@ fn the_policies_can_ignore_preferences_and_relax_min_values() {
     let loose = spread("web", ZONE, json!({"whenUnsatisfiable": "ScheduleAnyway"}));
     let mut scene = Scene::new([vec![flexible], pods("web", 3, "1", loose)].concat());
     let policy = std::sync::Arc::make_mut(&mut scene.world.snapshot.policy);
-    (policy.ignores_preferences, policy.relaxes_min_values) = (true, true);
+    policy.ignores_preferences = true;
+    policy.relaxes_min_values = true;
 
     let claims: Vec<_> = scene.plan().orders.into_iter().map(|order| order.into_claim("only")).collect();
     assert_eq!(claims.iter().map(|claim| claim.label(TYPE)).collect::<Vec<_>>(), [Some("cx33")]);

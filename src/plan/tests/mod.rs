@@ -3,9 +3,9 @@
 mod broken_plans;
 mod checker;
 mod constraints;
-mod generator;
 mod manifests;
 mod properties;
 mod scene;
 mod supply;
-pub mod world;
+
+use sandbox::generator;

@@ -19,7 +19,8 @@ fn for_every_seed(mut property: impl FnMut(u64) -> Result<(), String>) {
 
 #[test]
 fn the_checker_accepts_every_plan() {
-    let (mut pods, mut seated) = (0, 0);
+    let mut pods = 0;
+    let mut seated = 0;
     for_every_seed(|seed| {
         let workload = workload(seed);
         let mut scene = Scene::new(workload.objects);
@@ -61,7 +62,8 @@ fn equal_clusters_get_equal_plans() {
     let outcome = |seed| {
         let workload = workload(seed);
         let mut scene = Scene::new(workload.objects.into_iter().chain(workload.waves.concat()));
-        let (refused, seats) = (scene.plan().refused, scene.order().seats);
+        let refused = scene.plan().refused;
+        let seats = scene.order().seats;
         (refused, seats, scene.world.snapshot.claims.values().map(|claim| json!(**claim)).collect::<Vec<_>>())
     };
     for_every_seed(|seed| (outcome(seed) == outcome(seed)).then_some(()).ok_or("the plans differ".to_owned()));

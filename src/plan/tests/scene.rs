@@ -10,17 +10,19 @@ use super::{
         rules::{items, name, namespace, text},
     },
     generator::{ARCH, CSI_LOCATION, HOSTNAME, REGION, TYPE, ZONE},
-    world::{World, server_type},
 };
 use crate::{
     cluster::{Cached, pod::Profiles},
+    model::fleet::Fleet,
     plan::{
-        baseline::{self, Baseline},
-        fleet::Fleet,
-        order::Order,
-        provision::{self, Provision},
-        schedule::Scheduler,
+        provisioning::{
+            self, Provision,
+            baseline::{self, Baseline},
+            planned_claim::PlannedNodeClaim,
+        },
+        scheduling::Scheduler,
     },
+    simulate::world::{World, server_type},
 };
 
 pub const POOL: &str = "karpenter.sh/nodepool";
@@ -58,7 +60,8 @@ impl Scene {
     pub fn apply(&mut self, manifests: impl IntoIterator<Item = Value>) {
         use k8s_openapi::api::{apps::v1 as apps, core::v1 as core, storage::v1 as storage};
         for manifest in manifests {
-            let (plain, key) = (name(&manifest).to_owned(), format!("{}/{}", namespace(&manifest), name(&manifest)));
+            let plain = name(&manifest).to_owned();
+            let key = format!("{}/{}", namespace(&manifest), name(&manifest));
             match text(&manifest["kind"]) {
                 "Pod" => {
                     let pod = self.world.read_pod(manifest.clone());
@@ -85,7 +88,7 @@ impl Scene {
     }
 
     pub fn plan(&self) -> Provision {
-        provision::plan(&self.world.snapshot)
+        provisioning::plan(&self.world.snapshot)
     }
 
     /// Plans, and stores the claims.
@@ -94,10 +97,11 @@ impl Scene {
         let fleet = Fleet::new(&snapshot);
         let scheduler = Scheduler::new(&fleet, &baseline::unsettled(&fleet));
         let outcome = Baseline::new(&scheduler).outcome;
-        let on_hosts = outcome.on_hosts.iter().map(|(pod, host)| (pod.key(), fleet.members[*host].name().to_owned()));
-        let mut ordered = Ordered { claims: Vec::new(), seats: on_hosts.collect() };
+        let on_existing_nodes =
+            outcome.on_existing_nodes.iter().map(|(pod, host)| (pod.key(), fleet[*host].name().to_owned()));
+        let mut ordered = Ordered { claims: Vec::new(), seats: on_existing_nodes.collect() };
         for node in &outcome.new_nodes {
-            let claim = self.world.order(Order::new(node));
+            let claim = self.world.order(PlannedNodeClaim::new(node));
             ordered.seats.extend(node.pods.iter().map(|pod| (pod.key(), claim.clone())));
             ordered.claims.push(claim);
         }

@@ -9,14 +9,16 @@ use super::{
     generator::*,
     manifests::*,
     scene::{POOL, Scene},
-    world::{LOCATIONS, server_type},
 };
-use crate::plan::{
-    Node,
-    allocatable::{learn, predict},
-    amounts::{CPU, MEMORY, PODS},
-    cloud::Shortage,
-    fleet::Fleet,
+use crate::{
+    model::{
+        Node,
+        amounts::{CPU, MEMORY, PODS},
+        cloud::Unavailable,
+        fleet::Fleet,
+    },
+    plan::capacity::allocatable::{learn, predict},
+    simulate::world::{LOCATIONS, server_type},
 };
 
 fn one_pod(cpu: &str, selector: serde_json::Value) -> Scene {
@@ -48,7 +50,11 @@ fn a_lighter_pool_steps_in_while_the_heavier_is_sold_out() {
     for (until, expected) in [("2027-01-01T00:01:00Z", "any"), ("2026-12-31T23:59:00Z", "heavy")] {
         let mut scene = one_pod("1", json!({}));
         scene.apply([heavy.clone()]);
-        scene.world.snapshot.shortages.insert(Shortage::Location("hel1".to_owned()), until.parse().unwrap());
+        scene
+            .world
+            .snapshot
+            .unavailable_offerings
+            .insert(Unavailable::Location("hel1".to_owned()), until.parse().unwrap());
         assert_eq!(outcome(&mut scene, POOL), expected);
     }
 }

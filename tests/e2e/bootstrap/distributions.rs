@@ -65,7 +65,8 @@ async fn check_kubeadm(sandbox: &Sandbox) {
     assert!(machine.read("etc/containerd/config.toml").contains("SystemdCgroup = true"));
 
     let config = machine.yaml("etc/karpenter-hetzner/kubeadm.yaml");
-    let (discovery, node) = (&config["discovery"], &config["nodeRegistration"]);
+    let discovery = &config["discovery"];
+    let node = &config["nodeRegistration"];
     let kubeconfig = machine.yaml(discovery["file"]["kubeConfigPath"].as_str().unwrap());
     assert_eq!(kubeconfig["clusters"][0]["cluster"]["server"], "https://api.example.com:6443");
     assert_in_group(
@@ -135,7 +136,8 @@ async fn check_talos(sandbox: &Sandbox, worker: &str) {
     assert!(text.contains("release: 1.10\n"), "an unquoted scalar keeps its spelling");
 
     let [given, patched]: [Vec<Value>; 2] = [worker, &text].map(|text| serde_saphyr::from_multiple(text).unwrap());
-    let (kubelet, token) = (&patched[0]["machine"]["kubelet"], &patched[0]["cluster"]["token"]);
+    let kubelet = &patched[0]["machine"]["kubelet"];
+    let token = &patched[0]["cluster"]["token"];
     assert_in_group(sandbox, token.as_str().unwrap(), "system:bootstrappers:nodes").await;
     assert_labels(kubelet["extraArgs"]["node-labels"].as_str().unwrap().strip_prefix("own=1,").unwrap(), "talos");
     assert_eq!(kubelet["extraArgs"]["kube-reserved"], "cpu=100m,memory=300Mi");

@@ -1,16 +1,15 @@
 //! What a node is taken to cost, and when giving it up saves money.
 
 use jiff::{SignedDuration, Timestamp};
-use sandbox::{manifests::*, *};
+use sandbox::{
+    generator::{REGION, ZONE},
+    manifests::*,
+    *,
+};
 use serde_json::{Value, json};
 
 use super::{DEAR_AND_CHEAP, assert_kept, becomes, consolidate, dear};
-use crate::{
-    commands::zimmerer,
-    rollout::steps::*,
-    scheduling::generator::{REGION, ZONE},
-    support::*,
-};
+use crate::{commands::zimmerer, rollout::steps::*, support::*};
 
 const HOURLY_PRICE: &str = "karpenter.hetzner.cloud/hourly-price";
 
@@ -31,7 +30,8 @@ async fn a_node_is_replaced_only_if_its_real_price_is_known_and_the_saving_reach
         sandbox.patch("Node", name, annotated(HOURLY_PRICE, price)).await;
     }
     controller.restart().await;
-    let (staying, leaving) = (["greedy", "old", "bargain"], ["modest", "recent", "priced"]);
+    let staying = ["greedy", "old", "bargain"];
+    let leaving = ["modest", "recent", "priced"];
     for pool in staying.into_iter().chain(leaving) {
         consolidate(&sandbox, pool, DEAR_AND_CHEAP).await;
     }

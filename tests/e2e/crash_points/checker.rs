@@ -93,7 +93,8 @@ fn of_node(node: &Value, server: Option<&Server>) -> Value {
 }
 
 fn is_in_service(machine: &Value) -> bool {
-    let (claim, node) = (&machine["claim"], &machine["node"]);
+    let claim = &machine["claim"];
+    let node = &machine["node"];
     [claim, node].iter().all(|part| part["tied"] == true && part["deleting"] == false)
         && claim["conditions"] == json!(["Initialized", "Launched", "Ready", "Registered"])
         && claim["knowsImage"] == true
@@ -112,7 +113,8 @@ impl<'a> Checker<'a> {
     }
 
     pub async fn project(&self) -> Projection {
-        let (sandbox, hetzner) = (self.sandbox, &self.sandbox.hetzner);
+        let sandbox = self.sandbox;
+        let hetzner = &self.sandbox.hetzner;
         let (claims, nodes, pods, secrets) =
             tokio::join!(sandbox.list("NodeClaim"), sandbox.list("Node"), sandbox.list("Pod"), sandbox.list("Secret"));
         let servers = hetzner.servers();
@@ -187,7 +189,9 @@ impl<'a> Checker<'a> {
 
     /// Stops the first step of a drain on its way, and yields whether a new Node was Ready at that moment.
     pub fn replacement_comes_first(&self, proxy: &Proxy) -> impl Future<Output = bool> {
-        let (sandbox, old, arrived) = (self.sandbox, self.sandbox.hetzner.servers(), Arc::new(Notify::new()));
+        let sandbox = self.sandbox;
+        let old = self.sandbox.hetzner.servers();
+        let arrived = Arc::new(Notify::new());
         let arrival = arrived.clone();
         let hold = proxy.hold_before(move |request| {
             let removals =

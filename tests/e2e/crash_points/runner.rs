@@ -87,10 +87,13 @@ async fn clear(sandbox: &Sandbox) {
 
 impl<Change: AsyncFn(&Sandbox)> Scenario<Change> {
     pub async fn survives_crashes(self) {
-        let (name, (wanted, seed), mut sandbox) = (self.name, sample(), new_sandbox().await);
+        let name = self.name;
+        let (wanted, seed) = sample();
+        let mut sandbox = new_sandbox().await;
         let clean = self.run(&sandbox, None).await.unwrap_or_else(|error| panic!("without a crash: {error:#}"));
         let points = shuffle(clean.writes, &format!("{seed} {name}"));
-        let (mut survived, mut failures) = (0, Vec::new());
+        let mut survived = 0;
+        let mut failures = Vec::new();
         for point in &points {
             if survived + failures.len() == wanted {
                 break;
@@ -120,7 +123,8 @@ impl<Change: AsyncFn(&Sandbox)> Scenario<Change> {
 
     async fn run(&self, sandbox: &Sandbox, fatal: Option<&Point>) -> Result<Run> {
         let start = |proxy| sandbox.controller().envs(BRISK).envs(SETTINGS).proxy(proxy).spawn();
-        let (earlier_proxy, proxy) = (sandbox.proxy().await, sandbox.proxy().await);
+        let earlier_proxy = sandbox.proxy().await;
+        let proxy = sandbox.proxy().await;
         if !self.manifests.is_empty() {
             let checker = Checker::new(sandbox);
             for manifest in &self.manifests {

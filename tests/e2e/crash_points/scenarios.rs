@@ -26,15 +26,18 @@ async fn a_launch_with_a_join_token_and_a_subnet_survives_a_kill_after_any_write
         let joining = json!({"userData": null, "bootstrap": {"kubeadm": {}}, "subnet": "10.0.1.0/24"});
         Fleet::new("web", 1).class(joining).apply(sandbox).await;
     };
-    let (manifests, before, after) = (Vec::new(), Totals::default(), launched("cx23", 1));
+    let manifests = Vec::new();
+    let before = Totals::default();
+    let after = launched("cx23", 1);
     Scenario { name: "launch", manifests, before, change, after }.survives_crashes().await;
 }
 
 #[tokio::test]
 async fn the_replacement_of_a_drifted_node_survives_a_kill_after_any_write() {
     let change = async |sandbox: &Sandbox| revise(sandbox, &["web"]).await;
-    let (manifests, before, after) =
-        (web("cx23", 1), launched("cx23", 1), Totals { deleted: 1, ..launched("cx23", 1) });
+    let manifests = web("cx23", 1);
+    let before = launched("cx23", 1);
+    let after = Totals { deleted: 1, ..launched("cx23", 1) };
     Scenario { name: "drift", manifests, before, change, after }.survives_crashes().await;
 }
 
@@ -44,7 +47,8 @@ async fn the_consolidation_of_two_nodes_into_one_survives_a_kill_after_any_write
         let at_once = json!({"spec": {"disruption": {"consolidateAfter": "0s", "budgets": [{"nodes": "100%"}]}}});
         sandbox.patch("NodePool", "web", only_types(&["cpx22", "cx33"]).with(at_once)).await;
     };
-    let (manifests, before) = (web("cpx22", 2), launched("cpx22", 2));
+    let manifests = web("cpx22", 2);
+    let before = launched("cpx22", 2);
     let after = Totals { running_pods: 2, deleted: 2, ..launched("cx33", 1) };
     Scenario { name: "consolidation", manifests, before, change, after }.survives_crashes().await;
 }
@@ -61,7 +65,9 @@ async fn the_adoption_of_unhashed_claims_survives_a_kill_after_any_write() {
             sandbox.patch("Node", &name, json!({"metadata": {"ownerReferences": [owner]}})).await;
         }
     };
-    let (manifests, before, after) = (web("cx23", 2), launched("cx23", 2), Totals { adopted: 2, ..serving("cx23", 2) });
+    let manifests = web("cx23", 2);
+    let before = launched("cx23", 2);
+    let after = Totals { adopted: 2, ..serving("cx23", 2) };
     Scenario { name: "unhashed claims", manifests, before, change, after }.survives_crashes().await;
 }
 
@@ -73,7 +79,9 @@ async fn the_adoption_of_servers_whose_claims_were_lost_survives_a_kill_after_an
             sandbox.delete("NodeClaim", &name).await;
         }
     };
-    let (manifests, before, after) = (web("cx23", 2), launched("cx23", 2), Totals { adopted: 2, ..serving("cx23", 2) });
+    let manifests = web("cx23", 2);
+    let before = launched("cx23", 2);
+    let after = Totals { adopted: 2, ..serving("cx23", 2) };
     Scenario { name: "lost claims", manifests, before, change, after }.survives_crashes().await;
 }
 
@@ -87,6 +95,7 @@ async fn a_termination_survives_a_kill_after_any_write() {
     let pool = steady_pool("web").with(only_types(&["cx23"]));
     let manifests =
         vec![class("web"), pool.with(template_spec(json!({"terminationGracePeriod": "1h"}))), pod("web", "1", "1Gi")];
-    let (before, after) = (launched("cx23", 1), Totals { deleted: 1, ..Totals::default() });
+    let before = launched("cx23", 1);
+    let after = Totals { deleted: 1, ..Totals::default() };
     Scenario { name: "termination", manifests, before, change, after }.survives_crashes().await;
 }

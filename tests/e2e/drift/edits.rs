@@ -113,7 +113,8 @@ async fn an_edit_that_races_a_launch_leaves_the_stamp_of_what_was_built() {
         running(&sandbox, moment, 1).await;
 
         let [name] = ordered(&sandbox, moment).try_into().expect(moment);
-        let (claim, is_outdated) = (existing(&sandbox, "NodeClaim", &name).await, built_from == "before");
+        let claim = existing(&sandbox, "NodeClaim", &name).await;
+        let is_outdated = built_from == "before";
         assert_eq!(sandbox.hetzner.server_named(&name).unwrap().user_data.unwrap(), built_from, "{moment}");
         assert_eq!(claim.annotation(CLASS_HASH).unwrap(), if is_outdated { before } else { after }, "{moment}");
         assert_eq!(claim.is("Drifted"), is_outdated, "{moment}");

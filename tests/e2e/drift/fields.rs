@@ -37,7 +37,8 @@ fn requirements(server_types: &[&str]) -> Value {
 
 fn class_rows() -> Vec<Row> {
     let hashed = |field| Drifts("NodeClassDrift", field);
-    let ([firewall, other_firewall], [key, other_key]) = (FIREWALL_IDS, SSH_KEY_IDS);
+    let [firewall, other_firewall] = FIREWALL_IDS;
+    let [key, other_key] = SSH_KEY_IDS;
     vec![
         // First, since it waits until the server has been read, which the rows without an effect rely on.
         ("locations", json!(["nbg1"]), Drifts("LocationDrift", "locations")),
@@ -191,7 +192,8 @@ async fn check(sandbox: &Sandbox, base: &Value, claim: &str, rows: Vec<Row>) {
     };
     let marker_alone = format!("{} {} changed: {marked_field}", base["kind"].as_str().unwrap(), base.name());
     for (path, value, effect) in rows {
-        let (edited, row) = (base.clone().with(patch_of(path, &value)), format!("{path}: {value}"));
+        let edited = base.clone().with(patch_of(path, &value));
+        let row = format!("{path}: {value}");
         match effect {
             Drifts(expected, field) => {
                 sandbox.apply(edited).await;
@@ -224,7 +226,9 @@ async fn each_field_drifts_for_its_reason_or_not_at_all() {
         .pool(template_spec(json!({"requirements": requirements(&["cx23"]), "taints": soft_taints(["a", "b"])})));
     let reference = json!({"namespace": "default", "name": "join", "key": "data"});
     let secret = Fleet::new("secret", 1).budget("0").class(json!({"userDataSecretRef": reference}));
-    let (plain_class, plain_pool, secret_class) = (plain.class.clone(), plain.pool.clone(), secret.class.clone());
+    let plain_class = plain.class.clone();
+    let plain_pool = plain.pool.clone();
+    let secret_class = secret.class.clone();
     let [plain, secret] = launch(&sandbox, [plain, secret]).await;
 
     check(&sandbox, &plain_class, &plain[0], class_rows()).await;

@@ -26,8 +26,8 @@ async fn the_claim_is_stamped_before_the_order_and_the_server_has_all_that_its_c
     sandbox.apply(one_per_node("web", 1)).await;
 
     let name = held_order(&sandbox, &hold).await;
-    let (claim, class) =
-        (sandbox.get("NodeClaim", &name).await.unwrap(), sandbox.list("HCloudNodeClass").await.remove(0));
+    let claim = sandbox.get("NodeClaim", &name).await.unwrap();
+    let class = sandbox.list("HCloudNodeClass").await.remove(0);
     let hash = "karpenter.hetzner.cloud/hcloudnodeclass-hash";
     assert_eq!(claim.annotation(hash).unwrap(), class.annotation(hash).unwrap());
     assert_eq!(claim.annotation(&format!("{hash}-version")), Some("sha256-1"));

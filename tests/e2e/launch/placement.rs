@@ -46,7 +46,8 @@ async fn a_group_that_filled_up_meanwhile_overflows_under_both_error_codes() {
     sandbox.scale("limit", 2).await;
     running(&sandbox, "limit", 2).await;
     let [refused, accepted] = orders(&sandbox).split_off(before).try_into().unwrap();
-    let (refused, accepted) = (refused.body.unwrap(), accepted.body.unwrap());
+    let refused = refused.body.unwrap();
+    let accepted = accepted.body.unwrap();
     assert_eq!(refused["name"], accepted["name"]);
     assert_ne!(refused["placement_group"], accepted["placement_group"]);
     assert_eq!(controller.metric("zimmerer_stock_outs_total", &[]).await, 0.0);

@@ -23,7 +23,8 @@ fn offline(folder: &TempDir, arguments: &[&str], variables: &[(&str, &str)]) -> 
     let mut command = Command::new(BINARY);
     command.env_clear().env("HCLOUD_ENDPOINT", "http://127.0.0.1:1").env("KUBECONFIG", folder.path().join("none"));
     command.current_dir(folder).args(["import", "cluster-autoscaler"]).args(arguments).envs(variables.iter().copied());
-    let (output, text) = (command.output().unwrap(), |bytes| String::from_utf8(bytes).unwrap());
+    let output = command.output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
     let ran = Ran { code: output.status.code().unwrap(), out: text(output.stdout), error: text(output.stderr) };
     assert_tells_no_secret(&ran);
     ran
@@ -119,7 +120,8 @@ async fn a_deployment_becomes_ready_pools_that_launch_as_its_groups_did() {
 
 #[test]
 fn every_spelling_of_the_config_gives_the_same_manifests_and_a_private_file() {
-    let (folder, plain) = (TempDir::new().unwrap(), format!("{:#}", config()));
+    let folder = TempDir::new().unwrap();
+    let plain = format!("{:#}", config());
     let expected = offline(&folder, &[WORKERS], &[("HCLOUD_CLUSTER_CONFIG", &plain)]);
     assert!(expected.code == 0 && expected.out.contains("kind: NodePool"), "{}", expected.error);
     let secrets = folder.path().join("zimmerer-secrets.yaml");
@@ -149,7 +151,8 @@ fn every_spelling_of_the_config_gives_the_same_manifests_and_a_private_file() {
 
 #[test]
 fn unready_nodes_are_kept_as_long_as_before_and_the_notes_have_an_end() {
-    let (folder, plain) = (TempDir::new().unwrap(), config().to_string());
+    let folder = TempDir::new().unwrap();
+    let plain = config().to_string();
     for (flags, after) in [
         (&[][..], "20m"),
         (&["--scale-down-unready-time=1h"], "60m"),
@@ -171,7 +174,8 @@ fn unready_nodes_are_kept_as_long_as_before_and_the_notes_have_an_end() {
 
 #[test]
 fn bad_input_is_named_without_being_quoted_and_nothing_is_written() {
-    let (folder, good) = (TempDir::new().unwrap(), config().to_string());
+    let folder = TempDir::new().unwrap();
+    let good = config().to_string();
     let with = |entry: Value| config().with(json!({"nodeConfigs": {"workers": entry}})).to_string();
     let refuses = |arguments: &[&str], variables: &[(&str, &str)], expected: &str| {
         let ran = offline(&folder, arguments, variables);

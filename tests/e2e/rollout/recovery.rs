@@ -86,7 +86,8 @@ async fn a_move_that_waits_for_hetzner_holds_up_no_pending_pod_and_then_reads_it
     let (sandbox, controller) = start(&[("HCLOUD_API_TIMEOUT", "1h")]).await;
     fleet(&sandbox, "web", 1).await;
     let (node, replacement) = begin_move(&sandbox, "web").await;
-    let (hold, path) = (Hold::new(), format!("/servers/{}", server_id(&sandbox, &node)));
+    let hold = Hold::new();
+    let path = format!("/servers/{}", server_id(&sandbox, &node));
     sandbox.hetzner.inject(Fault::request("GET", &path, Effect::HoldBefore(hold.clone())));
     allow_joins(&sandbox);
     hold.arrived().await;

@@ -182,7 +182,8 @@ pub async fn settle(sandbox: &Sandbox, controller: &Controller) {
 
 /// Asserts that the node is neither claimed nor on its way out.
 pub async fn assert_untouched(sandbox: &Sandbox, name: &str) {
-    let (claim, node) = (existing(sandbox, "NodeClaim", name).await, existing(sandbox, "Node", name).await);
+    let claim = existing(sandbox, "NodeClaim", name).await;
+    let node = existing(sandbox, "Node", name).await;
     assert!(!claim.is_deleting(), "{name} is being deleted");
     assert!(!node.has_taint(DISRUPTED) && node.annotation(MOVE).is_none(), "{name} is claimed: {node}");
 }

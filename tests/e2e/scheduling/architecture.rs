@@ -1,13 +1,14 @@
 //! Pools that leave the architecture to the price.
 
-use sandbox::{hetzner::NewSnapshot, manifests::*, *};
+use sandbox::{
+    generator::{ARCH, TYPE, expression},
+    hetzner::NewSnapshot,
+    manifests::*,
+    *,
+};
 use serde_json::json;
 
-use super::{
-    PATIENT,
-    generator::{ARCH, TYPE, expression},
-    node_of,
-};
+use super::{PATIENT, node_of};
 use crate::{rollout::steps::POOL, support::*};
 
 #[tokio::test(flavor = "multi_thread")]

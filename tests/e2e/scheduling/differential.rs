@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use sandbox::*;
+use sandbox::{
+    generator::{REGION, bound_volume, workload},
+    *,
+};
 use serde_json::{Value, json};
 
-use super::{
-    european_class,
-    generator::{REGION, bound_volume, workload},
-};
+use super::european_class;
 use crate::support::*;
 
 fn seeds(default: Range<u64>) -> Range<u64> {
@@ -80,7 +80,8 @@ async fn submit_wave(sandbox: &Sandbox, controller: &Controller, wave: &[Value])
 
 /// The pods that the planner has no room for, and never promised any.
 async fn refused(sandbox: &Sandbox) -> Vec<String> {
-    let (mut refused, promises) = (Vec::new(), sandbox.events("Nominated").await);
+    let mut refused = Vec::new();
+    let promises = sandbox.events("Nominated").await;
     let is_promised = |pod: &Value| promises.iter().any(|event| event["involvedObject"]["uid"] == pod.uid());
     for pod in app_pods(sandbox).await.iter().filter(|pod| pod["spec"]["nodeName"].is_null() && !is_promised(pod)) {
         let explained = crate::commands::zimmerer(sandbox, &["explain", &key(pod), "-o", "json"]).await;
@@ -93,7 +94,8 @@ async fn refused(sandbox: &Sandbox) -> Vec<String> {
 async fn expect_agreement(sandbox: &Sandbox, at: &str, excused: impl AsyncFn() -> f64) {
     let agree = async || {
         provision_volumes(sandbox).await;
-        let (pods, claims) = (app_pods(sandbox).await, sandbox.list("NodeClaim").await);
+        let pods = app_pods(sandbox).await;
+        let claims = sandbox.list("NodeClaim").await;
         claims.iter().all(|claim| pods.iter().any(|pod| pod["spec"]["nodeName"] == claim.name()))
             && pods.iter().filter(|pod| !pod.is("Ready")).count() as f64 == excused().await
     };

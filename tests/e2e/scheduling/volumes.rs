@@ -1,13 +1,14 @@
 //! Pods with Hetzner volumes, which stay in one location and of which a server takes sixteen.
 
-use sandbox::{hetzner::SoldOut, manifests::*, *};
+use sandbox::{
+    generator::{CSI_LOCATION, bound_volume, mount, volume_claim},
+    hetzner::SoldOut,
+    manifests::*,
+    *,
+};
 use serde_json::json;
 
-use super::{
-    PATIENT, european_class,
-    generator::{CSI_LOCATION, bound_volume, mount, volume_claim},
-    node_of,
-};
+use super::{PATIENT, european_class, node_of};
 use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -38,7 +39,8 @@ async fn a_seventeenth_volume_gets_another_server_before_the_first_has_joined() 
     sandbox.apply(european_class()).await;
     sandbox.apply(steady_pool("default")).await;
     for index in 0..17 {
-        let (mut database, name) = (pod("db", "10m", "10Mi"), format!("db-{index}"));
+        let mut database = pod("db", "10m", "10Mi");
+        let name = format!("db-{index}");
         mount(&mut database, &name);
         let [volume, claim] = bound_volume("default", &name, "hel1");
         for object in [volume, claim, database.with(json!({"metadata": {"name": name}}))] {

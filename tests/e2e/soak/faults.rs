@@ -141,7 +141,8 @@ impl World {
 
     /// Waits until `strikes` counts any, and sees to it that servers are ordered and deleted meanwhile.
     async fn await_strikes(&self, mut strikes: impl FnMut() -> usize) -> Option<usize> {
-        let (began, mut lull) = (Instant::now(), LULL);
+        let began = Instant::now();
+        let mut lull = LULL;
         while began.elapsed() < PATIENCE {
             if let count @ 1.. = strikes() {
                 return Some(count);
@@ -164,7 +165,8 @@ impl World {
 
     /// Each rule has methods, a path, an effect and a number of strikes.
     async fn break_requests<const N: usize>(&self, rules: [(&str, &str, Effect, u32); N]) -> Option<usize> {
-        let (struck, mut wanted) = (self.counter(|request| request.fault.is_some()), 0);
+        let struck = self.counter(|request| request.fault.is_some());
+        let mut wanted = 0;
         for (methods, path, effect, times) in rules {
             self.note(format!("{times} of {methods} {path}: {effect:?}"));
             self.sandbox.hetzner.inject(Fault::request(methods, path, effect).times(times));
@@ -179,14 +181,16 @@ impl World {
 
     /// Waits until a server that is ordered from now on has stayed off, or was deleted before it ran.
     async fn await_stillbirth(&self) -> Option<usize> {
-        let (hetzner, since) = (&self.sandbox.hetzner, jiff::Timestamp::now());
+        let hetzner = &self.sandbox.hetzner;
+        let since = jiff::Timestamp::now();
         let failed = |record: &&sandbox::hetzner::Record| record.server.created >= since && !record.server.running();
         self.await_strikes(|| hetzner.deleted().iter().filter(failed).count()).await
     }
 
     /// Other clients spend the project's requests down to `left`, and after a while the bucket is full again.
     async fn squeeze(&self, left: u32, tells: impl Fn(&Request) -> bool) -> Option<usize> {
-        let (hetzner, told) = (&self.sandbox.hetzner, self.counter(tells));
+        let hetzner = &self.sandbox.hetzner;
+        let told = self.counter(tells);
         hetzner.set_rate_remaining(left);
         let strikes = self.await_strikes(|| {
             hetzner.set_rate_remaining(left);
@@ -203,7 +207,8 @@ impl World {
     }
 
     async fn fail_deletion(&self) -> Option<usize> {
-        let (hetzner, since) = (&self.sandbox.hetzner, self.sandbox.hetzner.request_count());
+        let hetzner = &self.sandbox.hetzner;
+        let since = self.sandbox.hetzner.request_count();
         hetzner.inject(Fault::action("delete_server", "action_failed").times(1));
         // The simulator records a deletion unless its action is going to fail.
         self.await_strikes(|| {

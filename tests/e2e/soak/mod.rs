@@ -36,7 +36,8 @@ fn setting(name: &str) -> u64 {
 
 #[tokio::test]
 async fn the_promises_hold_through_a_soak_of_every_fault() {
-    let (seed, steps) = (setting("SOAK_SEED"), setting("SOAK_STEPS") as usize);
+    let seed = setting("SOAK_SEED");
+    let steps = setting("SOAK_STEPS") as usize;
     let mut dice = StdRng::seed_from_u64(seed);
     let [first, second, users] = [(); 3].map(|()| StdRng::from_rng(&mut dice));
     let world = World::start().await;
@@ -116,14 +117,16 @@ fn report(
     let mut by_kind = BTreeMap::<Kind, (usize, usize)>::new();
     for (kind, strikes) in dealt {
         let (deals, total) = by_kind.entry(*kind).or_default();
-        (*deals, *total) = (*deals + 1, *total + strikes.unwrap_or_default());
+        *deals += 1;
+        *total += strikes.unwrap_or_default();
     }
     let mut report = format!("seed {seed}: {} faults in {seconds:.0} s\n", dealt.len());
     for (kind, (deals, strikes)) in by_kind {
         _ = writeln!(report, "  {:<20} dealt {deals}, struck {strikes}", format!("{kind:?}"));
     }
     let ended = |how| history.servers.iter().filter(|server| server.ended(how)).count();
-    let (created, deleted) = (history.servers.len(), ended(End::Deleted) + ended(End::Stillborn));
+    let created = history.servers.len();
+    let deleted = ended(End::Deleted) + ended(End::Stillborn);
     _ = writeln!(report, "  servers: {created} created, {deleted} deleted, {} deleted by hand", ended(End::ByHand));
     report + &format!("  violations: {}", violations.len())
 }

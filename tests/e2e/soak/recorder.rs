@@ -45,7 +45,8 @@ impl Recorder {
                 Some(Change::Pod(name, node.map(str::to_owned)))
             }),
         ];
-        let (changes, mut watches) = (Changes::default(), JoinSet::new());
+        let changes = Changes::default();
+        let mut watches = JoinSet::new();
         for (group, kind, plural, read) in kinds {
             let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, "v1", kind), plural);
             watches.spawn(follow(Api::all_with(sandbox.client(), &resource), read, changes.clone()));
@@ -124,7 +125,9 @@ impl Recorder {
 /// A restart of the API server breaks the watch. The listing that follows fills the moment that it missed.
 async fn follow(api: Api<DynamicObject>, read: Reader, changes: Changes) {
     let mut events = watcher(api, watcher::Config::default()).boxed();
-    let (mut present, mut unlisted, mut latest) = (BTreeSet::new(), BTreeSet::new(), 0);
+    let mut present = BTreeSet::new();
+    let mut unlisted = BTreeSet::new();
+    let mut latest = 0;
     while let Some(event) = events.next().await {
         let (object, exists) = match event {
             Ok(Event::Apply(object) | Event::InitApply(object)) => (object, true),

@@ -89,10 +89,12 @@ impl<'a> Layout<'a> {
 
     /// Looks for an order in which kube-scheduler would admit every pod. Those that get stuck go first next time.
     pub fn check_neighbours(&self) -> Result<(), String> {
-        let (mut order, mut problem) = (self.planned.clone(), String::new());
+        let mut order = self.planned.clone();
+        let mut problem = String::new();
         let mut rng = StdRng::seed_from_u64(0);
         for _ in 0..ORDERS_TRIED {
-            let (mut seated, mut waiting) = (self.bound.clone(), order);
+            let mut seated = self.bound.clone();
+            let mut waiting = order;
             while let Some(next) = waiting.iter().position(|seat| self.objection(*seat, &seated).is_none()) {
                 seated.push(waiting.remove(next));
             }

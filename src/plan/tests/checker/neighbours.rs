@@ -29,7 +29,8 @@ impl Layout<'_> {
     }
 
     fn term_selects(&self, term: &Value, owner: &Value, pod: &Value) -> bool {
-        let (listed, by_label) = (items(&term["namespaces"]), &term["namespaceSelector"]);
+        let listed = items(&term["namespaces"]);
+        let by_label = &term["namespaceSelector"];
         let is_in_scope = || {
             if listed.is_empty() && by_label.is_null() {
                 return namespace(owner) == namespace(pod);

@@ -67,7 +67,8 @@ pub fn requests(spec: &Value) -> Resources {
         wanted.extend(resources(&container["resources"]["requests"]));
         wanted
     };
-    let (mut running, mut peak) = (Resources::new(), Resources::new());
+    let mut running = Resources::new();
+    let mut peak = Resources::new();
     for container in items(&spec["initContainers"]) {
         let mut stage = running.clone();
         add(&mut stage, &of(container));
@@ -85,7 +86,8 @@ pub fn requests(spec: &Value) -> Resources {
 }
 
 pub fn meets(labels: &Value, expression: &Value) -> bool {
-    let (actual, values) = (&labels[text(&expression["key"])], items(&expression["values"]));
+    let actual = &labels[text(&expression["key"])];
+    let values = items(&expression["values"]);
     let numbers = || text(actual).parse::<i64>().ok().zip(text(&values[0]).parse::<i64>().ok());
     match text(&expression["operator"]) {
         // A StorageClass's topology has no operator.

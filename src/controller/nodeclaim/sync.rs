@@ -1,0 +1,174 @@
+//! Keeps a launched claim, its stamps and its Node in step.
+
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde_json::json;
+
+use super::Run;
+use crate::{
+    api::{
+        Meta,
+        condition::{self, Cause},
+        hash,
+        names::{annotation, label, taint},
+        node_claim::ClaimStatus,
+        span,
+    },
+    bootstrap::{self, Failure},
+    controller::worker::{Next, RETRY},
+    model::Node,
+    plan::nodeclaim::{drift, join},
+    runtime::METRICS,
+};
+
+/// `lastPodEventTime` is written at most this often.
+const POD_EVENT_GRAIN: Duration = Duration::from_secs(10);
+
+impl Run<'_> {
+    pub(super) async fn sync(&self, mending: &mut Vec<i64>, ordered_under: &mut Option<i64>) -> anyhow::Result<Next> {
+        let Run { context, snapshot, claim } = *self;
+        let server = snapshot.server_of(claim);
+        let node = snapshot.node_of(claim).map(|node| &**node);
+        if node.is_some_and(|node| node.deleted.is_some()) {
+            return context.delete_claim(claim, "node_deleted", "its Node was deleted").await.map(|()| Next::Idle);
+        }
+        if let Some(foreign) = server.filter(|server| !self.owns(server)) {
+            context.warn_of_foreign(claim, foreign);
+            return Ok(Next::Idle);
+        }
+        if self.restamp().await? {
+            return Ok(Next::Idle);
+        }
+        // If the class was edited meanwhile, the node must not pass for up to date until the next listing.
+        let is_overtaken = snapshot
+            .class(claim.class_name())
+            .zip(*ordered_under)
+            .is_some_and(|(class, then)| class.generation() != then);
+        if let Some(id) = claim.server_id().filter(|_| is_overtaken && drift::settled_server(snapshot, claim).is_none())
+        {
+            if context.read_server(id).await?.is_none() {
+                *ordered_under = None;
+            }
+            return Ok(Next::After(RETRY));
+        }
+        if let Some(node) = node {
+            let edit = join::edit(snapshot, claim, node);
+            if !edit.is_empty() {
+                if server.is_none() {
+                    // Whose server it is must be known before its Node is touched.
+                    let found = context.read_server(node.server_id.unwrap_or_default()).await?;
+                    return Ok(if found.is_some() { Next::After(Duration::ZERO) } else { Next::Idle });
+                }
+                if !node.labels.contains_key(label::REGISTERED)
+                    && !node.has_taint(taint::UNREGISTERED)
+                    && !claim.is_adopted()
+                {
+                    let note = format!(
+                        "pods may land before the pool's taints do; register with {}:NoExecute",
+                        taint::UNREGISTERED
+                    );
+                    context.events.warn(claim, "UnregisteredTaintMissing", note);
+                }
+                return Ok(context.cluster.edit_node(node, edit).await.map(|()| Next::Idle)?);
+            }
+            if let Some(zone) = node.labels.get(label::ZONE).filter(|zone| claim.label(label::ZONE) != Some(zone)) {
+                return Ok(context
+                    .cluster
+                    .patch_metadata(claim, json!({"labels": {label::ZONE: zone}}))
+                    .await
+                    .map(|()| Next::Idle)?);
+            }
+        }
+        let drift = drift::of(snapshot, claim);
+        let status = self.observe(node, drift.condition(claim));
+        let became = |kind| {
+            status
+                .conditions
+                .if_true(kind)
+                .filter(|now| claim.conditions().if_true(kind).is_none_or(|was| was.message != now.message))
+        };
+        // Before the registration is recorded, so that a crash cannot skip it.
+        if became(condition::REGISTERED).is_some()
+            && hash::has_bootstrap(claim)
+            && let Err(cause) = Failure::split(bootstrap::revoke(&context.cluster, claim).await)?
+        {
+            context.events.warn(claim, "JoinTokenNotRevoked", cause.message);
+        }
+        if became(condition::INITIALIZED).is_some() {
+            self.record_launch(None).await?;
+        }
+        let has_changed = self.save(status.clone()).await?;
+        let pool = claim.pool_name().unwrap_or_default();
+        if became(condition::REGISTERED).is_some() {
+            METRICS.nodes_created.with_label_values(&[pool, claim.label(label::ZONE).unwrap_or_default()]).inc();
+        }
+        if became(condition::INITIALIZED).is_some() {
+            tracing::info!(claim = claim.name(), node = status.node_name, "a node is initialized");
+            context.events.note(claim, "Initialized", "The node is ready for pods");
+        }
+        if let Some(drifted) = became(condition::DRIFTED) {
+            tracing::info!(
+                claim = claim.name(),
+                reason = drifted.reason,
+                cause = drifted.message,
+                "a claim has drifted"
+            );
+            METRICS.drifts.with_label_values(&[&*drifted.reason, pool]).inc();
+            context.events.note(claim, "Drifted", format!("{}: {}", drifted.reason, drifted.message));
+        }
+        if drift.needs_update_in_place() && !has_changed { self.mend(mending).await } else { Ok(Next::Idle) }
+    }
+
+    /// Returns whether anything had to be written.
+    async fn restamp(&self) -> anyhow::Result<bool> {
+        let Run { context, snapshot, claim } = *self;
+        let annotations = drift::restamp(snapshot, claim);
+        let is_adoption = annotations.contains_key(annotation::ADOPTED);
+        // What an adopted server runs is the baseline, whatever its last provider noted.
+        let image = match (snapshot.server_of(claim), claim.server_id()) {
+            (None, Some(id)) if is_adoption => context.read_server(id).await?.and_then(|server| server.image),
+            (server, _) => server.and_then(|server| server.image),
+        };
+        let image = image.map(|(id, _)| id);
+        if is_adoption && claim.image_id() != image && image.is_some() {
+            return self.save(ClaimStatus { image_id: image.map(|id| id.to_string()), ..self.status() }).await;
+        }
+        let is_written = context.cluster.annotate(claim, &annotations).await?;
+        if is_written && is_adoption {
+            tracing::info!(claim = claim.name(), "adopted a claim");
+            METRICS.adoptions.with_label_values(&[claim.pool_name().unwrap_or_default()]).inc();
+            context.events.note(
+                claim,
+                "Adopted",
+                "Stamped with the present specs; what the server was built from is unverified",
+            );
+        }
+        Ok(is_written)
+    }
+
+    fn observe(&self, node: Option<&Node>, drifted: Option<Cause>) -> ClaimStatus {
+        let claim = self.claim;
+        let snapshot = self.snapshot;
+        let mut status = self.status();
+        self.set(&mut status, condition::REGISTERED, join::registration(node));
+        self.set(&mut status, condition::INITIALIZED, join::initialization(snapshot, claim, node));
+        let reason =
+            node.and_then(Node::disruption_record).map(|record| Cause::new(format!("{:?}", record.reason), ""));
+        status.conditions.set_or_remove(condition::DISRUPTION_REASON, reason, claim.generation(), snapshot.now);
+        status.conditions.set_or_remove(condition::DRIFTED, drifted, claim.generation(), snapshot.now);
+        let Some(node) = node else { return status };
+        status.node_name = Some(node.name.clone());
+        if node.ready {
+            status.capacity = node.capacity.to_quantities();
+            status.allocatable = node.allocatable.to_quantities();
+        }
+        let recorded = status.last_pod_event_time.as_ref().map(|time| time.0).unwrap_or_default();
+        if let Some(seen) =
+            snapshot.pod_activity.get(&node.name).filter(|seen| span::between(recorded, **seen) >= POD_EVENT_GRAIN)
+        {
+            status.last_pod_event_time = Some(Time(*seen));
+        }
+        status
+    }
+}

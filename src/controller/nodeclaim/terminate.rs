@@ -1,0 +1,170 @@
+//! Takes a deleted claim's node out of service: drain, wait for volumes, delete the server, let go.
+
+use std::{sync::atomic::Ordering, time::Duration};
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1 as core;
+use tokio::time::Instant;
+
+use super::{
+    AT_ONCE, Run,
+    eviction::{self, POLL},
+};
+use crate::{
+    api::{
+        Meta,
+        condition::{self, State},
+        names::{TERMINATION_FINALIZER, label},
+        span,
+    },
+    controller::{Context, worker::Next},
+    model::{
+        Node,
+        cloud::{Power, Unavailable},
+        node::NodeEdit,
+        ownership,
+    },
+    runtime::METRICS,
+};
+
+/// How often a server is asked after while its Node is not Ready, or while it is protected.
+const RECHECK: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct Progress {
+    /// When Hetzner was last asked about the server, and whether the Node was Ready then.
+    checked: Option<(Instant, bool)>,
+    /// Whether Hetzner then had the server.
+    was_found: bool,
+    drain: eviction::Progress,
+    deletion: Vec<i64>,
+    retry_at: Option<Instant>,
+}
+
+pub async fn release_node(context: &Context, node: &Node) -> anyhow::Result<()> {
+    let mut edit = NodeEdit::default();
+    edit.drop_finalizer(node);
+    Ok(context.cluster.edit_node(node, edit).await?)
+}
+
+impl Run<'_> {
+    pub(super) async fn terminate(&self, progress: &mut Progress, has_no_server: bool) -> anyhow::Result<Next> {
+        let Run { context, snapshot, claim } = *self;
+        if !claim.has_finalizer(TERMINATION_FINALIZER) {
+            return Ok(Next::Idle);
+        }
+        let Some(id) = claim.server_id() else {
+            let found = if has_no_server { None } else { self.find_by_name().await? };
+            // A copy from a backup has no hold on a working node, which gets a new claim.
+            return match found.filter(|server| self.owns(server) && !ownership::has_joined(snapshot, claim, server)) {
+                Some(server) => self.record(&server).await.map(|()| Next::Idle),
+                None => self.let_go(None).await,
+            };
+        };
+        let node = snapshot.node_of(claim).map(|node| &**node);
+        // A node that a move has only claimed is still at work.
+        let is_draining = claim.conditions().get(condition::DRAINED).is_some();
+        let is_working = node.is_some_and(|node| node.deleted.is_none()) && !is_draining;
+        if is_working && progress.checked.is_none() && context.cluster.is_uninstalling(claim).await? {
+            tracing::warn!(claim = claim.name(), "a CRD was deleted; the node keeps running, to be adopted again");
+            return self.let_go(None).await;
+        }
+        let is_ready = node.is_some_and(|node| node.ready);
+        let is_known = |(at, was_ready): (Instant, bool)| was_ready == is_ready && (is_ready || at.elapsed() < RECHECK);
+        let server = snapshot.server_of(claim);
+        // A listing drops a server that is no longer ours just as it drops one that is gone.
+        if !progress.checked.is_some_and(is_known) || (progress.was_found && server.is_none()) {
+            progress.was_found = context.read_server(id).await?.is_some();
+            progress.checked = Some((Instant::now(), is_ready));
+            return AT_ONCE;
+        }
+        if server.is_some_and(|server| !self.owns(server)) {
+            context.events.warn(
+                claim,
+                "ForeignServer",
+                format!("server {id} is not this claim's, so it is left running"),
+            );
+            return self.let_go(None).await;
+        }
+        // With the server gone, no kubelet will ever finish an evicted pod.
+        let can_drain = (server.is_some() || is_ready) && !claim.conditions().is_true(condition::INSTANCE_TERMINATING);
+        if let Some(node) = node.filter(|_| can_drain)
+            && !self.vacate(node, &mut progress.drain).await?
+        {
+            return Ok(Next::After(POLL.min(snapshot.policy.min_drain.max(POLL / 10))));
+        }
+        self.delete_server(id, node, progress).await
+    }
+
+    async fn delete_server(&self, id: i64, node: Option<&Node>, progress: &mut Progress) -> anyhow::Result<Next> {
+        let Run { context, claim, .. } = *self;
+        let interval = context.settings.action_poll_interval;
+        if let Some(at) = progress.retry_at.filter(|at| *at > Instant::now()) {
+            return Ok(Next::After(at - Instant::now()));
+        }
+        let Some(outcome) = context.actions.outcome(&progress.deletion, claim.name()) else {
+            return Ok(Next::After(RECHECK));
+        };
+        progress.deletion.clear();
+        outcome?;
+        let Some(server) = context.read_server(id).await? else {
+            // It may have made room under a quota.
+            context.cluster.store.update(|snapshot| {
+                let others = snapshot
+                    .unavailable_offerings
+                    .clone()
+                    .into_iter()
+                    .filter(|(it, _)| !matches!(it, Unavailable::Quota { .. }));
+                snapshot.unavailable_offerings = others.collect();
+            });
+            return self.let_go(node).await;
+        };
+        if !self.owns(&server) {
+            return AT_ONCE;
+        }
+        if server.protected {
+            let note = format!("server {id} is protected against deletion; lift the protection to let it go");
+            context.events.warn(claim, "ServerProtected", note);
+            progress.retry_at = Some(Instant::now() + RECHECK.min(context.settings.inventory_interval));
+        } else if server.power == Power::Deleting {
+            progress.retry_at = Some(Instant::now() + interval);
+        } else {
+            progress.deletion = context.hetzner.delete_server(&server).await?;
+            tracing::info!(claim = claim.name(), server = id, "deleted a server");
+            self.save_condition(condition::INSTANCE_TERMINATING, State::True).await?;
+        }
+        AT_ONCE
+    }
+
+    async fn let_go(&self, node: Option<&Node>) -> anyhow::Result<Next> {
+        let Run { context, claim, .. } = *self;
+        let pool = claim.pool_name().unwrap_or_default();
+        let zone = claim.label(label::ZONE).unwrap_or_default();
+        let since = |start| span::between(start, Timestamp::now());
+        let deleted = claim.deleted().unwrap_or(self.snapshot.now);
+        if let Some(node) = node {
+            context.cluster.delete::<core::Node>(&node.name, &node.uid).await?;
+            if let Some(held) =
+                context.cluster.read::<core::Node>(&node.name).await?.filter(|held| held.uid == node.uid)
+            {
+                release_node(context, &held).await?;
+                // Another's finalizer may hold the Node through a second try, which must not count it again.
+                if held.finalizers.iter().any(|finalizer| finalizer == TERMINATION_FINALIZER) {
+                    METRICS.nodes_terminated.with_label_values(&[pool, zone]).inc();
+                    METRICS.node_termination.observe(pool, since(deleted.min(node.deleted.unwrap_or(deleted))));
+                    METRICS.node_lifetime.with_label_values(&[pool]).observe(since(node.created).as_secs_f64());
+                }
+            }
+        }
+        context.cluster.set_finalizer(claim, TERMINATION_FINALIZER, false).await?;
+        // Even a claim that never got a server may have had a group made for it.
+        context.may_have_empty_groups.store(true, Ordering::Relaxed);
+        METRICS.claims_terminated.with_label_values(&[pool, zone]).inc();
+        METRICS.claim_termination.with_label_values(&[pool]).observe(since(deleted).as_secs_f64());
+        if let Some(ordered) = claim.conditions().true_since(condition::INSTANCE_TERMINATING) {
+            METRICS.server_termination.with_label_values(&[pool]).observe(since(ordered).as_secs_f64());
+        }
+        context.cluster.read::<crate::api::NodeClaim>(claim.name()).await?;
+        Ok(Next::Idle)
+    }
+}

@@ -1,0 +1,172 @@
+//! cluster-autoscaler's configuration, read as it reads it. No message quotes a value: cloud-init holds join tokens.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use super::Notes;
+use crate::api::validate;
+
+pub const CLUSTER_CONFIG: &str = "HCLOUD_CLUSTER_CONFIG";
+pub const CLUSTER_CONFIG_FILE: &str = "HCLOUD_CLUSTER_CONFIG_FILE";
+pub const CLOUD_INIT: &str = "HCLOUD_CLOUD_INIT";
+
+/// The variables whose values matter.
+pub const VARIABLES: [&str; 9] = [
+    CLUSTER_CONFIG,
+    CLUSTER_CONFIG_FILE,
+    CLOUD_INIT,
+    "HCLOUD_IMAGE",
+    "HCLOUD_NETWORK",
+    "HCLOUD_FIREWALL",
+    "HCLOUD_SSH_KEY",
+    "HCLOUD_PUBLIC_IPV4",
+    "HCLOUD_PUBLIC_IPV6",
+];
+
+/// Not `Debug`, as it holds secrets.
+#[derive(Default)]
+pub struct Source {
+    /// cluster-autoscaler's command line.
+    pub arguments: Vec<String>,
+    /// A configuration file's content stands under [`CLUSTER_CONFIG`].
+    pub variables: BTreeMap<String, String>,
+}
+
+pub struct Group {
+    pub min: u32,
+    pub max: u32,
+    pub server_type: String,
+    pub location: String,
+    pub name: String,
+}
+
+impl Group {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let invalid = |problem: &str| format!("--nodes {text:?}: {problem}");
+        let [min, max, server_type, location, name] = text.trim().split(':').collect::<Vec<_>>()[..] else {
+            return Err(invalid("write it as min:max:type:location:name, such as 0:10:cx23:fsn1:workers"));
+        };
+        let sizes = min.parse().ok().zip(max.parse().ok()).filter(|(min, max)| min <= max);
+        let (min, max) = sizes.ok_or_else(|| invalid("min and max must be whole numbers, the smaller one first"))?;
+        if [server_type, location, name].iter().any(|part| part.is_empty() || !validate::is_label_value(part)) {
+            return Err(invalid(&format!("for the type, the location and the name, {}", validate::LABEL_RULE)));
+        }
+        let server_type = server_type.to_lowercase();
+        let location = location.to_lowercase();
+        Ok(Self { min, max, server_type, location, name: name.to_owned() })
+    }
+}
+
+fn decode(text: &str) -> Option<String> {
+    let bytes = STANDARD_NO_PAD.decode(text.split_ascii_whitespace().collect::<String>().trim_end_matches('=')).ok()?;
+    String::from_utf8(bytes).ok()
+}
+
+impl Source {
+    /// To cluster-autoscaler, an empty variable is an unset one.
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.variables.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+    }
+
+    /// Each flag's name and value. The words may be those of a shell command.
+    pub fn flags(&self) -> Vec<(&str, &str)> {
+        const QUOTES: [char; 2] = ['"', '\''];
+        let words = self.arguments.iter().flat_map(|argument| argument.split_whitespace());
+        let mut words = words.map(|word| word.trim_matches(QUOTES)).filter(|word| *word != "\\").peekable();
+        let mut flags = Vec::new();
+        while let Some(word) = words.next() {
+            if let Some(flag) = word.strip_prefix("--").filter(|flag| !flag.is_empty()) {
+                let apart = || (flag, words.next_if(|next| !next.starts_with('-')).unwrap_or("true"));
+                let (name, value) = flag.split_once('=').unwrap_or_else(apart);
+                flags.push((name, value.trim_matches(QUOTES)));
+            }
+        }
+        flags
+    }
+
+    pub fn groups(&self) -> Result<Vec<Group>, String> {
+        self.flags().into_iter().filter(|(name, _)| *name == "nodes").map(|(_, text)| Group::parse(text)).collect()
+    }
+
+    pub fn cloud_init(&self) -> Result<Option<String>, String> {
+        let Some(text) = self.variable(CLOUD_INIT) else { return Ok(None) };
+        let plain = || text.starts_with('#').then(|| self.variables[CLOUD_INIT].clone());
+        let problem = || format!("{CLOUD_INIT} is neither cloud-init nor base64 of it; pass the autoscaler's value");
+        decode(text).or_else(plain).map(Some).ok_or_else(problem)
+    }
+
+    pub fn cluster_config(&self) -> Result<Option<Fields>, String> {
+        let Some(mut text) = self.variable(CLUSTER_CONFIG).map(str::to_owned) else { return Ok(None) };
+        // Copied out of a Secret's data, it is encoded twice.
+        for _ in 0..2 {
+            text = decode(&text).unwrap_or(text);
+        }
+        // The parser's messages give a position, and quote nothing.
+        let value = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
+            format!("the cluster config is neither JSON nor base64 of JSON ({error}); pass the autoscaler's own")
+        })?;
+        Fields::new(String::new(), value).map(Some)
+    }
+}
+
+/// Go's spellings.
+pub fn boolean(name: &str, text: &str) -> Result<bool, String> {
+    match &*text.to_lowercase() {
+        "1" | "t" | "true" => Ok(true),
+        "0" | "f" | "false" => Ok(false),
+        _ => Err(format!("{name} is neither true nor false; correct it")),
+    }
+}
+
+/// A JSON object whose keys match in any case, as in Go, and are used up as they are read.
+#[derive(Default)]
+pub struct Fields {
+    path: String,
+    unread: Map<String, Value>,
+}
+
+impl Fields {
+    pub fn new(path: String, value: Value) -> Result<Self, String> {
+        match value {
+            Value::Object(unread) => Ok(Self { path, unread }),
+            Value::Null => Ok(Self { path, unread: Map::new() }),
+            _ if path.is_empty() => Err("the cluster config must be a JSON object with nodeConfigs".to_owned()),
+            _ => Err(format!("in the cluster config, {path} must be an object")),
+        }
+    }
+
+    pub fn path_to(&self, key: &str) -> String {
+        let key = key.escape_debug().take(80).collect::<String>();
+        if self.path.is_empty() { key } else { format!("{}.{key}", self.path) }
+    }
+
+    fn value(&mut self, key: &str) -> Value {
+        let spelling = self.unread.keys().rfind(|own| own.eq_ignore_ascii_case(key)).cloned();
+        spelling.and_then(|spelling| self.unread.remove(&spelling)).unwrap_or_default()
+    }
+
+    pub fn take<T: DeserializeOwned + Default>(&mut self, key: &str, expected: &str) -> Result<T, String> {
+        let parsed = serde_json::from_value::<Option<T>>(self.value(key)).map(Option::unwrap_or_default);
+        parsed.map_err(|_| format!("in the cluster config, {} must be {expected}", self.path_to(key)))
+    }
+
+    pub fn text(&mut self, key: &str) -> Result<Option<String>, String> {
+        Ok(Some(self.take::<String>(key, "text")?).filter(|text| !text.trim().is_empty()))
+    }
+
+    pub fn object(&mut self, key: &str) -> Result<Self, String> {
+        Self::new(self.path_to(key), self.value(key))
+    }
+
+    /// The keys of a map are names, whose case matters.
+    pub fn entry(&mut self, name: &str) -> Result<Option<Self>, String> {
+        self.unread.remove(name).map(|value| Self::new(self.path_to(name), value)).transpose()
+    }
+
+    pub fn note_unread(self, notes: &mut Notes, advice: &str) {
+        self.unread.keys().for_each(|key| notes.add(self.path_to(key), advice));
+    }
+}

@@ -1,0 +1,4 @@
+//! Migrating from another autoscaler: importing its configuration, and taking over its servers.
+
+pub mod import;
+pub mod takeover;

@@ -1,0 +1,146 @@
+//! What planning knows of Hetzner: the catalogue, our servers, and what was refused lately.
+
+use std::{collections::BTreeMap, net::Ipv4Addr};
+
+use jiff::Timestamp;
+
+use crate::api::{Labels, Price, labels, names::label};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Catalogue {
+    pub server_types: Vec<ServerType>,
+    /// The network zone of each location.
+    pub locations: BTreeMap<String, String>,
+    /// The price of a primary IPv4 address by location.
+    pub ipv4: BTreeMap<String, Price>,
+    pub currency: String,
+}
+
+impl Catalogue {
+    pub fn server_type(&self, name: &str) -> Option<&ServerType> {
+        self.server_types.iter().find(|server_type| server_type.name == name)
+    }
+
+    /// Retired types keep their price, so that running servers stay priced.
+    pub fn price(&self, server_type: &ServerType, location: &str, ipv4: bool) -> Option<Price> {
+        Some(*server_type.prices.get(location)? + self.address_price(location, ipv4))
+    }
+
+    pub fn address_price(&self, location: &str, ipv4: bool) -> Price {
+        self.ipv4.get(location).filter(|_| ipv4).copied().unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ServerType {
+    pub name: String,
+    pub cores: i64,
+    pub memory_gb: f64,
+    pub disk_gb: i64,
+    pub cpu_type: String,
+    /// In Hetzner's spelling: x86 or arm.
+    pub architecture: String,
+    pub prices: BTreeMap<String, Price>,
+    /// The locations that list the type.
+    pub locations: BTreeMap<String, Listing>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Listing {
+    pub retires: Option<Timestamp>,
+    /// Hetzner's stock flag has been wrong both ways, so it only breaks ties.
+    pub flagged_sold_out: bool,
+}
+
+impl ServerType {
+    pub fn is_dedicated(&self) -> bool {
+        self.cpu_type == "dedicated"
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Power {
+    Running,
+    Off,
+    Deleting,
+    /// On its way from one state to another, or in one that this release does not know.
+    Changing,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Server {
+    pub id: i64,
+    pub name: String,
+    pub power: Power,
+    pub created: Timestamp,
+    pub labels: Labels,
+    pub server_type: String,
+    pub location: String,
+    /// The list price of its type, which a server still tells once the type has left the catalogue.
+    pub type_price: Option<Price>,
+    /// `None` once the snapshot that it was built from is deleted.
+    pub image: Option<(i64, Timestamp)>,
+    pub networks: Vec<(i64, Option<Ipv4Addr>)>,
+    pub firewalls: Vec<i64>,
+    /// The public address.
+    pub ipv4: Option<String>,
+    pub has_ipv6: bool,
+    pub placement_group: Option<i64>,
+    pub protected: bool,
+    /// When the request that returned this was sent.
+    pub seen: Timestamp,
+}
+
+impl Server {
+    /// The labels that make a server ours.
+    pub fn cluster_labels(cluster: &str) -> Labels {
+        labels([(label::SERVER_MANAGED_BY, "karpenter"), (label::SERVER_CLUSTER, cluster)])
+    }
+
+    /// The claim that this server was ordered for, if this cluster ordered it.
+    pub fn claim(&self, cluster: &str) -> Option<&str> {
+        let value = |key| self.labels.get(key).map(String::as_str);
+        let ours =
+            value(label::SERVER_MANAGED_BY) == Some("karpenter") && value(label::SERVER_CLUSTER) == Some(cluster);
+        value(label::SERVER_CLAIM).filter(|_| ours)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Image {
+    pub id: i64,
+    pub architecture: String,
+    pub is_snapshot: bool,
+    pub flavor: String,
+    pub version: String,
+    pub description: String,
+    pub disk_gb: i64,
+    pub created: Timestamp,
+    pub available: bool,
+    pub retires: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Network {
+    /// The range and the network zone of each subnet.
+    pub subnets: Vec<(String, String)>,
+    pub gateway: Option<String>,
+}
+
+/// Something that Hetzner refused, and that is not asked for again for a while.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unavailable {
+    Offering {
+        server_type: String,
+        location: String,
+    },
+    Location(String),
+    /// An account limit, and the order that it refused.
+    Quota {
+        name: String,
+        cores: i64,
+        dedicated: bool,
+        /// The network that is full, if that is the limit.
+        network: Option<i64>,
+    },
+}

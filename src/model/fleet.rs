@@ -1,0 +1,229 @@
+//! Claims, Nodes, servers and pods, joined into one list of machines.
+
+use std::{
+    cell::OnceCell,
+    collections::{BTreeMap, HashMap},
+    ops::Index,
+};
+
+use jiff::Timestamp;
+
+use super::{Amounts, Node, Pod, Snapshot, cloud::Server, pod::Owner};
+use crate::api::{
+    HCloudNodeClass, Meta, NodeClaim, NodePool, Price, condition,
+    names::{annotation, label},
+    records::DisruptionRecord,
+};
+
+/// The position of a node in `Fleet::state_nodes`.
+pub type NodeIndex = usize;
+
+/// One machine: a claim that may have a Node, or a Node that is not ours.
+pub struct StateNode<'a> {
+    pub claim: Option<&'a NodeClaim>,
+    pub node: Option<&'a Node>,
+    pub pool: Option<&'a NodePool>,
+    pub class: Option<&'a HCloudNodeClass>,
+    pub server: Option<&'a Server>,
+    pub disruption_record: Option<DisruptionRecord>,
+    pub pods: Vec<&'a Pod>,
+}
+
+pub struct Fleet<'a> {
+    pub snapshot: &'a Snapshot,
+    /// Usable machines first, so that first fit prefers them to those in flight.
+    pub state_nodes: Vec<StateNode<'a>>,
+    /// Failed claims that are kept for inspection. Planning takes no account of them.
+    pub kept: Vec<StateNode<'a>>,
+    pub waiting: Vec<&'a Pod>,
+    by_name: HashMap<&'a str, NodeIndex>,
+    daemons: OnceCell<Vec<Pod>>,
+}
+
+impl<'a> Fleet<'a> {
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        let mut pods: HashMap<&str, Vec<&Pod>> = HashMap::new();
+        let mut waiting = Vec::new();
+        for pod in snapshot.pods.values() {
+            match &pod.node {
+                Some(node) => pods.entry(node).or_default().push(pod),
+                None if pod.is_waiting() => waiting.push(&**pod),
+                None => {}
+            }
+        }
+        let by_server: HashMap<i64, &Node> =
+            snapshot.nodes.values().filter_map(|node| Some((node.server_id?, &**node))).collect();
+        let mut unclaimed: BTreeMap<&str, &Node> = snapshot.nodes.values().map(|node| (&*node.name, &**node)).collect();
+        let mut state_node = |claim: Option<&'a NodeClaim>, node: Option<&'a Node>| StateNode {
+            claim,
+            node,
+            pool: claim.and_then(|claim| snapshot.pool_of(claim)),
+            class: claim.and_then(|claim| snapshot.class(claim.class_name())),
+            server: claim.and_then(|claim| snapshot.server_of(claim)),
+            disruption_record: node.and_then(Node::disruption_record),
+            pods: node.and_then(|node| pods.remove(&*node.name)).unwrap_or_default(),
+        };
+        let mut state_nodes = Vec::new();
+        for claim in snapshot.claims.values() {
+            let node = claim.server_id().and_then(|id| unclaimed.remove(&*by_server.get(&id)?.name));
+            state_nodes.push(state_node(Some(claim), node));
+        }
+        state_nodes.extend(unclaimed.into_values().map(|node| state_node(None, Some(node))));
+        // The Node shows first that such a server has joined after all.
+        let has_joined =
+            |state_node: &StateNode| state_node.node.is_some_and(|node| node.labels.contains_key(label::INITIALIZED));
+        let kept =
+            state_nodes.extract_if(.., |it| it.claim.is_some_and(NodeClaim::is_kept) && !has_joined(it)).collect();
+        state_nodes.sort_by_key(StateNode::is_in_flight);
+        let claims =
+            state_nodes.iter().enumerate().filter_map(|(index, state_node)| Some((state_node.claim?.name(), index)));
+        let by_name = claims.collect();
+        Self { snapshot, state_nodes, kept, waiting, by_name, daemons: OnceCell::new() }
+    }
+
+    /// The pod that each DaemonSet adds to a node. Admission may have enlarged it, so the newest live one counts too.
+    pub fn daemons(&self) -> &[Pod] {
+        self.daemons.get_or_init(|| {
+            let mut newest: BTreeMap<(&str, &str), &Pod> = BTreeMap::new();
+            for pod in self.state_nodes.iter().flat_map(|state_node| &state_node.pods) {
+                if let Owner::DaemonSet(name) = &pod.profile.owner {
+                    let known = newest.entry((&pod.profile.namespace, name)).or_insert(pod);
+                    *known = if pod.created > known.created { pod } else { known };
+                }
+            }
+            let sized = self.snapshot.daemons.values().map(|template| {
+                let live = newest.get(&(&*template.profile.namespace, &*template.name));
+                let requests = live.map_or(template.requests, |live| live.requests.zip(template.requests, i64::max));
+                Pod { requests, ..Pod::clone(template) }
+            });
+            sized.collect()
+        })
+    }
+
+    pub fn indexed(&self) -> impl Iterator<Item = (NodeIndex, &StateNode<'a>)> {
+        self.state_nodes.iter().enumerate()
+    }
+
+    pub fn indexes_where(&self, matches: impl Fn(&StateNode<'a>) -> bool) -> Vec<NodeIndex> {
+        self.indexed().filter(|(_, state_node)| matches(state_node)).map(|(index, _)| index).collect()
+    }
+
+    pub fn index_of(&self, claim: &str) -> Option<NodeIndex> {
+        self.by_name.get(claim).copied()
+    }
+
+    pub fn in_pool<'s>(&'s self, pool: &'s NodePool) -> impl Iterator<Item = &'s StateNode<'a>> {
+        self.state_nodes.iter().filter(|state_node| state_node.is_in(pool))
+    }
+}
+
+impl<'a> Index<NodeIndex> for Fleet<'a> {
+    type Output = StateNode<'a>;
+
+    fn index(&self, index: NodeIndex) -> &StateNode<'a> {
+        &self.state_nodes[index]
+    }
+}
+
+impl<'a> StateNode<'a> {
+    pub fn name(&self) -> &'a str {
+        self.claim.map(Meta::name).or(self.node.map(|node| &*node.name)).unwrap_or_default()
+    }
+
+    pub fn is_in(&self, pool: &NodePool) -> bool {
+        self.pool.is_some_and(|own| std::ptr::eq(own, pool))
+    }
+
+    pub fn is_in_flight(&self) -> bool {
+        self.claim.is_some_and(|claim| !claim.is_initialized())
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.claim.is_some_and(|claim| claim.deleted().is_some())
+            || self.node.is_some_and(|node| node.deleted.is_some())
+    }
+
+    /// Deleting, or claimed for a move.
+    pub fn is_leaving(&self) -> bool {
+        self.is_deleting() || self.disruption_record.is_some()
+    }
+
+    /// Initialized, Ready and here to stay.
+    pub fn is_serving(&self) -> bool {
+        !self.is_in_flight() && !self.is_leaving() && self.node.is_some_and(|node| node.ready)
+    }
+
+    /// In flight, or so new that the pods it was ordered for may not have been bound yet.
+    pub fn awaits_pods(&self, snapshot: &Snapshot) -> bool {
+        self.claim.is_some_and(|claim| {
+            let initialized = claim.conditions().true_since(condition::INITIALIZED);
+            initialized.is_none_or(|since| !snapshot.has_passed(since, snapshot.policy.nomination_window))
+        })
+    }
+
+    /// As the claim's condition has it.
+    pub fn has_drifted(&self) -> bool {
+        self.claim.is_some_and(|claim| claim.conditions().is_true(condition::DRIFTED))
+    }
+
+    /// How much it hurts to lose the node, in Karpenter's measure: about one for the node and one for each pod.
+    pub fn disruption_cost(&self) -> f64 {
+        let of_pod = |pod: &Pod| {
+            1.0 + f64::from(pod.deletion_cost) / f64::from(1 << 27)
+                + f64::from(pod.profile.priority) / f64::from(1 << 25)
+        };
+        1.0 + self.movable_pods().map(|pod| of_pod(pod).clamp(0.0, 10.0)).sum::<f64>()
+    }
+
+    pub fn has_drain_deadline(&self) -> bool {
+        self.claim.is_some_and(|claim| claim.spec.node.termination_grace_period.is_some())
+    }
+
+    /// When the node's pods last changed, or when it was initialized.
+    pub fn quiet_since(&self, snapshot: &Snapshot) -> Option<Timestamp> {
+        let status = self.claim?.status.as_ref()?;
+        let seen = snapshot.pod_activity.get(&self.node?.name).copied();
+        let recorded = status.last_pod_event_time.as_ref().map(|time| time.0);
+        Some(status.conditions.true_since(condition::INITIALIZED)?).max(seen).max(recorded)
+    }
+
+    pub fn movable_pods(&self) -> impl Iterator<Item = &'a Pod> {
+        self.pods.iter().copied().filter(|pod| pod.needs_another_node())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.movable_pods().next().is_none()
+    }
+
+    pub fn server_type(&self) -> Option<&'a str> {
+        self.server.map(|server| &*server.server_type).or_else(|| self.claim?.label(label::INSTANCE_TYPE))
+    }
+
+    pub fn location(&self) -> Option<&'a str> {
+        self.server.map(|server| &*server.location).or_else(|| crate::model::zone::location_of(self.claim?))
+    }
+
+    /// As the Node reports it, or as it was predicted.
+    pub fn capacity(&self) -> Amounts {
+        let predicted = || Some(Amounts::of_quantities(&self.claim?.status.as_ref()?.capacity));
+        self.node.map(|node| node.capacity).or_else(predicted).unwrap_or_default()
+    }
+
+    /// Written at launch, or by an operator on the claim or the Node.
+    pub fn recorded_price(&self) -> Option<Price> {
+        let on_node = || self.node?.annotations.get(annotation::HOURLY_PRICE).map(String::as_str);
+        self.claim?.annotation(annotation::HOURLY_PRICE).or_else(on_node).and_then(Price::parse)
+    }
+
+    /// The recorded price, else today's list price. `None` is unknown, not free.
+    pub fn price(&self, snapshot: &Snapshot) -> Option<Price> {
+        let listed = || {
+            let catalogue = &snapshot.catalogue;
+            let location = self.location()?;
+            let of_type = catalogue.server_type(self.server_type()?).and_then(|it| it.prices.get(location).copied());
+            let has_ipv4 = self.server.is_none_or(|server| server.ipv4.is_some());
+            Some(of_type.or_else(|| self.server?.type_price)? + catalogue.address_price(location, has_ipv4))
+        };
+        self.recorded_price().or_else(listed)
+    }
+}

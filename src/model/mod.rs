@@ -1,0 +1,18 @@
+//! The cluster and the Hetzner project as plain values. A `Snapshot` holds all that a decision may depend on.
+
+pub mod amounts;
+pub mod cloud;
+pub mod fleet;
+pub mod node;
+pub mod ownership;
+pub mod pod;
+mod refused_claim;
+pub mod snapshot;
+pub mod volume;
+pub mod zone;
+
+pub use amounts::Amounts;
+pub use node::Node;
+pub use pod::Pod;
+pub use refused_claim::RefusedClaim;
+pub use snapshot::Snapshot;

@@ -1,0 +1,100 @@
+//! A Node, cut down to what planning and patching need.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+
+use super::Amounts;
+use crate::api::{
+    Labels, Taint,
+    names::{TERMINATION_FINALIZER, annotation},
+    records::{DisruptionRecord, OWNER},
+};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub name: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub created: Timestamp,
+    pub deleted: Option<Timestamp>,
+    pub finalizers: Vec<String>,
+    pub owners: Vec<OwnerReference>,
+    /// `None` for a machine that is not a Hetzner Cloud server.
+    pub server_id: Option<i64>,
+    pub labels: Labels,
+    /// Only those of Karpenter, cluster-autoscaler and zimmerer.
+    pub annotations: Labels,
+    pub taints: Vec<Taint>,
+    pub cordoned: bool,
+    pub ready: bool,
+    /// When `ready` last changed.
+    pub ready_changed: Timestamp,
+    pub address: Option<String>,
+    pub capacity: Amounts,
+    pub allocatable: Amounts,
+    pub extended: BTreeMap<String, i64>,
+}
+
+impl Node {
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.taints.iter().any(|taint| taint.key == key)
+    }
+
+    pub fn is_marked(&self, annotation: &str) -> bool {
+        self.annotations.get(annotation).is_some_and(|value| value == "true")
+    }
+
+    /// The move that we claimed this node for.
+    pub fn disruption_record(&self) -> Option<DisruptionRecord> {
+        let record: DisruptionRecord = serde_json::from_str(self.annotations.get(annotation::DISRUPTION)?).ok()?;
+        (record.owner == OWNER).then_some(record)
+    }
+}
+
+/// A change to a Node. Only what differs is named, so that other writers' labels and annotations survive.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeEdit {
+    /// `None` removes the label, and likewise the annotation.
+    pub labels: BTreeMap<String, Option<String>>,
+    pub annotations: BTreeMap<String, Option<String>>,
+    pub taints: Option<Vec<Taint>>,
+    pub finalizers: Option<Vec<String>>,
+    pub owners: Option<Vec<OwnerReference>>,
+}
+
+impl NodeEdit {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn label(&mut self, node: &Node, key: &str, value: &str) {
+        if node.labels.get(key).is_none_or(|present| present != value) {
+            self.labels.insert(key.to_owned(), Some(value.to_owned()));
+        }
+    }
+
+    pub fn unlabel(&mut self, node: &Node, key: &str) {
+        if node.labels.contains_key(key) {
+            self.labels.insert(key.to_owned(), None);
+        }
+    }
+
+    pub fn drop_finalizer(&mut self, node: &Node) {
+        let others: Vec<_> = node.finalizers.iter().filter(|held| *held != TERMINATION_FINALIZER).cloned().collect();
+        self.finalizers = (others != node.finalizers).then_some(others);
+    }
+
+    pub fn taint(&mut self, node: &Node, taint: &Taint) {
+        if !self.taints.as_ref().unwrap_or(&node.taints).iter().any(|present| present.same_slot(taint)) {
+            self.taints.get_or_insert_with(|| node.taints.clone()).push(taint.clone());
+        }
+    }
+
+    pub fn untaint(&mut self, node: &Node, key: &str) {
+        if node.has_taint(key) {
+            self.taints.get_or_insert_with(|| node.taints.clone()).retain(|taint| taint.key != key);
+        }
+    }
+}

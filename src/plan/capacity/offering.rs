@@ -1,0 +1,103 @@
+//! What a class can order: a server type in a location, with the labels and the size that its Node would have.
+
+use super::allocatable::{Size, Sizes};
+use crate::{
+    api::{
+        HCloudNodeClass, Labels, Operator, Price, Requirement, labels,
+        names::{ON_DEMAND, label},
+        node_class::ZoneStyle,
+    },
+    model::{
+        cloud::{ServerType, Unavailable},
+        fleet::Fleet,
+        zone,
+    },
+};
+
+#[derive(Clone, Debug)]
+pub struct Offering<'a> {
+    pub class: &'a HCloudNodeClass,
+    pub server_type: &'a ServerType,
+    pub location: &'a str,
+    /// With the IPv4 address, if the class has one.
+    pub price: Price,
+    pub size: Size,
+    pub labels: Labels,
+    pub sold_out: bool,
+}
+
+/// Cheapest first; among equals, those flagged in stock, in the order of the class's locations.
+pub fn of_class<'a>(fleet: &Fleet<'a>, class: &'a HCloudNodeClass) -> Vec<Offering<'a>> {
+    let snapshot = fleet.snapshot;
+    let sizes = Sizes::new(fleet, class);
+    let style = zone::expected(fleet, class);
+    let mut offerings = Vec::new();
+    for (index, location) in class.spec.locations.iter().enumerate() {
+        if class.spec.locations[..index].contains(location) {
+            continue;
+        }
+        for server_type in &snapshot.catalogue.server_types {
+            let listed =
+                server_type.locations.get(location).is_some_and(|at| at.retires.is_none_or(|end| snapshot.now < end));
+            let boots =
+                class.image_for(&server_type.architecture).is_some_and(|image| image.disk_gb <= server_type.disk_gb);
+            let price = snapshot.catalogue.price(server_type, location, class.spec.enable_public_ipv4);
+            let Some(price) = price.filter(|_| listed && boots) else { continue };
+            let sold_out = snapshot.currently_unavailable().any(|shortage| match shortage {
+                Unavailable::Offering { server_type: name, location: at } => {
+                    *name == server_type.name && at == location
+                }
+                Unavailable::Location(at) => at == location,
+                Unavailable::Quota { .. } => false,
+            });
+            let size = sizes.of(server_type);
+            let labels = labels_of(server_type, location, style);
+            offerings.push(Offering { class, server_type, location, price, size, labels, sold_out });
+        }
+    }
+    let flagged =
+        |offering: &Offering| offering.server_type.locations.get(offering.location).map(|at| at.flagged_sold_out);
+    offerings.sort_by_key(|offering| (offering.price, flagged(offering)));
+    offerings
+}
+
+pub fn labels_of(server_type: &ServerType, location: &str, style: ZoneStyle) -> Labels {
+    labels([
+        (label::INSTANCE_TYPE, &server_type.name),
+        (label::FAMILY, server_type.name.trim_end_matches(|c: char| c.is_ascii_digit())),
+        (label::CPU_TYPE, &server_type.cpu_type),
+        (label::ARCH, if server_type.architecture == "arm" { "arm64" } else { "amd64" }),
+        (label::OS, "linux"),
+        (label::REGION, location),
+        (label::ZONE, &zone::name(location, style)),
+        (label::CSI_LOCATION, location),
+        (label::CAPACITY_TYPE, ON_DEMAND),
+        (label::PROVIDED_BY, "cloud"),
+    ])
+}
+
+pub fn is_offering_label(key: &str) -> bool {
+    label::OF_OFFERING.contains(&label::canonical(key))
+}
+
+/// Whether labels meet a requirement of a pool or a claim. Unlike a pod, those may spell a zone either way.
+pub fn meets(requirement: &Requirement, labels: &Labels) -> bool {
+    let key = label::canonical(&requirement.key);
+    let value = labels.get(key).map(String::as_str);
+    match (value, requirement.operator) {
+        (Some(zone), Operator::In | Operator::NotIn) if key == label::ZONE => {
+            let listed = requirement.values.iter().any(|listed| zone::location(listed) == zone::location(zone));
+            listed == (requirement.operator == Operator::In)
+        }
+        _ => requirement.accepts(value),
+    }
+}
+
+impl Offering<'_> {
+    /// Requirements on other labels are met by choosing those labels, so they are passed over here.
+    pub fn meets_all<'r>(&self, requirements: impl IntoIterator<Item = &'r Requirement>) -> bool {
+        requirements
+            .into_iter()
+            .all(|requirement| !is_offering_label(&requirement.key) || meets(requirement, &self.labels))
+    }
+}

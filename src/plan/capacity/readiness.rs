@@ -1,0 +1,39 @@
+//! Whether a pool can launch nodes.
+
+use crate::{
+    api::{
+        HCloudNodeClass, Meta, NodePool,
+        condition::{Cause, State},
+        validate,
+    },
+    model::Snapshot,
+};
+
+pub fn validation(pool: &NodePool) -> Result<(), Cause> {
+    validate::pool(pool).map_err(|problem| Cause::new("NodePoolValidationFailed", problem))
+}
+
+/// The class, if servers can be built from it.
+pub fn ready_class<'a>(snapshot: &'a Snapshot, name: &str) -> Result<&'a HCloudNodeClass, Cause> {
+    let Some(class) = snapshot.class(name) else {
+        return Err(match snapshot.unreadable.get(&format!("HCloudNodeClass/{name}")) {
+            Some(problem) => Cause::new("NodeClassUnreadable", format!("HCloudNodeClass {name}: {problem}")),
+            None => Cause::new("NodeClassNotFound", format!("HCloudNodeClass {name} does not exist; create it")),
+        });
+    };
+    match class.readiness() {
+        State::True | State::Because(_) => Ok(class),
+        State::False(cause) | State::Unknown(cause) => {
+            Err(Cause::new(cause.reason, format!("HCloudNodeClass {name} is not ready: {}", cause.message)))
+        }
+    }
+}
+
+/// The pool's class, if the pool can launch nodes.
+pub fn usable<'a>(snapshot: &'a Snapshot, pool: &NodePool) -> Result<&'a HCloudNodeClass, Cause> {
+    if pool.deleted().is_some() {
+        return Err(Cause::new("NodePoolTerminating", "it is being deleted"));
+    }
+    validation(pool)?;
+    ready_class(snapshot, pool.class_name())
+}

@@ -1,0 +1,103 @@
+//! Which pods to take off a terminating node next, and which volumes to wait for.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use super::expiry;
+use crate::{
+    api::{
+        Meta, NodeClaim, Taint,
+        names::{annotation, label},
+        records::Reason,
+        span,
+    },
+    model::{
+        Node, Pod, Snapshot,
+        node::NodeEdit,
+        pod::{Owner, tolerates},
+        volume,
+    },
+};
+
+/// A pod that outstays its grace period by this much has lost its kubelet, and waiting longer will not help.
+const STUCK_AFTER: Duration = Duration::from_secs(60);
+
+const LEAST_GRACE: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct Drain {
+    pub evict: Vec<Arc<Pod>>,
+    /// Pods whose time is up, each with the grace period that remains.
+    pub delete: Vec<(Arc<Pod>, Duration)>,
+    pub protected: Vec<Arc<Pod>>,
+    pub remaining: usize,
+}
+
+/// When the node must be gone, whatever protects its pods.
+pub fn deadline(claim: &NodeClaim) -> Option<Timestamp> {
+    let annotated = claim.annotation(annotation::TERMINATION_DEADLINE).and_then(|time| time.parse().ok());
+    let by_spec =
+        || Some(span::after(claim.deleted()?, claim.spec.node.termination_grace_period.as_ref()?.duration()?));
+    // A deletion that comes late, as after an outage of ours, still leaves the pods a moment.
+    let by_expiry = || Some(expiry::deadline(claim)?.max(span::after(claim.deleted()?, LEAST_GRACE)));
+    annotated.or_else(|| by_spec().into_iter().chain(by_expiry()).min())
+}
+
+/// Keeps new pods and new traffic off the node.
+pub fn taint_for_drain(node: &Node) -> NodeEdit {
+    let mut edit = NodeEdit::default();
+    edit.taint(node, &Taint::disrupted());
+    edit.label(node, label::EXCLUDE_FROM_LOAD_BALANCERS, "karpenter");
+    edit
+}
+
+/// No kubelet will finish the pods of such a node or unmount its volumes. Deleting the server does both.
+fn is_dead(node: &Node) -> bool {
+    !node.ready && node.disruption_record().is_some_and(|record| record.reason == Reason::Unhealthy)
+}
+
+/// A pod that tolerates the fence would come straight back.
+pub fn is_drainable(snapshot: &Snapshot, pod: &Pod) -> bool {
+    let is_on_dead_node =
+        || pod.node.as_ref().and_then(|name| snapshot.nodes.get(name)).is_some_and(|node| is_dead(node));
+    pod.profile.owner != Owner::Node
+        && !tolerates(&pod.profile.constraints.tolerations, &Taint::disrupted())
+        && !pod.deleted.is_some_and(|deleted| snapshot.has_passed(deleted, STUCK_AFTER) || is_on_dead_node())
+}
+
+pub fn next(snapshot: &Snapshot, node: &Node, deadline: Option<Timestamp>) -> Drain {
+    let pods: Vec<_> = snapshot.pods_on(&node.name).filter(|pod| is_drainable(snapshot, pod)).collect();
+    // The pods that others depend on go last.
+    let tier = |pod: &Pod| (pod.profile.critical, pod.belongs_to_node());
+    let first_tier = pods.iter().map(|pod| tier(pod)).min();
+    let time_left = deadline.map(|deadline| span::between(snapshot.now, deadline));
+    let mut drain = Drain { remaining: pods.len(), ..Drain::default() };
+    for pod in pods {
+        let ends_in_time = pod
+            .deleted
+            .is_some_and(|end| deadline.is_none_or(|deadline| end <= span::after(deadline, Duration::from_secs(2))));
+        match time_left {
+            _ if ends_in_time => {}
+            Some(left) if left <= pod.profile.grace_period => {
+                drain.delete.push((pod.clone(), left.max(Duration::from_secs(1))))
+            }
+            _ if pod.deleted.is_some() || Some(tier(pod)) != first_tier => {}
+            _ if pod.is_protected(snapshot.now) => drain.protected.push(pod.clone()),
+            _ => drain.evict.push(pod.clone()),
+        }
+    }
+    // Large pods find a place more easily before the small ones have broken up the room.
+    drain.evict.sort_by_key(|pod| std::cmp::Reverse(pod.requests));
+    drain
+}
+
+/// The volumes that are still attached, except those of pods that stay.
+pub fn attached_volumes(snapshot: &Snapshot, node: &Node) -> Vec<String> {
+    let staying = snapshot.pods_on(&node.name).filter(|pod| !is_drainable(snapshot, pod));
+    let claims =
+        staying.flat_map(|pod| pod.volume_claims.iter().filter_map(|name| volume::claim_of(snapshot, pod, name)));
+    let in_use: Vec<_> = claims.filter_map(|claim| claim.volume.as_ref()).collect();
+    let attached = snapshot.attachments.values().filter(|attachment| attachment.node == node.name && !is_dead(node));
+    attached.filter_map(|attachment| attachment.volume.clone()).filter(|volume| !in_use.contains(&volume)).collect()
+}

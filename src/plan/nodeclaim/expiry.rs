@@ -1,0 +1,44 @@
+//! When a node is too old to keep.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::{
+    api::{Meta, NodeClaim, hash, names::annotation, span},
+    model::{Snapshot, fleet::StateNode},
+};
+
+/// Adopted nodes expire spread over this share of `expireAfter`: a week, by default.
+const ADOPTED_SPREAD: f64 = 0.25;
+/// A forced drain starts this much earlier than its pods' grace periods alone would need.
+const DRAIN_MARGIN: Duration = Duration::from_secs(60);
+
+/// A fleet that was moved over in one day would otherwise expire in one day, or at once if it is old.
+pub fn expires(claim: &NodeClaim) -> Option<Timestamp> {
+    let lifetime = claim.spec.node.expire_after.duration()?;
+    let by_age = span::after(claim.created(), lifetime);
+    let Some(adopted) = claim.annotation(annotation::ADOPTED) else { return Some(by_age) };
+    let lot = f64::from(u16::from_str_radix(&hash::sha256(claim.name())[..4], 16).ok()?) / f64::from(u16::MAX);
+    Some(span::after(by_age.max(adopted.parse().unwrap_or(by_age)), lifetime.mul_f64(lot * ADOPTED_SPREAD)))
+}
+
+/// Not before the claim is stamped, which is when an adopted one gets its later date.
+pub fn is_expired(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
+    claim.annotation(hash::CLASS.version_key) == Some(hash::CLASS.current.name)
+        && expires(claim).is_some_and(|expiry| snapshot.now >= expiry)
+}
+
+/// When an expired node must be gone, whatever holds it.
+pub fn deadline(claim: &NodeClaim) -> Option<Timestamp> {
+    Some(span::after(expires(claim)?, claim.spec.node.termination_grace_period.as_ref()?.duration()?))
+}
+
+/// Whether the node can wait no longer for a budget or a replacement, if its pods are to get their grace periods.
+pub fn is_overdue(snapshot: &Snapshot, state_node: &StateNode) -> bool {
+    let Some(deadline) = state_node.claim.filter(|claim| is_expired(snapshot, claim)).and_then(deadline) else {
+        return false;
+    };
+    let longest_grace = state_node.pods.iter().map(|pod| pod.profile.grace_period).max().unwrap_or_default();
+    span::between(snapshot.now, deadline) <= longest_grace.saturating_add(DRAIN_MARGIN)
+}

@@ -1,0 +1,119 @@
+//! When a claim that has not become a node has failed, and what its failure counts for.
+
+use std::time::Duration;
+
+use super::{drift, join::readiness};
+use crate::{
+    api::{
+        Meta, NodeClaim, NodePool, Taint,
+        condition::{self, Cause, State},
+        names::{annotation, taint},
+        records::LaunchFailures,
+        span,
+    },
+    model::Snapshot,
+};
+
+/// Whether a claim of the same pool, ordered no earlier, has become a node. A failure is then chance, not the specs.
+fn has_working_sibling(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
+    let mut siblings =
+        snapshot.claims.values().filter(|other| other.pool_name() == claim.pool_name() && !other.is_adopted());
+    siblings.any(|other| other.is_initialized() && other.created() >= claim.created() && other.name() != claim.name())
+}
+
+/// The pool and its new record of failures, if that changes as the claim fails for `cause`, or succeeds.
+/// A claim of an earlier spec says nothing of the present one.
+pub fn record<'a>(
+    snapshot: &'a Snapshot,
+    claim: &NodeClaim,
+    cause: Option<&str>,
+) -> Option<(&'a NodePool, Option<String>)> {
+    let (pool, class) = snapshot.pool_of(claim).zip(snapshot.class(claim.class_name()))?;
+    let is_chance = cause.is_some() && has_working_sibling(snapshot, claim);
+    if is_chance || claim.is_adopted() || drift::of(snapshot, claim).needs_replacement() {
+        return None;
+    }
+    let failures = cause.map(|cause| LaunchFailures::of(pool, class).and(claim, cause, snapshot.now));
+    let record = failures.and_then(|failures| serde_json::to_string(&failures).ok());
+    (pool.annotation(annotation::LAUNCH_FAILURES) != record.as_deref()).then_some((pool, record))
+}
+
+fn keeps_failed(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
+    snapshot.class(claim.class_name()).is_some_and(|class| class.spec.repair.keep_failed_server)
+}
+
+/// Whether a claim that failed to join is the one that its pool keeps for inspection.
+pub fn is_to_be_kept(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
+    let is_its_pools =
+        |other: &NodeClaim| other.is_kept() && other.deleted().is_none() && other.pool_name() == claim.pool_name();
+    claim.is_launched() && keeps_failed(snapshot, claim) && !snapshot.claims.values().any(|other| is_its_pools(other))
+}
+
+/// The deadline of the step that a claim is at.
+pub struct Deadline {
+    /// Zero once it has passed.
+    pub left: Duration,
+    pub cause: Cause,
+}
+
+/// Whether the Node has done its part of the step that the claim is at, and only our writes are missing.
+fn is_only_unrecorded(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
+    let is_foreign =
+        snapshot.server_of(claim).is_some_and(|it| it.claim(&snapshot.policy.cluster_name) != Some(claim.name()));
+    let is_not_ours = |other: &Taint| ![taint::UNREGISTERED, taint::STEERING].contains(&&*other.key);
+    snapshot.node_of(claim).filter(|_| claim.is_launched() && !is_foreign).is_some_and(|node| {
+        !claim.conditions().is_true(condition::REGISTERED)
+            || readiness(snapshot, claim, node, is_not_ours) == State::True
+    })
+}
+
+/// Time in which we were the holdup does not count. Ordering and starting a server need us, so their clocks start
+/// afresh with each process. A Node joins without us, and only what it has yet to do can be late.
+pub fn deadline(snapshot: &Snapshot, claim: &NodeClaim) -> Option<Deadline> {
+    let policy = &snapshot.policy;
+    let conditions = claim.conditions();
+    // An adopted server is at work already, however long we take to tie its claim to it.
+    if (claim.is_kept() && keeps_failed(snapshot, claim)) || (claim.is_adopted() && !claim.is_launched()) {
+        return None;
+    }
+    if is_only_unrecorded(snapshot, claim) && !claim.is_kept() {
+        return None;
+    }
+    let taken_on = claim.created().max(snapshot.acting_since);
+    let since = |kind| conditions.get(kind).map_or(claim.created(), |it| it.last_transition_time.0);
+    let pending = |kind| conditions.get(kind).map_or("", |it| &it.message);
+    // Registries and package repositories block some of Hetzner's addresses, which then fails one server among many.
+    let with_address = |problem: &str| {
+        let public = snapshot.server_of(claim).and_then(|server| server.ipv4.as_ref());
+        let address = public.or_else(|| snapshot.node_of(claim)?.address.as_ref());
+        address.map_or_else(|| problem.to_owned(), |address| format!("{problem} (address {address})"))
+    };
+    let (start, timeout, reason, problem) = if claim.server_id().is_none() {
+        (
+            taken_on,
+            policy.launch_timeout,
+            "LaunchTimeout",
+            format!("no server could be ordered ({})", pending(condition::LAUNCHED)),
+        )
+    } else if !claim.is_launched() {
+        let ordered = snapshot.server_of(claim).map_or(taken_on, |server| server.created.max(taken_on));
+        (ordered, policy.create_timeout, "CreateTimeout", "the server did not start".to_owned())
+    } else if !conditions.is_true(condition::REGISTERED) && claim.is_initialized() {
+        (
+            since(condition::REGISTERED),
+            policy.rejoin_timeout,
+            "NodeLost",
+            "the Node was removed and did not return".to_owned(),
+        )
+    } else if !conditions.is_true(condition::REGISTERED) {
+        let problem = "the server did not join the cluster; check its user data and its way to the API server";
+        (since(condition::LAUNCHED), policy.registration_timeout, "RegistrationTimeout", with_address(problem))
+    } else if !claim.is_initialized() {
+        let problem = with_address(pending(condition::INITIALIZED));
+        (since(condition::REGISTERED), policy.initialization_timeout, "InitializationTimeout", problem)
+    } else {
+        return None;
+    };
+    let cause = Cause::new(reason, format!("after {}, {problem}", span::show(timeout)));
+    Some(Deadline { left: span::between(snapshot.now, span::after(start, timeout)), cause })
+}

@@ -1,0 +1,98 @@
+//! What the status of a NodePool should say, and what to warn its owner of.
+
+use std::collections::BTreeSet;
+
+use super::{
+    capacity::{
+        ceiling::{self, Use},
+        offering, readiness,
+    },
+    disruption::budget,
+};
+use crate::{
+    api::{
+        HCloudNodeClass, Meta, NodePool, Quantity, Requirement,
+        condition::{self, Cause, State},
+        names::label,
+        node_pool::PoolStatus,
+        records::LaunchFailures,
+    },
+    model::{Amounts, fleet::Fleet},
+};
+
+/// A quota of the account that keeps the pool from ordering some or all of its server types.
+fn reached_quota(fleet: &Fleet, pool: &NodePool, class: &HCloudNodeClass) -> Option<Cause> {
+    fleet.snapshot.currently_unavailable().next()?;
+    let ceilings = ceiling::all(fleet, None);
+    let offerings = offering::of_class(fleet, class);
+    let mut allowed = offerings.iter().filter(|it| it.meets_all(&pool.spec.template.spec.requirements));
+    // A server outside any pool counts against the quotas alone.
+    let quota = allowed.find_map(|it| ceiling::exceeded(&ceilings, &Use::of_offering(None, it)))?;
+    Some(Cause::new("QuotaExceeded", format!("{} is reached; remove servers, or ask Hetzner to raise it", quota.name)))
+}
+
+pub fn status(fleet: &Fleet, pool: &NodePool) -> PoolStatus {
+    let snapshot = fleet.snapshot;
+    let generation = pool.generation();
+    let class = snapshot.class(pool.class_name());
+    let state_nodes: Vec<_> = fleet.in_pool(pool).filter(|state_node| !state_node.is_deleting()).collect();
+    let mut resources = state_nodes.iter().map(|state_node| state_node.capacity()).sum::<Amounts>().to_quantities();
+    resources.insert("nodes".to_owned(), Quantity(state_nodes.len().to_string()));
+
+    let mut conditions = pool.status.as_ref().map(|status| status.conditions.clone()).unwrap_or_default();
+    let mut set = |kind, state| conditions.set(kind, state, generation, snapshot.now);
+    // A broken budget stops disruption but not growth, so it is reported without making the pool unusable.
+    let valid = match (readiness::validation(pool), budget::problem(pool)) {
+        (Ok(()), Some(problem)) => State::Because(Cause::new("InvalidBudget", problem)),
+        (checked, _) => checked.into(),
+    };
+    set(condition::VALIDATION_SUCCEEDED, valid);
+    set(condition::NODE_CLASS_READY, readiness::ready_class(snapshot, pool.class_name()).map(|_| ()).into());
+    let halt = class.and_then(|class| LaunchFailures::of(pool, class).halt());
+    let registration = match &halt {
+        Some(halt) => {
+            let kept = fleet.kept.iter().find(|kept| kept.is_in(pool));
+            let kept =
+                kept.map(|kept| format!("; {} is kept for inspection until you delete its NodeClaim", kept.name()));
+            State::False(Cause::new("RegistrationFailed", format!("{halt}{}", kept.unwrap_or_default())))
+        }
+        None if state_nodes.iter().any(|state_node| !state_node.is_in_flight()) => State::True,
+        None => State::Unknown(Cause::new("NoNodeYet", "no node of this pool has joined")),
+    };
+    set(condition::REGISTRATION_HEALTHY, registration);
+    let drifted = state_nodes.iter().any(|state_node| state_node.has_drifted());
+    let halted = halt.filter(|_| drifted).map(|halt| Cause::new("ReplacementsFailed", halt));
+    conditions.set_or_remove(condition::ROLLOUT_HALTED, halted, generation, snapshot.now);
+    let quota = class.and_then(|class| reached_quota(fleet, pool, class));
+    conditions.set_or_remove(condition::QUOTA_REACHED, quota, generation, snapshot.now);
+    conditions.summarize(&[condition::VALIDATION_SUCCEEDED, condition::NODE_CLASS_READY], generation, snapshot.now);
+
+    let node_class_observed_generation = class.map(Meta::generation);
+    PoolStatus { resources, nodes: state_nodes.len() as i64, node_class_observed_generation, conditions }
+}
+fn requirements(pool: &NodePool) -> Vec<Requirement> {
+    let template = &pool.spec.template;
+    let pinned = template.metadata.labels.iter().map(|(key, value)| Requirement::equals(key, value));
+    template.spec.requirements.iter().cloned().chain(pinned).collect()
+}
+
+/// Those of the servers that the pool could order. `None` if it cannot launch at all.
+fn architectures<'a>(fleet: &Fleet<'a>, pool: &NodePool) -> Option<BTreeSet<&'a str>> {
+    let class = readiness::usable(fleet.snapshot, pool).ok()?;
+    let requirements = requirements(pool);
+    let offerings = offering::of_class(fleet, class).into_iter().filter(|it| it.meets_all(&requirements));
+    Some(offerings.map(|it| &*it.server_type.architecture).collect())
+}
+
+pub fn nothing_to_order(fleet: &Fleet, pool: &NodePool) -> Option<String> {
+    let problem = "its requirements match no server type that its class has a location and an image for; widen them";
+    architectures(fleet, pool)?.is_empty().then(|| problem.to_owned())
+}
+
+/// A pod's manifest does not say what its image was built for, so price alone would decide.
+pub fn open_architecture(fleet: &Fleet, pool: &NodePool) -> Option<String> {
+    let is_stated = requirements(pool).iter().any(|it| label::canonical(&it.key) == label::ARCH);
+    let problem = "it may order both x86 and arm servers, and an image built for one crashes on the other";
+    (!is_stated && architectures(fleet, pool)?.len() > 1)
+        .then(|| format!("{problem}; add a requirement on {}, with both values if both are fine", label::ARCH))
+}

@@ -1,0 +1,63 @@
+//! Which nodes to order for the pods that have none, and for static pools.
+
+pub mod baseline;
+pub mod planned_claim;
+pub mod replicas;
+
+use std::{collections::HashMap, sync::Arc};
+
+use self::{baseline::Baseline, planned_claim::PlannedNodeClaim};
+use super::scheduling::{Refusal, Scheduler, Simulation};
+use crate::{
+    api::NodePool,
+    model::{Pod, Snapshot, fleet::Fleet, pod::PodRef},
+};
+
+const MOST_REPLICAS_AT_ONCE: usize = 100;
+
+#[derive(Default)]
+pub struct Provision {
+    pub orders: Vec<PlannedNodeClaim>,
+    pub refused: Vec<(PodRef, Arc<[Refusal]>)>,
+    /// Static pools that cannot reach their replicas, and why.
+    pub short: Vec<(Arc<NodePool>, String)>,
+}
+
+pub fn plan(snapshot: &Snapshot) -> Provision {
+    let fleet = Fleet::new(snapshot);
+    let pods = baseline::unsettled(&fleet);
+    let static_pools = || snapshot.pools.values().filter(|pool| replicas::to_order(&fleet, pool) > 0);
+    if pods.is_empty() && static_pools().next().is_none() {
+        return Provision::default();
+    }
+    let scheduler = Scheduler::new(&fleet, &pods);
+    let Baseline { simulation, mut outcome, .. } = Baseline::new(&scheduler);
+    let mut short = Vec::new();
+    let mut filling = simulation.clone();
+    for pool in static_pools() {
+        let (nodes, shortage) = replicas::fill(&mut filling, &fleet, pool, MOST_REPLICAS_AT_ONCE);
+        outcome.new_nodes.extend(nodes);
+        short.extend(shortage.map(|shortage| (pool.clone(), shortage)));
+    }
+    let mut refused = Vec::new();
+    for (pods, refusals) in explain_alike(&simulation, &outcome.unplaced) {
+        let refusals = Arc::from(refusals);
+        refused.extend(pods.iter().map(|pod| (pod.reference(), Arc::clone(&refusals))));
+    }
+    Provision { orders: outcome.new_nodes.iter().map(PlannedNodeClaim::new).collect(), refused, short }
+}
+
+/// Groups the pods that get no node for the same reasons, in the order in which they come. No group is empty.
+pub fn explain_alike<'a>(simulation: &Simulation<'a>, unplaced: &[&'a Pod]) -> Vec<(Vec<&'a Pod>, Vec<Refusal>)> {
+    let mut groups = Vec::new();
+    let mut indices = HashMap::new();
+    for &pod in unplaced {
+        // The shape leaves out extended resources and DRA, which the profile has.
+        let index = *indices.entry((pod.shape(), Arc::as_ptr(&pod.profile))).or_insert(groups.len());
+        if index == groups.len() {
+            groups.push((Vec::new(), simulation.explain(pod)));
+        }
+        groups[index].0.push(pod);
+    }
+    groups
+}

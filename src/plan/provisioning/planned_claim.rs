@@ -1,0 +1,105 @@
+//! Turns a planned node into the NodeClaim that asks for it.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::Resource;
+
+use crate::{
+    api::{
+        Labels, Meta, NodeClaim, Operator, Price, Requirement, hash, labels,
+        names::{TERMINATION_FINALIZER, annotation, label},
+        node_claim::{ClaimResources, ClaimSpec, NodeSpec},
+    },
+    model::pod::PodRef,
+    plan::{
+        capacity::offering::{self, Offering},
+        scheduling::{NewNode, format_reservations},
+    },
+};
+
+/// With a dash and a suffix of five characters, a claim's name stays a valid hostname.
+const LONGEST_PREFIX: usize = 57;
+const MOST_REQUIREMENTS: usize = 100;
+
+#[derive(Clone, Debug)]
+pub struct PlannedNodeClaim {
+    /// Has no name yet.
+    claim: NodeClaim,
+    pub pods: Vec<PodRef>,
+}
+
+impl PlannedNodeClaim {
+    pub fn new(node: &NewNode) -> Self {
+        let pool = node.candidate.pool;
+        let offering = &node.candidate.offering;
+        let template = &pool.spec.template;
+        let spec = NodeSpec { requirements: requirements(node), ..template.spec.clone() };
+        let resources = ClaimResources { requests: node.requests.to_quantities() };
+        let mut claim = NodeClaim::new("", ClaimSpec { node: spec, resources });
+
+        let mut all_labels = node.candidate.chosen_labels.clone();
+        all_labels.extend(offering.labels.clone());
+        all_labels.extend(labels([(label::POOL, pool.name()), (label::CLASS, offering.class.name())]));
+        let mut annotations = template.metadata.annotations.clone();
+        annotations.extend(hash::POOL.stamp(&pool.spec));
+        annotations.extend(offering_annotations(offering));
+        annotations.insert(annotation::PLANNED_FOR.to_owned(), format_reservations(&node.pods));
+        if node.relaxed_min_values {
+            annotations.insert(annotation::MIN_VALUES_RELAXED.to_owned(), "true".to_owned());
+        }
+        claim.metadata.labels = Some(all_labels);
+        claim.metadata.annotations = Some(annotations);
+        claim.metadata.finalizers = Some(vec![TERMINATION_FINALIZER.to_owned()]);
+        claim.metadata.owner_references = owned_by(pool);
+        Self { claim, pods: node.pods.iter().map(|pod| pod.reference()).collect() }
+    }
+
+    pub fn label(&self, key: &str) -> &str {
+        self.claim.label(key).unwrap_or_default()
+    }
+
+    pub fn price(&self) -> Option<Price> {
+        self.claim.annotation(annotation::HOURLY_PRICE).and_then(Price::parse)
+    }
+
+    pub fn annotated(mut self, annotations: &Labels) -> Self {
+        self.claim.metadata.annotations.get_or_insert_default().extend(annotations.clone());
+        self
+    }
+
+    pub fn into_claim(mut self, suffix: &str) -> NodeClaim {
+        let prefix = self.label(label::POOL).chars().take(LONGEST_PREFIX).map(|c| if c == '.' { '-' } else { c });
+        self.claim.metadata.name = Some(format!("{}-{suffix}", prefix.collect::<String>()));
+        self.claim
+    }
+}
+
+pub fn owned_by(pool: &crate::api::NodePool) -> Option<Vec<OwnerReference>> {
+    pool.owner_ref(&()).map(|owner| vec![OwnerReference { block_owner_deletion: Some(true), ..owner }])
+}
+
+/// What a claim must record before a server is ordered for it.
+pub fn offering_annotations(offering: &Offering) -> Labels {
+    let mut annotations = hash::CLASS.stamp(&offering.class.spec);
+    annotations.insert(annotation::SIZING.to_owned(), hash::sizing(&offering.class.spec));
+    annotations.insert(annotation::HOURLY_PRICE.to_owned(), format!("{:.6}", offering.price));
+    annotations
+}
+
+/// The types and locations that the launch may choose from, which already meet the pool's requirements on them.
+fn requirements(node: &NewNode) -> Vec<Requirement> {
+    let among = |key: &str| {
+        let values: BTreeSet<_> = node.alternatives.iter().filter_map(|it| it.offering.labels.get(key)).collect();
+        Requirement::new(key, Operator::In, values)
+    };
+    let pool = node.candidate.pool;
+    let own = pool.spec.template.spec.requirements.iter().filter(|it| !offering::is_offering_label(&it.key));
+    [label::INSTANCE_TYPE, label::REGION, label::ARCH, label::CAPACITY_TYPE]
+        .map(among)
+        .into_iter()
+        .chain([Requirement::equals(label::POOL, pool.name())])
+        .chain(own.cloned())
+        .take(MOST_REQUIREMENTS)
+        .collect()
+}

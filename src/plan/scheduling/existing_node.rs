@@ -1,0 +1,130 @@
+//! A member of the fleet as kube-scheduler will see it once it is ready.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::launch_option;
+use crate::{
+    api::{
+        Labels, Meta, Taint,
+        names::{annotation, label, taint},
+        taint::Effect,
+    },
+    model::{
+        Amounts, Pod,
+        amounts::{MEMORY, VOLUMES, VOLUMES_PER_SERVER},
+        fleet::{Fleet, StateNode},
+        pod::{NODE_NAME_FIELD, Owner},
+        volume::{self, Attachable},
+    },
+    plan::capacity::allocatable::Sizes,
+};
+
+/// How many pods of each `Pod::shape` a claim was ordered for.
+pub type Reservations = BTreeMap<u32, u32>;
+
+pub fn format_reservations(pods: &[&Pod]) -> String {
+    let mut seats = Reservations::new();
+    for pod in pods {
+        *seats.entry(pod.shape()).or_default() += 1;
+    }
+    seats.iter().map(|(shape, count)| format!("{shape:08x}={count}")).collect::<Vec<_>>().join(",")
+}
+
+pub fn parse_reservations(text: &str) -> Reservations {
+    let pairs = text.split(',').filter_map(|pair| pair.split_once('='));
+    pairs.filter_map(|(shape, count)| Some((u32::from_str_radix(shape, 16).ok()?, count.parse().ok()?))).collect()
+}
+
+pub struct ExistingNode<'a> {
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub free: Amounts,
+    pub extended_free: BTreeMap<&'a str, i64>,
+    pub volumes: BTreeSet<Attachable<'a>>,
+    /// The seats that no bound pod has taken yet.
+    pub seats: Reservations,
+    /// DaemonSet pods that are still to come.
+    pub daemons: Vec<&'a Pod>,
+}
+
+pub fn all<'a>(fleet: &Fleet<'a>, daemons: &[&'a Pod]) -> Vec<ExistingNode<'a>> {
+    let snapshot = fleet.snapshot;
+    let sizes: BTreeMap<&str, Sizes> = snapshot.classes.values().map(|it| (it.name(), Sizes::new(fleet, it))).collect();
+    let host = |state_node: &StateNode<'a>| {
+        let labels = labels(state_node);
+        let taints = taints(state_node);
+        let is_bound = |daemon: &Pod| {
+            let is_its_pod = |pod: &&Pod| matches!(&pod.profile.owner, Owner::DaemonSet(name) if *name == daemon.name);
+            state_node.pods.iter().any(|pod| is_its_pod(pod) && pod.profile.namespace == daemon.profile.namespace)
+        };
+        let daemons: Vec<&Pod> =
+            launch_option::running_on(daemons, &labels, &taints).filter(|it| !is_bound(it)).collect();
+        let predicted = || {
+            let server_type = snapshot.catalogue.server_type(state_node.server_type()?)?;
+            Some(sizes.get(state_node.class?.name())?.of(server_type).allocatable)
+        };
+        let recorded = || Some(Amounts::of_quantities(&state_node.claim?.status.as_ref()?.allocatable));
+        let reported = state_node.node.map(|node| node.allocatable).filter(|reported| reported[MEMORY] > 0);
+        let allocatable = reported.or_else(predicted).or_else(recorded).unwrap_or_default();
+        let used: Amounts = state_node.pods.iter().chain(&daemons).map(|pod| pod.requests).sum();
+        let volumes = volume::attached(snapshot, &state_node.pods);
+        let used = used.with(VOLUMES, volumes.len() as i64);
+        let free = allocatable.with(VOLUMES, VOLUMES_PER_SERVER).less(used);
+        ExistingNode {
+            labels,
+            taints,
+            free,
+            extended_free: extended_free(state_node),
+            volumes,
+            seats: seats(fleet, state_node),
+            daemons,
+        }
+    };
+    fleet.state_nodes.iter().map(host).collect()
+}
+
+fn labels(state_node: &StateNode) -> Labels {
+    let mut labels = Labels::new();
+    if let Some(claim) = state_node.claim.filter(|_| state_node.is_in_flight()) {
+        labels.extend(claim.metadata.labels.clone().unwrap_or_default());
+        let own = [(label::HOSTNAME, claim.name()), (label::REGISTERED, "true"), (label::INITIALIZED, "true")];
+        labels.extend(crate::api::labels(own));
+    }
+    labels.extend(state_node.node.iter().flat_map(|node| node.labels.clone()));
+    labels.insert(NODE_NAME_FIELD.to_owned(), state_node.node.map_or(state_node.name(), |node| &node.name).to_owned());
+    labels
+}
+
+fn taints(state_node: &StateNode) -> Vec<Taint> {
+    let mut taints = state_node.node.map(|node| node.taints.clone()).unwrap_or_default();
+    if let Some(claim) = state_node.claim.filter(|_| state_node.is_in_flight()) {
+        // Any other taint either goes, or makes the claim time out.
+        taints.retain(Taint::is_deliberate);
+        taints.extend(claim.spec.node.taints.iter().cloned());
+    }
+    if state_node.node.is_some_and(|node| node.cordoned) {
+        taints.push(Taint::new(taint::UNSCHEDULABLE, Effect::NoSchedule));
+    }
+    taints
+}
+
+fn extended_free<'a>(state_node: &StateNode<'a>) -> BTreeMap<&'a str, i64> {
+    let used = |name: &String| state_node.pods.iter().filter_map(|pod| pod.profile.extended.get(name)).sum::<i64>();
+    state_node
+        .node
+        .iter()
+        .flat_map(|node| &node.extended)
+        .map(|(name, amount)| (&**name, amount - used(name)))
+        .collect()
+}
+
+fn seats(fleet: &Fleet, state_node: &StateNode) -> Reservations {
+    let planned = state_node.claim.and_then(|claim| claim.annotation(annotation::PLANNED_FOR));
+    let Some(mut seats) = planned.filter(|_| state_node.awaits_pods(fleet.snapshot)).map(parse_reservations) else {
+        return Reservations::new();
+    };
+    for pod in &state_node.pods {
+        seats.entry(pod.shape()).and_modify(|count| *count = count.saturating_sub(1));
+    }
+    seats
+}

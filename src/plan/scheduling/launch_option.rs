@@ -1,0 +1,145 @@
+//! The nodes that the pools could order: an offering, plus the pool's labels, taints and DaemonSets.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use crate::{
+    api::{Labels, Meta, NodePool, Operator, Requirement, Taint, names::label, taint::Effect},
+    model::{
+        Amounts, Pod,
+        fleet::Fleet,
+        pod::{terms_match, tolerates},
+    },
+    plan::capacity::{
+        offering::{self, Offering},
+        readiness,
+    },
+};
+
+/// Caps the combinations of a pool's own labels that are considered.
+const MOST_VARIANTS: usize = 64;
+/// Stands for the hostname of a node that has none yet. It is not a valid label value, so no selector names it.
+const NO_HOSTNAME: &str = "(new node)";
+
+pub struct LaunchOption<'a> {
+    pub pool: &'a NodePool,
+    pub offering: Offering<'a>,
+    /// The values chosen for the labels that the pool's requirements leave open.
+    pub chosen_labels: Labels,
+    pub(super) labels: Labels,
+    pub(super) daemons: Vec<&'a Pod>,
+    /// What the DaemonSets leave for other pods.
+    pub room: Amounts,
+}
+
+impl LaunchOption<'_> {
+    pub fn is_in(&self, pool: &NodePool) -> bool {
+        std::ptr::eq(self.pool, pool)
+    }
+
+    pub fn weight(&self) -> i32 {
+        self.pool.spec.weight.unwrap_or_default()
+    }
+
+    pub fn taints(&self) -> &[Taint] {
+        &self.pool.spec.template.spec.taints
+    }
+}
+
+/// Heaviest pools first, and the cheapest first among equal weights.
+pub fn all<'a>(fleet: &Fleet<'a>, pods: &[&'a Pod], daemons: &[&'a Pod]) -> Vec<LaunchOption<'a>> {
+    let mentioned = mentioned_labels(pods);
+    let mut candidates = Vec::new();
+    for pool in fleet.snapshot.pools.values() {
+        let Ok(class) = readiness::usable(fleet.snapshot, pool) else { continue };
+        let template = &pool.spec.template;
+        let pinned = template.metadata.labels.iter().map(|(key, value)| Requirement::equals(key, value));
+        let requirements: Vec<Requirement> = template.spec.requirements.iter().cloned().chain(pinned).collect();
+        let variants = variants(&requirements, &mentioned);
+        for offering in
+            offering::of_class(fleet, class).into_iter().filter(|offering| offering.meets_all(&requirements))
+        {
+            for chosen_labels in &variants {
+                let mut labels = offering.labels.clone();
+                labels.extend(chosen_labels.clone());
+                labels.extend(crate::api::labels([
+                    (label::POOL, pool.name()),
+                    (label::CLASS, class.name()),
+                    (label::HOSTNAME, NO_HOSTNAME),
+                    (label::REGISTERED, "true"),
+                    (label::INITIALIZED, "true"),
+                ]));
+                let daemons: Vec<&Pod> = running_on(daemons, &labels, &template.spec.taints).collect();
+                let room = offering.size.allocatable.less(daemons.iter().map(|daemon| daemon.requests).sum());
+                let offering = offering.clone();
+                let chosen_labels = chosen_labels.clone();
+                candidates.push(LaunchOption { pool, offering, chosen_labels, labels, daemons, room });
+            }
+        }
+    }
+    candidates.sort_by_key(|candidate| (-candidate.weight(), candidate.offering.price));
+    candidates
+}
+
+pub fn running_on<'a>(daemons: &[&'a Pod], labels: &Labels, taints: &[Taint]) -> impl Iterator<Item = &'a Pod> {
+    daemons.iter().copied().filter(move |daemon| {
+        let constraints = &daemon.profile.constraints;
+        let bearable =
+            |taint: &Taint| taint.effect == Effect::PreferNoSchedule || tolerates(&constraints.tolerations, taint);
+        constraints.nodes.as_ref().is_none_or(|terms| terms_match(terms, labels)) && taints.iter().all(bearable)
+    })
+}
+
+/// For each label that a pod selects or spreads by, the values that would please some pod.
+fn mentioned_labels<'a>(pods: &[&'a Pod]) -> BTreeMap<&'a str, BTreeSet<String>> {
+    let mut seen = HashSet::new();
+    let mut mentioned: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
+    for pod in pods.iter().filter(|pod| seen.insert(std::sync::Arc::as_ptr(&pod.profile))) {
+        let constraints = &pod.profile.constraints;
+        let preferred = constraints.preferred_nodes.iter().map(|(_, term)| term);
+        for requirement in constraints.nodes.iter().flatten().chain(preferred).flatten() {
+            mentioned.entry(&requirement.key).or_default().extend(values_meeting(requirement));
+        }
+        let terms = constraints.affinity.iter().chain(&constraints.anti_affinity).map(|term| &term.topology_key);
+        for key in terms.chain(constraints.spread.iter().map(|spread| &spread.topology_key)) {
+            mentioned.entry(key).or_default();
+        }
+    }
+    mentioned
+}
+
+fn values_meeting(requirement: &Requirement) -> Vec<String> {
+    let near_bound = |step| requirement.bound().map(|bound| bound.saturating_add(step).max(0).to_string());
+    match requirement.operator {
+        Operator::In => requirement.values.clone(),
+        Operator::Gt => near_bound(1).into_iter().collect(),
+        Operator::Lt => near_bound(-1).into_iter().collect(),
+        Operator::Gte | Operator::Lte => near_bound(0).into_iter().collect(),
+        Operator::Exists => vec!["0".to_owned()],
+        Operator::NotIn | Operator::DoesNotExist => Vec::new(),
+    }
+}
+
+/// The ways to label a node so that it meets the pool's requirements on labels of its own. None if they conflict.
+fn variants(requirements: &[Requirement], mentioned: &BTreeMap<&str, BTreeSet<String>>) -> Vec<Labels> {
+    let mut by_key: BTreeMap<&str, Vec<&Requirement>> = BTreeMap::new();
+    for requirement in requirements.iter().filter(|requirement| !offering::is_offering_label(&requirement.key)) {
+        by_key.entry(&requirement.key).or_default().push(requirement);
+    }
+    let mut variants = vec![Labels::new()];
+    for (key, requirements) in by_key {
+        let own = requirements.iter().flat_map(|requirement| values_meeting(requirement));
+        let asked = mentioned.get(key).into_iter().flatten().cloned();
+        let mut seen = BTreeSet::new();
+        let values: Vec<Option<String>> = std::iter::once(None)
+            .chain(own.chain(asked).filter(|value| seen.insert(value.clone())).map(Some))
+            .filter(|value| requirements.iter().all(|requirement| requirement.accepts(value.as_deref())))
+            .take(if mentioned.contains_key(key) { MOST_VARIANTS } else { 1 })
+            .collect();
+        let with_value = |variant: &Labels, value: &Option<String>| {
+            variant.clone().into_iter().chain(value.clone().map(|value| (key.to_owned(), value))).collect()
+        };
+        let combined = variants.iter().flat_map(|variant| values.iter().map(|value| with_value(variant, value)));
+        variants = combined.take(MOST_VARIANTS).collect();
+    }
+    variants
+}

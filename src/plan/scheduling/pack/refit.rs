@@ -1,0 +1,228 @@
+//! Lowers the price of a packing by refitting a few of its bins at a time into a cheaper set of containers.
+//!
+//! Rounding decides the price of a small fleet, and of the tail of a large one. So this lists the sets of containers
+//! that are cheaper and large enough in sum, and searches for a way to really fit the items in.
+
+use std::array;
+
+use super::{
+    Tally,
+    problem::{Lot, Pattern, Problem, merge},
+};
+use crate::model::{Amounts, amounts::DIMENSIONS};
+
+const STEPS_PER_FIT: usize = 20_000;
+const STEPS_PER_LISTING: usize = 10_000;
+const MOST_BINS: usize = 12;
+const MOST_CONTAINERS: usize = 16;
+const MOST_SETS: usize = 256;
+
+pub fn improve(problem: &Problem, mut patterns: Vec<Pattern>, mut steps: usize) -> Vec<Pattern> {
+    let mut size = 1;
+    while size <= MOST_BINS.min(patterns.len()) && steps > 0 {
+        // The bins that waste the most money are at the end.
+        patterns.sort_by_cached_key(|pattern| waste(problem, pattern));
+        let kept = patterns.len() - size;
+        match cheaper(problem, &patterns[kept..], &mut steps) {
+            Some(refitted) => {
+                patterns.truncate(kept);
+                patterns.extend(refitted);
+                size = 1;
+            }
+            None => size += 1,
+        }
+    }
+    patterns
+}
+
+fn waste(problem: &Problem, pattern: &Pattern) -> i64 {
+    let demand = problem.demand(&pattern.lots);
+    let room = problem.containers[pattern.container].room;
+    let unused = (0..2).map(|dimension| 1.0 - demand[dimension] as f64 / room[dimension].max(1) as f64);
+    (unused.sum::<f64>() * problem.price(pattern) as f64) as i64
+}
+
+fn cheaper(problem: &Problem, patterns: &[Pattern], steps: &mut usize) -> Option<Vec<Pattern>> {
+    let lots = merge(patterns.iter().flat_map(|pattern| pattern.lots.iter().copied()));
+    let mut listing = Listing::new(problem, &lots, patterns.iter().map(|pattern| problem.price(pattern)).sum());
+    listing.extend(0, problem.demand(&lots), 0);
+    *steps = steps.saturating_sub((STEPS_PER_LISTING - listing.steps) * 4 + problem.usable.len() * lots.len());
+    // A tight set can use up all its steps and prove nothing, so some are kept for refitting more bins at once.
+    let kept = *steps * 3 / 4;
+    for (_, mut set) in listing.found {
+        if *steps <= kept {
+            break;
+        }
+        // The largest container comes last and takes whatever is left.
+        set.sort_by_key(|container| problem.containers[*container].room);
+        for leniency in [Some(1.5), None] {
+            let granted = STEPS_PER_FIT.min(*steps);
+            let mut fit = Fit::new(problem, &lots, &set, leniency, granted);
+            let fits = fit.open(0);
+            *steps -= granted - fit.steps;
+            if fits {
+                return Some(fit.into_patterns());
+            }
+        }
+    }
+    None
+}
+
+/// Lists the cheapest sets of containers that cost less than a limit and could hold the lots.
+struct Listing<'p> {
+    problem: &'p Problem<'p>,
+    lots: &'p [Lot],
+    /// The most economical first.
+    containers: Vec<usize>,
+    /// For the containers from each index on, the least that a unit of each dimension costs.
+    cheapest: Vec<[f64; DIMENSIONS]>,
+    /// For each of the containers, how many of each lot it could hold alone.
+    capacities: Vec<Vec<i64>>,
+    limit: i64,
+    /// Indexes into `containers`.
+    chosen: Vec<usize>,
+    /// Cheapest first.
+    found: Vec<(i64, Vec<usize>)>,
+    steps: usize,
+}
+
+impl<'p> Listing<'p> {
+    fn new(problem: &'p Problem<'p>, lots: &'p [Lot], limit: i64) -> Self {
+        let is_useful =
+            |it: &usize| problem.containers[*it].price < limit && lots.iter().any(|lot| problem.holds(*it, lot.class));
+        let mut containers: Vec<usize> = problem.by_economy(lots, 0.0).into_iter().filter(is_useful).collect();
+        containers.truncate(MOST_CONTAINERS);
+        let mut cheapest = vec![[f64::MAX; DIMENSIONS]; containers.len() + 1];
+        for (index, container) in containers.iter().map(|it| problem.containers[*it]).enumerate().rev() {
+            cheapest[index] =
+                array::from_fn(|it| cheapest[index + 1][it].min(container.price as f64 / container.room[it] as f64));
+        }
+        let capacity = |container: usize, lot: &Lot| match problem.holds(container, lot.class) {
+            true => problem.room_for(*lot, &problem.containers[container].room, &Tally::default()),
+            false => 0,
+        };
+        Self {
+            problem,
+            lots,
+            capacities: containers.iter().map(|it| lots.iter().map(|lot| capacity(*it, lot)).collect()).collect(),
+            containers,
+            cheapest,
+            limit,
+            chosen: Vec::new(),
+            found: Vec::new(),
+            steps: STEPS_PER_LISTING,
+        }
+    }
+
+    fn extend(&mut self, from: usize, uncovered: Amounts, price: i64) {
+        if uncovered == Amounts::default() && self.could_hold_each_lot() {
+            let at = self.found.partition_point(|(other, _)| *other <= price);
+            self.found.insert(at, (price, self.chosen.iter().map(|it| self.containers[*it]).collect()));
+            if self.found.len() > MOST_SETS {
+                self.limit = self.found.pop().map_or(self.limit, |(dearest, _)| dearest);
+            }
+        }
+        // Enough room in sum may not be enough in pieces, so larger sets are listed too.
+        for index in from..self.containers.len() {
+            let to_come = self.cheapest[index].iter().zip(uncovered.0).map(|(unit, amount)| unit * amount as f64);
+            if self.steps == 0
+                || self.chosen.len() >= 2 * MOST_BINS
+                || price as f64 + to_come.fold(0.0, f64::max) >= self.limit as f64
+            {
+                return;
+            }
+            self.steps -= 1;
+            let container = self.problem.containers[self.containers[index]];
+            if price + container.price < self.limit {
+                self.chosen.push(index);
+                self.extend(index, uncovered.less(container.room), price + container.price);
+                self.chosen.pop();
+            }
+        }
+    }
+
+    fn could_hold_each_lot(&self) -> bool {
+        let room_for = |lot: usize| self.chosen.iter().map(|it| self.capacities[*it][lot]).sum::<i64>();
+        self.lots.iter().enumerate().all(|(index, lot)| room_for(index) >= lot.count)
+    }
+}
+
+/// Fills a set of containers one after another, largest items first, and backs out as soon as the room wasted so far
+/// is more than the set has to spare.
+struct Fit<'p> {
+    problem: &'p Problem<'p>,
+    set: &'p [usize],
+    left: Vec<Lot>,
+    /// For each lot, the last bin that could hold one of its items.
+    last_homes: Vec<Option<usize>>,
+    bins: Vec<Vec<Lot>>,
+    /// How many times its fair share of the spare room one bin may waste.
+    leniency: Option<f64>,
+    steps: usize,
+}
+
+impl<'p> Fit<'p> {
+    fn new(problem: &'p Problem<'p>, lots: &[Lot], set: &'p [usize], leniency: Option<f64>, steps: usize) -> Self {
+        let last_homes = lots.iter().map(|lot| set.iter().rposition(|it| problem.holds(*it, lot.class))).collect();
+        Self { problem, set, left: lots.to_vec(), last_homes, bins: vec![Vec::new(); set.len()], leniency, steps }
+    }
+
+    fn open(&mut self, bin: usize) -> bool {
+        let problem = self.problem;
+        let Some(&container) = self.set.get(bin) else { return self.left.iter().all(|lot| lot.count == 0) };
+        let room = problem.containers[container].room;
+        let all_room: Amounts = self.set[bin..].iter().map(|it| problem.containers[*it].room).sum();
+        let spare = all_room - problem.demand(&self.left);
+        let fair = |it: usize, leniency: f64| {
+            (spare[it] as f64 * leniency * room[it] as f64 / all_room[it].max(1) as f64).ceil() as i64
+        };
+        let wastable =
+            Amounts(array::from_fn(|it| self.leniency.map_or(spare[it], |leniency| fair(it, leniency).min(spare[it]))));
+        // What the lots from each index on could still add to this bin.
+        let mut to_come = vec![Amounts::default(); self.left.len() + 1];
+        for (index, lot) in self.left.iter().enumerate().rev() {
+            let count = if problem.holds(container, lot.class) { lot.count } else { 0 };
+            to_come[index] = to_come[index + 1] + problem.classes[lot.class].demand * count;
+        }
+        self.steps = self.steps.saturating_sub(self.left.len());
+        self.fill(bin, 0, room, &Tally::default(), &Target { wastable, to_come })
+    }
+
+    fn fill(&mut self, bin: usize, index: usize, free: Amounts, tally: &Tally, target: &Target) -> bool {
+        if self.steps == 0 || !free.less(target.to_come[index]).fits_in(&target.wastable) {
+            return false;
+        }
+        self.steps -= 1;
+        let Some(&lot) = self.left.get(index) else { return self.open(bin + 1) };
+        let problem = self.problem;
+        let class = &self.problem.classes[lot.class];
+        let most = if class.allowed.contains(self.set[bin]) { problem.room_for(lot, &free, tally) } else { 0 };
+        let has_later_home = self.last_homes[index] > Some(bin);
+        for count in (if has_later_home { 0 } else { lot.count }..=most).rev() {
+            self.left[index].count = lot.count - count;
+            self.bins[bin].push(Lot { count, ..lot });
+            if self.fill(bin, index + 1, free - class.demand * count, &tally.with(class.tally, count), target) {
+                return true;
+            }
+            self.bins[bin].pop();
+        }
+        self.left[index] = lot;
+        false
+    }
+
+    fn into_patterns(self) -> Vec<Pattern> {
+        let patterns = self
+            .set
+            .iter()
+            .zip(self.bins)
+            .map(|(container, lots)| Pattern { container: *container, lots: merge(lots) });
+        let mut patterns: Vec<Pattern> = patterns.filter(|pattern| !pattern.lots.is_empty()).collect();
+        patterns.iter_mut().for_each(|pattern| self.problem.shrink(pattern));
+        patterns
+    }
+}
+
+struct Target {
+    wastable: Amounts,
+    to_come: Vec<Amounts>,
+}

@@ -1,0 +1,7 @@
+//! Read-only answers for the command line and the dry run. They come from the planner that the controller uses.
+
+pub mod changes;
+pub mod cluster_name;
+pub mod explain;
+pub mod forecast;
+pub mod report;

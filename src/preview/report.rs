@@ -1,0 +1,153 @@
+//! The fleet as `zimmerer status` shows it. The JSON form is part of the public contract.
+
+use std::collections::HashMap;
+
+use serde::Serialize;
+
+use crate::{
+    api::{Meta, NodePool, Price, condition},
+    model::{
+        Snapshot,
+        fleet::{Fleet, StateNode},
+    },
+    plan::{
+        capacity::readiness,
+        disruption::{self, Blocked},
+        nodeclaim::drift,
+        nodepool,
+    },
+};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub currency: String,
+    pub hourly_cost: Price,
+    pub pools: Vec<PoolReport>,
+    pub nodes: Vec<NodeReport>,
+    /// Objects that cannot be read, each with the reason.
+    pub unreadable: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolReport {
+    pub name: String,
+    pub class: String,
+    /// Why the pool cannot launch nodes.
+    pub problem: Option<String>,
+    pub nodes: usize,
+    /// The nodes that are still to be replaced or mended, those being drained among them.
+    pub drifted: usize,
+    pub halted: Option<String>,
+    pub hourly_cost: Price,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeReport {
+    pub claim: String,
+    pub node: Option<String>,
+    pub pool: Option<String>,
+    pub server_type: Option<String>,
+    pub location: Option<String>,
+    pub state: State,
+    pub pods: usize,
+    /// `None` is unknown.
+    pub hourly_cost: Option<Price>,
+    /// Stamped without proof of what the server was built from.
+    pub adopted: bool,
+    pub drift_reason: Option<String>,
+    pub drifted_fields: Vec<String>,
+    /// What keeps the node from being replaced or removed.
+    pub blocker: Option<String>,
+    /// What it waits for in the ordinary course of things.
+    pub waiting_for: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum State {
+    Launching,
+    Joining,
+    Ready,
+    NotReady,
+    Replacing,
+    Terminating,
+    /// Failed, and kept for inspection.
+    Kept,
+}
+
+fn state(state_node: &StateNode) -> State {
+    match state_node.claim {
+        _ if state_node.is_deleting() => State::Terminating,
+        Some(claim) if claim.is_kept() => State::Kept,
+        _ if state_node.disruption_record.is_some() => State::Replacing,
+        Some(claim) if !claim.is_launched() => State::Launching,
+        _ if state_node.is_in_flight() => State::Joining,
+        _ if state_node.is_serving() => State::Ready,
+        _ => State::NotReady,
+    }
+}
+
+fn of_node(snapshot: &Snapshot, state_node: &StateNode, blocked: Option<&Blocked>) -> Option<NodeReport> {
+    let claim = state_node.claim?;
+    let drift = drift::of(snapshot, claim);
+    let steps = [
+        condition::LAUNCHED,
+        condition::REGISTERED,
+        condition::INITIALIZED,
+        condition::DRAINED,
+        condition::VOLUMES_DETACHED,
+    ];
+    let pending = steps.iter().filter_map(|step| claim.conditions().get(step)).find(|step| step.status == "Unknown");
+    let cause =
+        |is_queued| blocked.filter(|blocked| blocked.is_queued == is_queued).map(|blocked| blocked.cause.clone());
+    Some(NodeReport {
+        claim: claim.name().to_owned(),
+        node: state_node.node.map(|node| node.name.clone()),
+        pool: claim.pool_name().map(Into::into),
+        server_type: state_node.server_type().map(Into::into),
+        location: state_node.location().map(Into::into),
+        state: state(state_node),
+        pods: state_node.movable_pods().count(),
+        hourly_cost: state_node.price(snapshot),
+        adopted: claim.is_adopted(),
+        drift_reason: drift.condition(claim).map(|cause| cause.reason),
+        drifted_fields: drift.fields(),
+        blocker: cause(false),
+        waiting_for: cause(true).or(pending.map(|step| step.message.clone())),
+    })
+}
+
+pub fn of(snapshot: &Snapshot) -> Report {
+    let fleet = Fleet::new(snapshot);
+    let blocked = disruption::plan(snapshot).blocked;
+    let blocked: HashMap<&str, &Blocked> = blocked.iter().map(|blocked| (&*blocked.target.claim, blocked)).collect();
+    let nodes = fleet
+        .state_nodes
+        .iter()
+        .chain(&fleet.kept)
+        .filter_map(|state_node| of_node(snapshot, state_node, blocked.get(state_node.name()).copied()));
+    let mut nodes: Vec<NodeReport> = nodes.collect();
+    nodes.sort_by(|one, other| (&one.pool, &one.claim).cmp(&(&other.pool, &other.claim)));
+    let of_pool = |pool: &NodePool| {
+        let own = || nodes.iter().filter(|node| node.pool.as_deref() == Some(pool.name()));
+        let conditions = nodepool::status(&fleet, pool).conditions;
+        PoolReport {
+            name: pool.name().to_owned(),
+            class: pool.class_name().to_owned(),
+            problem: readiness::usable(snapshot, pool).err().map(|cause| cause.message),
+            nodes: own().count(),
+            drifted: own().filter(|node| node.drift_reason.is_some()).count(),
+            halted: conditions.get(condition::ROLLOUT_HALTED).map(|halted| halted.message.clone()),
+            hourly_cost: own().filter_map(|node| node.hourly_cost).sum(),
+        }
+    };
+    Report {
+        currency: snapshot.catalogue.currency.clone(),
+        hourly_cost: nodes.iter().filter_map(|node| node.hourly_cost).sum(),
+        pools: snapshot.pools.values().map(|pool| of_pool(pool)).collect(),
+        unreadable: snapshot.unreadable.iter().map(|(object, problem)| format!("{object}: {problem}")).collect(),
+        nodes,
+    }
+}

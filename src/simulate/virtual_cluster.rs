@@ -1,0 +1,153 @@
+//! A cluster on a virtual clock: the real planner, and models of kube-scheduler and of Hetzner's billing.
+
+use std::{cmp::Reverse, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use super::world::World;
+use crate::{
+    api::{Meta, labels, names::annotation, span},
+    model::{
+        Amounts, Node, Pod,
+        amounts::{CPU, MEMORY},
+        fleet::Fleet,
+        node::NodeEdit,
+        pod::PodRef,
+    },
+    plan::{
+        disruption::{self, Command, TargetNode, refusal},
+        provisioning::{self, planned_claim::PlannedNodeClaim},
+    },
+};
+
+pub const BOOT: Duration = Duration::from_secs(90);
+
+pub struct VirtualCluster {
+    pub world: World,
+    booting: Vec<(Timestamp, String, Vec<PodRef>)>,
+    /// For the servers that are gone.
+    billed: f64,
+    pub evictions: usize,
+}
+
+/// Every started hour counts.
+pub fn bill(hourly: f64, lifetime: Duration) -> f64 {
+    hourly * lifetime.as_secs().div_ceil(3600).max(1) as f64
+}
+
+/// kube-scheduler's default scores: the emptier the better, and the more even between CPU and memory.
+pub fn score(used: Amounts, allocatable: Amounts) -> i64 {
+    let [cpu, memory] = [CPU, MEMORY].map(|it| used[it] as f64 / allocatable[it] as f64);
+    ((2.0 - (cpu + memory) / 2.0 - (cpu - memory).abs() / 2.0) * 1000.0) as i64
+}
+
+impl VirtualCluster {
+    pub fn new(world: World) -> Self {
+        Self { world, booting: Vec::new(), billed: 0.0, evictions: 0 }
+    }
+
+    /// Returns whether anything is still going on.
+    pub fn tick(&mut self, duration: Duration) -> bool {
+        self.boot();
+        self.schedule();
+        for order in provisioning::plan(&self.world.snapshot).orders {
+            self.order(order);
+        }
+        let commands = disruption::plan(&self.world.snapshot).commands;
+        let is_busy = !commands.is_empty() || !self.booting.is_empty();
+        commands.into_iter().for_each(|step| self.take(step));
+        self.schedule();
+        self.world.wait(duration);
+        is_busy || self.world.snapshot.nodes.values().any(|node| node.disruption_record().is_some())
+    }
+
+    pub fn billed(&self) -> f64 {
+        self.billed + self.world.snapshot.claims.keys().map(|name| self.bill_of(name)).sum::<f64>()
+    }
+
+    fn bill_of(&self, name: &str) -> f64 {
+        let snapshot = &self.world.snapshot;
+        let claim = &self.world.snapshot.claims[name];
+        bill(
+            claim.annotation(annotation::HOURLY_PRICE).unwrap().parse().unwrap(),
+            span::between(claim.created(), snapshot.now),
+        )
+    }
+
+    fn order(&mut self, order: PlannedNodeClaim) -> String {
+        let pods = order.pods.clone();
+        let name = self.world.order(order);
+        self.booting.push((span::after(self.world.snapshot.now, BOOT), name.clone(), pods));
+        name
+    }
+
+    /// A new node gets the pending pods that were steered to it.
+    fn boot(&mut self) {
+        let now = self.world.snapshot.now;
+        for (_, name, pods) in self.booting.extract_if(.., |(ready, ..)| *ready <= now).collect::<Vec<_>>() {
+            self.world.initialize(std::slice::from_ref(&name));
+            for key in pods.iter().map(|pod| format!("{}/{}", pod.namespace, pod.name)) {
+                if self.world.snapshot.pods.get(&key).is_some_and(|pod| pod.is_waiting()) {
+                    self.world.bind(&key, &name);
+                }
+            }
+        }
+    }
+
+    /// Largest first, which is the order of evictions.
+    fn schedule(&mut self) {
+        let snapshot = self.world.snapshot.clone();
+        let mut fleet = Fleet::new(&snapshot);
+        fleet.waiting.sort_by_key(|pod| Reverse(pod.requests));
+        let serving = fleet.state_nodes.iter().filter(|state_node| state_node.is_serving());
+        let mut nodes: Vec<(&Node, Amounts)> =
+            serving.map(|it| (it.node.unwrap(), it.pods.iter().map(|pod| pod.requests).sum())).collect();
+        for pod in &fleet.waiting {
+            let fitting = nodes.iter_mut().filter(|(node, used)| (*used + pod.requests).fits_in(&node.allocatable));
+            if let Some((node, used)) = fitting.max_by_key(|(node, used)| score(*used + pod.requests, node.allocatable))
+            {
+                *used = *used + pod.requests;
+                self.world.bind(&pod.key(), &node.name);
+            }
+        }
+    }
+
+    fn edit(&mut self, targets: &[TargetNode], edit: impl Fn(&Node) -> NodeEdit) {
+        for target in targets {
+            let node = Arc::make_mut(self.world.snapshot.nodes.get_mut(&target.node).unwrap());
+            let NodeEdit { annotations, taints, .. } = edit(node);
+            node.taints = taints.unwrap_or(node.taints.clone());
+            node.annotations = annotations.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
+        }
+    }
+
+    fn take(&mut self, step: Command) {
+        match step {
+            Command::Begin { targets, mut record, orders, attempt } => {
+                record.replacements.extend(orders.into_iter().map(|order| self.order(order)).collect::<Vec<_>>());
+                self.edit(&targets, |node| refusal::mark_disrupted(node, &record));
+                if let Some((pool, attempt)) = attempt {
+                    let note = labels([(annotation::CONSOLIDATION, &serde_json::to_string(&attempt).unwrap())]);
+                    Arc::make_mut(self.world.snapshot.pools.get_mut(&pool).unwrap()).metadata.annotations = Some(note);
+                }
+            }
+            Command::Finish { targets, .. } => targets.iter().for_each(|target| self.delete(&target.claim)),
+            Command::Delete { claim, .. } => self.delete(&claim),
+            Command::Release { targets, discard, .. } => {
+                self.edit(&targets, refusal::release);
+                discard.iter().for_each(|claim| self.delete(claim));
+            }
+        }
+    }
+
+    fn delete(&mut self, name: &str) {
+        self.billed += self.bill_of(name);
+        self.booting.retain(|(_, booting, _)| booting != name);
+        let evicted: Vec<Pod> = self.world.snapshot.pods_on(name).map(|pod| Pod::clone(pod)).collect();
+        self.evictions += evicted.len();
+        evicted.into_iter().for_each(|pod| self.world.put_pod(Pod { node: None, unschedulable: true, ..pod }));
+        let snapshot = &mut self.world.snapshot;
+        snapshot.nodes.remove(name);
+        snapshot.claims.remove(name).and_then(|claim| snapshot.servers.remove(&claim.server_id()?));
+    }
+}

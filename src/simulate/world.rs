@@ -1,0 +1,195 @@
+//! A snapshot to plan on, and the changes that carrying out a plan would make to it. The benchmarks use it too.
+
+use std::{sync::Arc, time::Duration};
+
+use clap::Parser;
+use serde_json::{Value, json};
+
+use crate::{
+    api::{
+        HCloudNodeClass, Meta, NodeClaim, NodePool, Price,
+        condition::{self, State},
+        names::{self, label},
+        span,
+    },
+    cluster::pod::{self, Profiles},
+    model::{
+        Node, Pod, Snapshot,
+        cloud::{Catalogue, Listing, Power, Server, ServerType},
+        fleet::Fleet,
+    },
+    plan::{capacity::allocatable::Sizes, provisioning::planned_claim::PlannedNodeClaim},
+    runtime::settings::Planning,
+};
+
+pub const LOCATIONS: [&str; 3] = ["fsn1", "nbg1", "hel1"];
+
+#[derive(Parser)]
+struct Defaults {
+    #[command(flatten)]
+    planning: Planning,
+}
+
+pub struct World {
+    pub snapshot: Snapshot,
+    profiles: Profiles,
+    serial: i64,
+}
+
+/// Sold everywhere. The price includes the IPv4 address.
+pub fn server_type(name: &str, cores: i64, memory_gb: f64, hourly: f64) -> ServerType {
+    ServerType {
+        name: name.to_owned(),
+        cores,
+        memory_gb,
+        disk_gb: 80,
+        cpu_type: if name.starts_with("ccx") { "dedicated" } else { "shared" }.to_owned(),
+        architecture: if name.starts_with("cax") { "arm" } else { "x86" }.to_owned(),
+        prices: LOCATIONS.map(|location| (location.to_owned(), Price((hourly * 1e6).round() as i64))).into(),
+        locations: LOCATIONS.map(|location| (location.to_owned(), Listing::default())).into(),
+    }
+}
+
+impl World {
+    /// With a ready class named `default`, and no pool.
+    pub fn new(server_types: Vec<ServerType>) -> Self {
+        let locations = LOCATIONS.map(|location| (location.to_owned(), "eu-central".to_owned())).into();
+        let catalogue = Arc::new(Catalogue { server_types, locations, ..Catalogue::default() });
+        let policy = Arc::new(Defaults::parse_from(["world"]).planning.policy("world"));
+        let snapshot =
+            Snapshot { now: "2027-01-01T00:00:00Z".parse().unwrap(), catalogue, policy, ..Snapshot::default() };
+        let mut world = Self { snapshot, profiles: Profiles::default(), serial: 0 };
+        world.set_class(json!({"locations": LOCATIONS, "imageSelector": {"family": "ubuntu"}}));
+        world
+    }
+
+    pub fn set_class(&mut self, spec: Value) {
+        let images = ["x86", "arm"].map(|architecture| json!({"architecture": architecture, "imageID": 1}));
+        let class = json!({"metadata": {"name": "default", "generation": 1}, "spec": spec, "status": {"resolvedImages": images}});
+        let mut class: HCloudNodeClass = serde_json::from_value(class).unwrap();
+        class.status.get_or_insert_default().conditions.set(condition::READY, State::True, 1, self.snapshot.now);
+        self.snapshot.classes.insert("default".to_owned(), Arc::new(class));
+    }
+
+    /// `spec` needs no `nodeClassRef` or `requirements`.
+    pub fn set_pool(&mut self, name: &str, mut spec: Value) {
+        let node = &mut spec["template"]["spec"];
+        node["nodeClassRef"] = json!({"group": names::CLASS_GROUP, "kind": names::CLASS_KIND, "name": "default"});
+        node["requirements"] = if node["requirements"].is_null() { json!([]) } else { node["requirements"].take() };
+        let pool: NodePool =
+            serde_json::from_value(json!({"metadata": {"name": name, "uid": name}, "spec": spec})).unwrap();
+        self.snapshot.pools.insert(name.to_owned(), Arc::new(pool));
+    }
+
+    /// Reads a Pod manifest as the cache would, and takes it to be unschedulable unless it has a node.
+    pub fn read_pod(&mut self, mut manifest: Value) -> Pod {
+        if manifest["metadata"]["namespace"].is_null() {
+            manifest["metadata"]["namespace"] = json!("default");
+        }
+        let pod = pod::trim(serde_json::from_value(manifest).unwrap(), &mut self.profiles);
+        Pod { unschedulable: pod.node.is_none(), ready: true, ..pod }
+    }
+
+    pub fn put_pod(&mut self, pod: Pod) {
+        self.snapshot.pods.insert(pod.key(), Arc::new(pod));
+    }
+
+    pub fn bind(&mut self, key: &str, node: &str) {
+        let pod = Arc::make_mut(self.snapshot.pods.get_mut(key).unwrap());
+        pod.node = Some(node.to_owned());
+        pod.unschedulable = false;
+        self.snapshot.pod_activity.insert(node.to_owned(), self.snapshot.now);
+    }
+
+    pub fn wait(&mut self, duration: Duration) {
+        self.snapshot.now = span::after(self.snapshot.now, duration);
+    }
+
+    /// Stores the order's claim, and returns its name.
+    pub fn order(&mut self, order: PlannedNodeClaim) -> String {
+        self.serial += 1;
+        let mut claim = order.into_claim(&format!("{:05}", self.serial));
+        claim.metadata.creation_timestamp = Some(self.snapshot.now.into());
+        let name = claim.name().to_owned();
+        self.snapshot.claims.insert(name.clone(), Arc::new(claim));
+        name
+    }
+
+    /// Gives the claims their servers, and Ready Nodes of their name and of the predicted size.
+    pub fn initialize(&mut self, names: &[String]) {
+        let before = self.snapshot.clone();
+        let fleet = Fleet::new(&before);
+        let sizes = Sizes::new(&fleet, before.class("default").unwrap());
+        for name in names {
+            self.serial += 1;
+            let id = self.serial;
+            let now = before.now;
+            let mut claim = NodeClaim::clone(&before.claims[name]);
+            let status = claim.status.get_or_insert_default();
+            status.provider_id = Some(names::provider_id(id));
+            status.node_name = Some(name.clone());
+            for step in [condition::LAUNCHED, condition::REGISTERED, condition::INITIALIZED] {
+                status.conditions.set(step, State::True, 0, now);
+            }
+            let mut labels = claim.metadata.labels.clone().unwrap();
+            labels.insert(label::HOSTNAME.to_owned(), name.clone());
+            let size = sizes.of(before.catalogue.server_type(&labels[label::INSTANCE_TYPE]).unwrap());
+            let server = Server {
+                id,
+                name: name.clone(),
+                power: Power::Running,
+                created: claim.created(),
+                labels: Server::cluster_labels("world")
+                    .into_iter()
+                    .chain([(label::SERVER_CLAIM.into(), name.clone())])
+                    .collect(),
+                server_type: labels[label::INSTANCE_TYPE].clone(),
+                location: labels[label::REGION].clone(),
+                image: None,
+                networks: Vec::new(),
+                firewalls: Vec::new(),
+                type_price: None,
+                ipv4: Some("192.0.2.1".to_owned()),
+                has_ipv6: true,
+                placement_group: None,
+                protected: false,
+                seen: now,
+            };
+            let node = Node {
+                name: name.clone(),
+                uid: name.clone(),
+                created: now,
+                server_id: Some(id),
+                labels,
+                taints: claim.spec.node.taints.clone(),
+                ready: true,
+                capacity: size.capacity,
+                allocatable: size.allocatable,
+                ..Node::default()
+            };
+            self.snapshot.servers.insert(id, Arc::new(server));
+            self.snapshot.nodes.insert(name.clone(), Arc::new(node));
+            self.snapshot.claims.insert(name.clone(), Arc::new(claim));
+        }
+    }
+
+    /// Orders and starts the nodes, and binds their pods as planned.
+    pub fn carry_out(&mut self, orders: Vec<PlannedNodeClaim>) {
+        let pods: Vec<_> = orders.iter().map(|order| order.pods.clone()).collect();
+        let names: Vec<String> = orders.into_iter().map(|order| self.order(order)).collect();
+        self.initialize(&names);
+        for (pods, node) in pods.iter().zip(&names) {
+            pods.iter().for_each(|pod| self.bind(&format!("{}/{}", pod.namespace, pod.name), node));
+        }
+    }
+
+    /// Of every claim.
+    pub fn hourly_cost(&self) -> f64 {
+        Fleet::new(&self.snapshot)
+            .state_nodes
+            .iter()
+            .filter_map(|state_node| state_node.price(&self.snapshot))
+            .sum::<Price>()
+            .as_f64()
+    }
+}

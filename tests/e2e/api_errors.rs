@@ -1,0 +1,1 @@
+//! Answers of the API server that are neither success nor routine.
