@@ -1,4 +1,4 @@
-# A tainted pool of dedicated servers that is replaced one node at a time, and never during working hours.
+# A tainted pool of servers with dedicated CPUs. Its nodes are replaced one at a time, and never during working hours.
 apiVersion: karpenter.hetzner.cloud/v1
 kind: HCloudNodeClass
 metadata:
@@ -49,6 +49,7 @@ spec:
     consolidateAfter: 30m
     budgets:
       - nodes: "1"
+      # Start no disruption on weekdays between 07:00 and 18:00 UTC.
       - nodes: "0"
         schedule: "0 7 * * mon-fri"
         duration: 11h

@@ -1,12 +1,13 @@
-# A class with your own user data, and its pool. For a generated join, take the example of your distribution instead.
+# A class that uses your own user data, and a pool for it. To have zimmerer generate the user data, start from the
+# example for your distribution instead.
 apiVersion: v1
 kind: Secret
 metadata:
   name: worker-user-data
   namespace: kube-system
 stringData:
-  # The kubelet must register under the server's name, with --cloud-provider=external, and should carry the taint
-  # karpenter.sh/unregistered:NoExecute, so that no pod lands on it before it has its pool's labels and taints.
+  # The kubelet must register under the server's name and run with --cloud-provider=external. It should also register
+  # with the taint karpenter.sh/unregistered:NoExecute, which keeps pods off until the Node has its labels and taints.
   cloud-init: |
     #cloud-config
     runcmd:
@@ -41,7 +42,7 @@ spec:
         kind: HCloudNodeClass
         name: default
       requirements:
-        # Left open, Arm servers are ordered whenever they are cheapest.
+        # Without this requirement, you get Arm servers whenever they are the cheapest.
         - key: kubernetes.io/arch
           operator: In
           values: [amd64]

@@ -1,4 +1,4 @@
-# Pods that only take up room. Scale them to watch nodes come and go.
+# These pods do nothing but request resources. Scale the Deployment to watch zimmerer add and remove nodes.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -8,11 +8,12 @@ spec:
   imageSelector:
     family: debian
     version: "13"
-  # networkID: 1234567 # hcloud network list; leave it out if your nodes talk over public addresses
+  # Set networkID if your nodes talk over a private network. `hcloud network list` shows the ID.
+  # networkID: 1234567
   # firewallIDs: [1234567]
   # sshKeyIDs: [1234567]
   bootstrap:
-    k0sVersion: v1.34.1+k0s.0 # what k0s version prints on your controllers
+    k0sVersion: v1.34.1+k0s.0 # Use what `k0s version` prints on your controllers.
   kubelet:
     kubeReserved: {cpu: 100m, memory: 300Mi}
     evictionHard: {memory.available: 200Mi}
@@ -29,7 +30,7 @@ spec:
         kind: HCloudNodeClass
         name: k0s
       requirements:
-        # Left open, Arm servers are ordered whenever they are cheapest.
+        # Without this requirement, you get Arm servers whenever they are the cheapest.
         - key: kubernetes.io/arch
           operator: In
           values: [amd64]

@@ -8,11 +8,12 @@ spec:
   imageSelector:
     family: ubuntu
     version: "24.04"
-  # networkID: 1234567 # hcloud network list; leave it out if your nodes talk over public addresses
+  # Set networkID if your nodes talk over a private network. `hcloud network list` shows the ID.
+  # networkID: 1234567
   # firewallIDs: [1234567]
   # sshKeyIDs: [1234567]
   bootstrap:
-    # Each new server gets the API server's version. To pin one: kubeadm: {version: v1.34.3}
+    # Each new node gets the API server's current version. To pin a version, write `kubeadm: {version: v1.34.3}`.
     kubeadm: {}
   kubelet:
     kubeReserved: {cpu: 100m, memory: 300Mi}
@@ -30,7 +31,7 @@ spec:
         kind: HCloudNodeClass
         name: kubeadm
       requirements:
-        # Left open, Arm servers are ordered whenever they are cheapest.
+        # Without this requirement, you get Arm servers whenever they are the cheapest.
         - key: kubernetes.io/arch
           operator: In
           values: [amd64]

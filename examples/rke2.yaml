@@ -1,4 +1,4 @@
-# Agents for an RKE2 cluster whose servers have disable-cloud-controller: true. Agents register on port 9345.
+# Agents for an RKE2 cluster. Its control plane must set `disable-cloud-controller: true`. Agents register on port 9345.
 apiVersion: karpenter.hetzner.cloud/v1
 kind: HCloudNodeClass
 metadata:
@@ -8,12 +8,13 @@ spec:
   imageSelector:
     family: ubuntu
     version: "24.04"
-  # networkID: 1234567 # hcloud network list; leave it out if your nodes talk over public addresses
+  # Set networkID if your nodes talk over a private network. `hcloud network list` shows the ID.
+  # networkID: 1234567
   # firewallIDs: [1234567]
   # sshKeyIDs: [1234567]
   bootstrap:
     rke2:
-      # Your servers' release. With rke2: {} instead, each new server gets the one that they run at the time.
+      # Use your control plane's version. With `rke2: {}`, each new node gets the API server's current version.
       version: v1.34.3+rke2r1
   kubelet:
     kubeReserved: {cpu: 100m, memory: 300Mi}
@@ -31,7 +32,7 @@ spec:
         kind: HCloudNodeClass
         name: rke2
       requirements:
-        # Left open, Arm servers are ordered whenever they are cheapest.
+        # Without this requirement, you get Arm servers whenever they are the cheapest.
         - key: kubernetes.io/arch
           operator: In
           values: [amd64]

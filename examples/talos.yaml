@@ -9,7 +9,8 @@ spec:
   locations: [fsn1, nbg1, hel1]
   imageSelector:
     family: talos
-  # networkID: 1234567 # hcloud network list; leave it out if your nodes talk over public addresses
+  # Set networkID if your nodes talk over a private network. `hcloud network list` shows the ID.
+  # networkID: 1234567
   # firewallIDs: [1234567]
   bootstrap:
     talos:
@@ -30,7 +31,7 @@ spec:
         kind: HCloudNodeClass
         name: talos
       requirements:
-        # Left open, Arm servers are ordered whenever they are cheapest.
+        # Without this requirement, you get Arm servers whenever they are the cheapest.
         - key: kubernetes.io/arch
           operator: In
           values: [amd64]

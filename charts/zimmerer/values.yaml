@@ -1,65 +1,67 @@
-# Required. Marks this cluster's servers, so no other cluster in the Hetzner project may have the same name.
+# Required. zimmerer labels this cluster's servers with this name. No other cluster in the Hetzner project may use it.
 clusterName: ""
 
-# The address at which new servers reach the API server, such as https://10.0.0.2:6443. Empty means discover it.
+# The address at which new servers reach the API server, such as https://10.0.0.2:6443.
+# If it is empty, zimmerer discovers the address.
 apiServerURL: ""
 
-# Report what would be done, and write nothing to Kubernetes or Hetzner.
+# Only log what would be done, and write nothing to Kubernetes or Hetzner.
 dryRun: false
 
 image:
-  # Required. Where you pushed the image that the Dockerfile builds.
+  # Required. The repository to which you pushed the image that the Dockerfile builds.
   repository: ""
-  # Empty means the chart's appVersion.
+  # If it is empty, the chart's appVersion is used.
   tag: ""
-  # Such as sha256:…; takes precedence over the tag.
+  # A digest, such as sha256:…, is used instead of the tag.
   digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The Secret with the Hetzner token, in the release's namespace. By default it is the cloud controller manager's.
+# The Secret with the Hetzner token, in the release's namespace. The default is the cloud controller manager's Secret.
 token:
   secretName: hcloud
   key: token
 
 # Any other variable that `zimmerer run --help` lists, such as `LOG_LEVEL: debug`.
 settings: {}
-# Entries for the container's `env`, for values that come from a Secret or for a proxy.
+# More entries for the container's `env`, such as proxy settings or values that come from a Secret.
 extraEnv: []
 
 crds:
-  # Install and upgrade the CRDs. They are never deleted.
+  # Install and upgrade the CRDs. Uninstalling the chart never deletes them.
   install: true
 
 rbac:
   create: true
   # The namespaces whose Secrets a class may refer to. null means the release's namespace, and [] means none.
   secretNamespaces: null
-  # What a class's `bootstrap` needs: to get, create and delete Secrets in kube-system, and to look up the API server's
-  # address and authority. Turn it off if every class brings its own user data.
+  # Grant what a class's `bootstrap` needs: getting, creating and deleting Secrets in kube-system, and reading the API
+  # server's address and CA. Turn it off if every class brings its own user data.
   joinTokens: true
 
 serviceAccount:
   create: true
-  # Empty means the Deployment's name.
+  # If it is empty, the Deployment's name is used.
   name: ""
   annotations: {}
 
-# One leads, and the others stand by.
+# One replica is the leader, and the others stand by.
 replicas: 2
-# The Lease in the release's namespace. The name is Karpenter's, so that zimmerer waits for a provider that holds it.
+# The leader election Lease, in the release's namespace. It has the same name as Karpenter's, so that zimmerer waits
+# while another Karpenter provider holds it.
 leaseName: karpenter-leader-election
 
 podDisruptionBudget:
   enabled: true
-  # null means 1. Where only one node can run zimmerer it means 100%, or that node could never be drained.
+  # null means 1. If only one node can run zimmerer, null means 100%, because that node could otherwise never be drained.
   maxUnavailable: null
 
 priorityClassName: system-cluster-critical
-# The node's resolver. The cluster's DNS may itself be waiting for a node.
+# Use the node's resolver, because the cluster's DNS pods may themselves be waiting for a node.
 dnsPolicy: Default
 
-# No memory limit: use grows with the number of pods, and peaks just when nodes are needed most.
+# There is no memory limit, because memory use grows with the number of pods and peaks when nodes are needed most.
 resources:
   requests:
     cpu: 100m
@@ -67,12 +69,12 @@ resources:
 
 nodeSelector:
   kubernetes.io/os: linux
-# Whatever is set here, the pods also stay off nodes with the label karpenter.sh/nodepool. Without a podAntiAffinity of
-# your own they prefer separate nodes.
+# Whatever you set here, the pods also stay off nodes with the label karpenter.sh/nodepool. Unless you set your own
+# podAntiAffinity, they prefer to run on separate nodes.
 affinity: {}
 topologySpreadConstraints: []
-# The taints that distributions put on control planes. The cloud controller manager's `uninitialized` taint is left out
-# on purpose: it keeps the pods off a new node that has no pool label yet.
+# Tolerate the taints that distributions put on control plane nodes. The cloud controller manager's `uninitialized` taint
+# is left out on purpose, because it keeps the pods off a new node that does not have its pool's label yet.
 tolerations:
   - {key: node-role.kubernetes.io/control-plane, operator: Exists}
   - {key: node-role.kubernetes.io/master, operator: Exists}
@@ -103,7 +105,7 @@ prometheusRule:
   enabled: false
   labels: {}
 
-# A ConfigMap for Grafana's dashboard sidecar.
+# Install the dashboard as a ConfigMap for Grafana's sidecar.
 dashboard:
   enabled: false
   labels:

@@ -1,7 +1,7 @@
 # Prometheus rules for zimmerer, scraped as the job "zimmerer".
 #
-# increase() does not see the value that a series starts with. Where one event matters, the `unless` half of a rule
-# catches a series that is new and already above zero.
+# increase() misses the value that a new series starts with. In rules where a single event matters, the part with
+# `unless` therefore catches a series that is new and already above zero.
 groups:
   - name: zimmerer
     rules:
@@ -11,8 +11,8 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: No replica of zimmerer is acting, so no node is launched or removed. Read the logs of its pods.
-          description: It may be down, unable to get its Lease, unable to read the cluster or Hetzner, or not scraped.
+          summary: zimmerer has no active leader, so no node is launched or removed. Read the logs of its pods.
+          description: It may be down, unable to get its Lease, unable to read the cluster or Hetzner, or not being scraped.
 
       - alert: ZimmererPodsGetNoNode
         expr: max(karpenter_scheduler_unschedulable_pods_count{job="zimmerer"}) > 0
@@ -21,7 +21,7 @@ groups:
           severity: warning
         annotations:
           summary: No node can be launched for {{ $value }} pods. Read their FailedScheduling events.
-          description: The events say for each pool which requirement, limit, quota or stock-out is in the way.
+          description: For each pool, the events name the requirement, limit, quota or sold-out server type that is in the way.
 
       - alert: ZimmererQuotaReached
         expr: |
@@ -35,17 +35,17 @@ groups:
           severity: warning
         annotations:
           summary: The Hetzner quota {{ $labels.limit }} is reached. Ask Hetzner to raise it, or delete what is unused.
-          description: Hetzner refused an order for a server in the last 15 minutes.
+          description: Hetzner refused to create a server in the last 15 minutes.
 
       - alert: ZimmererRequestBudgetLow
-        # By default zimmerer holds back its refreshes at 700 and its orders at 600.
+        # By default, zimmerer slows its refreshes when 700 requests are left, and its launches when 600 are left.
         expr: min(zimmerer_hetzner_requests_remaining{job="zimmerer"}) < 750
         for: 15m
         labels:
           severity: warning
         annotations:
           summary: The Hetzner project has {{ $value }} requests left. Find the client that uses them up.
-          description: Launches slow down. Every client of the project shares the limit, the CSI driver among them.
+          description: Launches are slowing down. All clients of the project share the limit, including the CSI driver.
 
       - alert: ZimmererHetznerRequestsFailing
         expr: |
@@ -73,8 +73,8 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: A launch in NodePool {{ $labels.nodepool }} ended in {{ $labels.reason }}. Read its claims' events.
-          description: A server that does not join points to the class's bootstrap or to its way to the API server.
+          summary: A launch in NodePool {{ $labels.nodepool }} ended in {{ $labels.reason }}. Read the events of its NodeClaims.
+          description: If a server did not join, check the class's user data, and check that servers can reach the API server.
 
       - alert: ZimmererPoolSlowed
         expr: |
@@ -86,7 +86,7 @@ groups:
           severity: critical
         annotations:
           summary: Launches in NodePool {{ $labels.name }} keep failing. Run kubectl describe nodepool {{ $labels.name }}.
-          description: The pool orders one server at a time until one joins, or until you edit the pool or its class.
+          description: The pool launches one server at a time until one joins, or until you edit the pool or its class.
 
       - alert: ZimmererClassNotReady
         expr: max by (name) (operator_hcloudnodeclass_status_condition_count{job="zimmerer", type="Ready", status!="True"})
@@ -95,7 +95,7 @@ groups:
           severity: warning
         annotations:
           summary: A class is not ready. Run kubectl describe hcloudnodeclass {{ $labels.name }} and fix what it names.
-          description: No server is launched from it. Its nodes keep running.
+          description: No server is launched from this class. Its existing nodes keep running.
 
       - alert: ZimmererPoolNotReady
         expr: max by (name) (operator_nodepool_status_condition_count{job="zimmerer", type="Ready", status!="True"})
@@ -104,7 +104,7 @@ groups:
           severity: warning
         annotations:
           summary: A pool is not ready. Run kubectl describe nodepool {{ $labels.name }} and fix what it names.
-          description: It launches no node. Its nodes keep running.
+          description: No node is launched in this pool. Its existing nodes keep running.
 
       - alert: ZimmererPoolNearLimit
         expr: |
@@ -137,7 +137,7 @@ groups:
           severity: info
         annotations:
           summary: NodePool {{ $labels.nodepool }} has replaced no drifted node for 6 hours. Run zimmerer status to see why.
-          description: A budget, a PodDisruptionBudget, a do-not-disrupt annotation or a paused rollout may hold it.
+          description: A budget, a PodDisruptionBudget, a do-not-disrupt annotation or a paused rollout may be blocking it.
 
       - alert: ZimmererTerminationStuck
         expr: max by (nodepool, name) (operator_nodeclaim_termination_current_time_seconds{job="zimmerer"}) > 3600
@@ -145,7 +145,7 @@ groups:
           severity: warning
         annotations:
           summary: A node has been terminating for over an hour. Run kubectl describe nodeclaim {{ $labels.name }}.
-          description: Its server is still billed. A pod may refuse eviction, or the server may be delete-protected.
+          description: Its server is still billed. A pod's eviction may be blocked, or the server may have delete protection.
 
       - alert: ZimmererServerKept
         expr: max by (nodepool) (zimmerer_nodeclaims_kept{job="zimmerer"}) > 0
@@ -154,14 +154,14 @@ groups:
           severity: info
         annotations:
           summary: A failed server of NodePool {{ $labels.nodepool }} is kept for inspection. Delete its NodeClaim when you are done.
-          description: It is billed until then.
+          description: Hetzner bills the server until you do.
 
       - alert: ZimmererOrphanDeleted
         expr: sum(increase(zimmerer_orphans_deleted_total{job="zimmerer"}[1h])) > 0
         labels:
           severity: warning
         annotations:
-          summary: A server with this cluster's labels had no claim and no Node, and was deleted. Find it in zimmerer's log.
+          summary: A server with this cluster's labels had no NodeClaim and no Node, and was deleted. Find it in zimmerer's log.
           description: Check that no other cluster in the Hetzner project uses the same cluster name.
 
       - alert: ZimmererReconcileErrors

@@ -82,7 +82,7 @@ labels:
 {{- end }}
 {{- end }}
 
-{{/* The user's affinity, narrowed to the nodes that zimmerer does not manage. Terms are alternatives, so each is narrowed. */}}
+{{/* The user's affinity, limited to nodes that zimmerer does not manage. Any one term may match, so each gets the limit. */}}
 {{- define "zimmerer.affinity" -}}
 {{- $affinity := deepCopy (.Values.affinity | default dict) }}
 {{- $unmanaged := dict "key" "karpenter.sh/nodepool" "operator" "DoesNotExist" }}

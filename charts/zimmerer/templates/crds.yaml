@@ -1,6 +1,6 @@
 {{- /*
-Helm never upgrades what is in a chart's crds folder, so these are templates. Uninstalling must keep them: deleting a
-CRD deletes every claim.
+Helm never upgrades what is in a chart's crds folder, so these are templates. Uninstalling must keep them, because
+deleting the CRD deletes every NodeClaim.
 */}}
 {{- if .Values.crds.install }}
 {{- range $path, $_ := .Files.Glob "files/crds/*.yaml" }}

@@ -4,7 +4,7 @@ metadata:
   {{- include "zimmerer.metadata" . | nindent 2 }}
 spec:
   replicas: {{ int .Values.replicas }}
-  # A standby counts as ready, so a new pod need not lead before an old one goes. A broken image stops nothing.
+  # A standby counts as ready, so an old pod can stop before a new one is the leader. With a broken image, no old pod stops.
   strategy:
     type: RollingUpdate
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
@@ -60,7 +60,7 @@ spec:
             httpGet: {path: /readyz, port: health}
             periodSeconds: 5
             timeoutSeconds: 5
-          # Shows why a start failed in `kubectl describe pod`.
+          # This makes `kubectl describe pod` show why a start failed.
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
@@ -69,7 +69,7 @@ spec:
           volumeMounts:
             - {name: token, mountPath: /var/run/secrets/hcloud, readOnly: true}
       volumes:
-        # A file follows the Secret, so a rotated token needs no restart.
+        # The kubelet updates the file when the Secret changes, so a rotated token needs no restart.
         - name: token
           secret:
             secretName: {{ include "zimmerer.text" .Values.token.secretName | quote }}

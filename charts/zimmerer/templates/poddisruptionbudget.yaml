@@ -8,7 +8,7 @@ kind: PodDisruptionBudget
 metadata:
   {{- include "zimmerer.metadata" . | nindent 2 }}
 spec:
-  {{- /* With a single node to run on, the first evicted replica never comes back, and the second would hold a drain for ever. */}}
+  {{- /* If only one node can run zimmerer, the first evicted replica stays pending, and a budget of 1 would block the drain forever. */}}
   maxUnavailable: {{ .Values.podDisruptionBudget.maxUnavailable | default (ternary "100%" 1 (eq $unmanaged 1)) }}
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:

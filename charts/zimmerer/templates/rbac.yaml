@@ -9,11 +9,11 @@ rules:
   - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get, list, watch, patch]}
   - {apiGroups: [karpenter.sh], resources: [nodeclaims/status, nodepools/status], verbs: [patch]}
-  # Some API servers ask for this before they let a claim name its pool as a blocking owner.
+  # Some API servers require this before a NodeClaim may name its pool as an owner with blockOwnerDeletion.
   - {apiGroups: [karpenter.sh], resources: [nodepools/finalizers], verbs: [update]}
   - {apiGroups: [karpenter.hetzner.cloud], resources: [hcloudnodeclasses], verbs: [get, list, watch, patch]}
   - {apiGroups: [karpenter.hetzner.cloud], resources: [hcloudnodeclasses/status], verbs: [patch]}
-  # Tells a deleted claim from a deleted CRD, which must not delete servers.
+  # zimmerer must tell a deleted NodeClaim from a deleted CRD, because deleting a CRD must not delete servers.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames: [hcloudnodeclasses.karpenter.hetzner.cloud, nodeclaims.karpenter.sh, nodepools.karpenter.sh]
@@ -22,7 +22,7 @@ rules:
   # Pods are deleted only when a node's terminationGracePeriod runs out.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
   - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
-  # Steers a pod to the node that was ordered for it.
+  # zimmerer nominates a pod to the node that was launched for it.
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
@@ -39,13 +39,13 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ inclu
 subjects:
   - {{ include "zimmerer.subject" . }}
 
-{{- /* RBAC cannot limit create to a name. */}}
+{{- /* RBAC cannot limit the verb create to one name. */}}
 {{- include "zimmerer.role" (list . "lease" .Release.Namespace (printf `
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [%q], verbs: [get, update]}
 ` (include "zimmerer.text" .Values.leaseName))) }}
 
-{{- /* Finds a cluster-autoscaler that runs outside the cluster. */}}
+{{- /* This Lease reveals a cluster-autoscaler that runs outside the cluster. */}}
 {{- include "zimmerer.role" (list . "rivals" "kube-system" `
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [cluster-autoscaler], verbs: [get]}
 `) }}

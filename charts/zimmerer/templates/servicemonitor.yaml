@@ -5,7 +5,7 @@ metadata:
   {{- include "zimmerer.metadata" . | nindent 2 }}
     {{- include "zimmerer.textMap" .Values.serviceMonitor.labels | trim | nindent 4 }}
 spec:
-  # Makes the job "zimmerer" whatever the release is called. The alerts rely on that.
+  # This names the job "zimmerer", whatever the release is called. The alerts select that job.
   jobLabel: app.kubernetes.io/name
   selector:
     matchLabels:
