@@ -12,7 +12,7 @@ use webpki::EndEntityCert;
 use super::Failure;
 use crate::{
     api::{bootstrap::parse_url, hash::sha256},
-    cluster::{self, Cluster},
+    cluster::{Cluster, ClusterError},
 };
 
 pub struct ControlPlane {
@@ -74,9 +74,9 @@ fn is_loopback(url: &Url) -> bool {
     host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
-fn forbidden(what: String) -> impl FnOnce(cluster::Error) -> Failure {
+fn forbidden(what: String) -> impl FnOnce(ClusterError) -> Failure {
     move |error| match error {
-        cluster::Error::Refused { code: 403, .. } => Failure::fault(
+        ClusterError::Refused { code: 403, .. } => Failure::fault(
             "DiscoveryForbidden",
             format!("spec.bootstrap needs to read {what}; grant zimmerer get on it"),
         ),

@@ -31,7 +31,7 @@ use crate::{
         condition::Cause,
         node_class::{ClassSpec, ClassStatus},
     },
-    cluster::{self, Cluster},
+    cluster::{Cluster, ClusterError},
     model::Snapshot,
 };
 
@@ -40,7 +40,7 @@ pub enum Failure {
     /// Something that the operator must put right.
     Fault(Cause),
     /// A call that failed, which says nothing about the class.
-    Call(cluster::Error),
+    Call(ClusterError),
 }
 
 impl Failure {
@@ -49,7 +49,7 @@ impl Failure {
     }
 
     /// Sets a fault apart from a failed call, so that `?` passes on only the call.
-    pub fn split<T>(result: Result<T, Self>) -> Result<Result<T, Cause>, cluster::Error> {
+    pub fn split<T>(result: Result<T, Self>) -> Result<Result<T, Cause>, ClusterError> {
         match result {
             Ok(value) => Ok(Ok(value)),
             Err(Self::Fault(cause)) => Ok(Err(cause)),
@@ -58,8 +58,8 @@ impl Failure {
     }
 }
 
-impl From<cluster::Error> for Failure {
-    fn from(error: cluster::Error) -> Self {
+impl From<ClusterError> for Failure {
+    fn from(error: ClusterError) -> Self {
         Self::Call(error)
     }
 }
@@ -187,7 +187,7 @@ async fn read_secret(cluster: &Cluster, field: &str, reference: &SecretRef) -> R
             String::from_utf8(bytes).map_err(|_| fault("SecretNotText", "is not UTF-8 text; base64-encode it"))
         }
         Ok(None) => Err(fault("SecretNotFound", "does not exist; create it")),
-        Err(cluster::Error::Refused { code: 403, .. }) => {
+        Err(ClusterError::Refused { code: 403, .. }) => {
             Err(fault("SecretForbidden", "may not be read; grant zimmerer get on it"))
         }
         Err(error) => Err(error.into()),

@@ -17,7 +17,7 @@ use sha2::{Digest, Sha256};
 use super::Failure;
 use crate::{
     api::{Meta, NodeClaim, bootstrap::Method, labels, names::label, span},
-    cluster::{self, Cluster},
+    cluster::{Cluster, ClusterError},
     model::snapshot::Policy,
 };
 
@@ -78,20 +78,18 @@ impl<'a> Slot<'a> {
     }
 
     /// The API server's errors name the Secret, whose name holds the first part of the token.
-    fn explain(&self, error: cluster::Error) -> Failure {
+    fn explain(&self, error: ClusterError) -> Failure {
         let hide = |message: String| message.replace(&self.id, "******");
         match error {
-            cluster::Error::Refused { code: 403, .. } => Failure::fault(
+            ClusterError::Refused { code: 403, .. } => Failure::fault(
                 "JoinTokensForbidden",
                 format!(
                     "spec.bootstrap needs join tokens; grant zimmerer get, create and delete on Secrets in {NAMESPACE}"
                 ),
             ),
-            cluster::Error::Refused { code, message } => {
-                cluster::Error::Refused { code, message: hide(message) }.into()
-            }
-            cluster::Error::Stale(message) => cluster::Error::Stale(hide(message)).into(),
-            cluster::Error::NoAnswer(message) => cluster::Error::NoAnswer(hide(message)).into(),
+            ClusterError::Refused { code, message } => ClusterError::Refused { code, message: hide(message) }.into(),
+            ClusterError::Stale(message) => ClusterError::Stale(hide(message)).into(),
+            ClusterError::NoAnswer(message) => ClusterError::NoAnswer(hide(message)).into(),
             other => other.into(),
         }
     }
@@ -109,7 +107,7 @@ impl<'a> Slot<'a> {
         let this_one =
             DeleteParams::default().preconditions(Preconditions { uid: secret.uid(), resource_version: None });
         match self.cluster.write(self.secrets.delete(&self.name(), &this_one)).await {
-            Ok(_) | Err(cluster::Error::Stale(_)) => Ok(()),
+            Ok(_) | Err(ClusterError::Stale(_)) => Ok(()),
             Err(error) => Err(self.explain(error)),
         }
     }

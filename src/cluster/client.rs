@@ -28,7 +28,7 @@ pub const CALLS_AT_ONCE: usize = 32;
 const MOST_CONFLICTS: usize = 8;
 
 #[derive(Debug, Error)]
-pub enum Error {
+pub enum ClusterError {
     /// Routine: the object changed, appeared or went after we last saw it.
     #[error("the cache was stale: {0}")]
     Stale(String),
@@ -41,7 +41,7 @@ pub enum Error {
     NotLeading(#[from] NotLeading),
 }
 
-type Result<T> = std::result::Result<T, Error>;
+type Result<T> = std::result::Result<T, ClusterError>;
 
 pub enum Eviction {
     Accepted,
@@ -58,7 +58,7 @@ pub struct Cluster {
     fence: LeaderFence,
 }
 
-impl From<kube::Error> for Error {
+impl From<kube::Error> for ClusterError {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) if matches!(status.code, 404 | 409) => Self::Stale(status.message),
@@ -74,8 +74,8 @@ impl From<kube::Error> for Error {
 /// Tries again at once, since a write that fails on a stale cache has brought the store up to date.
 pub async fn retry_conflicts<T, F: Future<Output = Result<T>>>(attempt: impl FnMut() -> F) -> Result<T> {
     let at_once = ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(MOST_CONFLICTS);
-    let log = |error: &Error, _| tracing::info!(cause = %error, "requeued");
-    attempt.retry(at_once).when(|error| matches!(error, Error::Stale(_))).notify(log).await
+    let log = |error: &ClusterError, _| tracing::info!(cause = %error, "requeued");
+    attempt.retry(at_once).when(|error| matches!(error, ClusterError::Stale(_))).notify(log).await
 }
 
 fn only_if_uid(uid: &str) -> DeleteParams {
@@ -106,7 +106,7 @@ impl Cluster {
 
     async fn within_deadline<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
         let reply = tokio::time::timeout(self.timeout, request).await;
-        Ok(reply.map_err(|_| Error::NoAnswer(format!("timed out after {:?}", self.timeout)))??)
+        Ok(reply.map_err(|_| ClusterError::NoAnswer(format!("timed out after {:?}", self.timeout)))??)
     }
 
     fn api<K: Cached>(&self) -> Api<K> {
@@ -130,7 +130,7 @@ impl Cluster {
 
     /// Takes in the reply to a write, or else catches up with whatever made it fail.
     async fn absorb<K: Cached>(&self, name: &str, reply: Result<K>) -> Result<()> {
-        if matches!(reply, Err(Error::Stale(_))) {
+        if matches!(reply, Err(ClusterError::Stale(_))) {
             self.read::<K>(name).await?;
         }
         self.store.learn(reply?);
@@ -190,9 +190,9 @@ impl Cluster {
         owners.into_iter().for_each(|owners| patch["metadata"]["ownerReferences"] = json!(owners));
         match self.merge::<core::Node>(&seen.name, patch).await {
             // Another UID under the same name is reported as an invalid change, not as a conflict.
-            Err(Error::Refused { code: 422, message }) if message.contains("metadata.uid") => {
+            Err(ClusterError::Refused { code: 422, message }) if message.contains("metadata.uid") => {
                 self.read::<core::Node>(&seen.name).await?;
-                Err(Error::Stale(message))
+                Err(ClusterError::Stale(message))
             }
             result => result,
         }
@@ -202,7 +202,7 @@ impl Cluster {
     pub async fn delete<K: Cached>(&self, name: &str, uid: &str) -> Result<()> {
         match self.write(self.api::<K>().delete(name, &only_if_uid(uid))).await.map(|reply| reply.left()) {
             Ok(Some(object)) => drop(self.store.learn(object)),
-            Ok(None) | Err(Error::Stale(_)) => drop(self.read::<K>(name).await?),
+            Ok(None) | Err(ClusterError::Stale(_)) => drop(self.read::<K>(name).await?),
             Err(error) => return Err(error),
         }
         Ok(())
@@ -215,9 +215,11 @@ impl Cluster {
     pub async fn evict(&self, pod: &Pod) -> Result<Eviction> {
         let parameters = EvictParams { delete_options: Some(only_if_uid(&pod.uid)), ..EvictParams::default() };
         match self.write(self.pods(pod).evict(&pod.name, &parameters)).await {
-            Ok(_) | Err(Error::Stale(_)) => Ok(Eviction::Accepted),
-            Err(Error::Refused { code: 429, message }) => Ok(Eviction::Refused(message)),
-            Err(Error::NoAnswer(message)) if message.contains("PodDisruptionBudget") => Ok(Eviction::Refused(message)),
+            Ok(_) | Err(ClusterError::Stale(_)) => Ok(Eviction::Accepted),
+            Err(ClusterError::Refused { code: 429, message }) => Ok(Eviction::Refused(message)),
+            Err(ClusterError::NoAnswer(message)) if message.contains("PodDisruptionBudget") => {
+                Ok(Eviction::Refused(message))
+            }
             Err(error) => Err(error),
         }
     }
@@ -225,7 +227,7 @@ impl Cluster {
     pub async fn delete_pod(&self, pod: &Pod, grace: Duration) -> Result<()> {
         let parameters = only_if_uid(&pod.uid).grace_period(grace.as_secs().try_into().unwrap_or(u32::MAX));
         match self.write(self.pods(pod).delete(&pod.name, &parameters)).await {
-            Ok(_) | Err(Error::Stale(_)) => Ok(()),
+            Ok(_) | Err(ClusterError::Stale(_)) => Ok(()),
             Err(error) => Err(error),
         }
     }
@@ -244,7 +246,7 @@ impl Cluster {
                 Ok(Some(crd)) if crd.deleted().is_none() && crd.created() <= claim.created() => {}
                 Ok(_) => return Ok(true),
                 // Without leave to ask, a deleted claim has to be taken at its word.
-                Err(Error::Refused { code: 403, .. }) => {}
+                Err(ClusterError::Refused { code: 403, .. }) => {}
                 Err(error) => return Err(error),
             }
         }

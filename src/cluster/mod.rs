@@ -9,7 +9,7 @@ pub mod rivals;
 mod store;
 mod watch;
 
-pub use client::{CALLS_AT_ONCE, Cluster, Error, Eviction, retry_conflicts};
+pub use client::{CALLS_AT_ONCE, Cluster, ClusterError, Eviction, retry_conflicts};
 pub use events::Events;
 pub use kinds::Cached;
 pub use store::{Change, Store};

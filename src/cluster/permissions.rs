@@ -8,7 +8,7 @@ use k8s_openapi::api::authorization::v1::{
 };
 use kube::{Api, api::PostParams};
 
-use super::{Cluster, Error};
+use super::{Cluster, ClusterError};
 use crate::api::node_class::ClassSpec;
 
 /// The verbs, and the resource as `kubectl auth can-i` spells it.
@@ -108,7 +108,7 @@ impl Permission {
     }
 
     /// To the account, or else to the caller. A review is posted but not stored, so it need not pass the fence.
-    pub async fn is_granted(&self, cluster: &Cluster, account: Option<&ServiceAccount>) -> Result<bool, Error> {
+    pub async fn is_granted(&self, cluster: &Cluster, account: Option<&ServiceAccount>) -> Result<bool, ClusterError> {
         let resource_attributes = Some(self.attributes());
         let post = PostParams::default();
         let status = if let Some(ServiceAccount { namespace, name }) = account {

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt};
 use k8s_openapi::api::core::v1::{Container, Pod};
 use kube::{Api, ResourceExt, api::ListParams};
 
-use super::{Cluster, Error};
+use super::{Cluster, ClusterError};
 
 const PAGE_SIZE: u32 = 100;
 
@@ -101,12 +101,12 @@ fn of_pod(pod: &Pod) -> Option<Rival> {
 }
 
 /// Finds a cluster-autoscaler that runs outside the cluster. Karpenter's Lease tells nothing, as it is ours too.
-async fn of_lease(cluster: &Cluster) -> Result<Option<Rival>, Error> {
+async fn of_lease(cluster: &Cluster) -> Result<Option<Rival>, ClusterError> {
     let namespace = "kube-system";
     let name = "cluster-autoscaler";
     let leases = Api::<k8s_openapi::api::coordination::v1::Lease>::namespaced(cluster.client(), namespace);
     let spec = match cluster.call(leases.get_opt(name)).await {
-        Err(Error::Refused { code: 403, .. }) => None,
+        Err(ClusterError::Refused { code: 403, .. }) => None,
         lease => lease?.and_then(|lease| lease.spec),
     };
     Ok(spec.and_then(|spec| {
@@ -119,7 +119,7 @@ async fn of_lease(cluster: &Cluster) -> Result<Option<Rival>, Error> {
 }
 
 /// A pod that is pending or terminating counts: it may be about to act, or still be acting.
-pub async fn rivals(cluster: &Cluster) -> Result<Vec<Rival>, Error> {
+pub async fn rivals(cluster: &Cluster) -> Result<Vec<Rival>, ClusterError> {
     let pods = Api::<Pod>::all(cluster.client());
     let mut found = BTreeSet::new();
     let mut page = ListParams::default().fields(<Pod as super::Cached>::FIELDS.unwrap_or_default()).limit(PAGE_SIZE);

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     api::{Meta, NodeClaim, names::label},
-    cluster::{self, Cluster, Events},
+    cluster::{Cluster, ClusterError, Events},
     hetzner::{Actions, Hetzner, Placement},
     model::{Snapshot, cloud::Server},
     plan::provisioning::planned_claim::PlannedNodeClaim,
@@ -119,7 +119,7 @@ impl Context {
         let mut refusals = 0;
         loop {
             let cause = match self.cluster.create(claim).await {
-                Err(cluster::Error::Stale(cause) | cluster::Error::NoAnswer(cause)) => cause,
+                Err(ClusterError::Stale(cause) | ClusterError::NoAnswer(cause)) => cause,
                 answered => return Ok(answered?),
             };
             tracing::info!(claim = name, cause, "requeued");

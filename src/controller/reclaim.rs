@@ -2,7 +2,7 @@
 
 use crate::{
     api::{Meta, NodeClaim, NodePool},
-    cluster::{self, Cluster},
+    cluster::{self, Cluster, ClusterError},
     model::{cloud::Server, ownership},
     plan::{nodeclaim::orphan, provisioning::planned_claim},
 };
@@ -10,23 +10,23 @@ use crate::{
 /// Stores the new claim of a working node, if there is one to store, and ties the claim to the server.
 ///
 /// `zimmerer adopt` and the controller may both be at it, so finding a step done is no error.
-pub async fn reclaim(cluster: &Cluster, server: &Server, new: Option<&NodeClaim>) -> Result<(), cluster::Error> {
+pub async fn reclaim(cluster: &Cluster, server: &Server, new: Option<&NodeClaim>) -> Result<(), ClusterError> {
     if let Some(claim) = new {
         // Kubernetes would delete a claim whose owner only our cache still has, and the server would go with it.
         let name = claim.pool_name().unwrap_or_default();
         let pool = cluster.read::<NodePool>(name).await?;
         if pool.is_none_or(|pool| planned_claim::owned_by(&pool) != claim.metadata.owner_references) {
-            return Err(cluster::Error::Stale(format!("NodePool {name} is gone or was made anew")));
+            return Err(ClusterError::Stale(format!("NodePool {name} is gone or was made anew")));
         }
         match cluster.create(claim).await {
-            Err(cluster::Error::Stale(_)) if cluster.read::<NodeClaim>(claim.name()).await?.is_some() => {}
+            Err(ClusterError::Stale(_)) if cluster.read::<NodeClaim>(claim.name()).await?.is_some() => {}
             created => created?,
         }
     }
     cluster::retry_conflicts(|| tie(cluster, server)).await
 }
 
-async fn tie(cluster: &Cluster, server: &Server) -> Result<(), cluster::Error> {
+async fn tie(cluster: &Cluster, server: &Server) -> Result<(), ClusterError> {
     let snapshot = cluster.store.snapshot();
     let found = ownership::claim_of(&snapshot, server).zip(snapshot.node_on(server));
     let Some((claim, node)) = found else { return Ok(()) };

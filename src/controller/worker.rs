@@ -11,7 +11,7 @@ use tokio::{
 };
 
 use super::Context;
-use crate::{cluster, runtime::METRICS};
+use crate::{cluster::ClusterError, runtime::METRICS};
 
 pub const RETRY: Duration = Duration::from_secs(1);
 const LONGEST_DELAY: Duration = Duration::from_secs(60);
@@ -61,7 +61,7 @@ pub enum Failed {
 
 /// Logs and counts a failed run.
 pub fn report(controller: &str, name: &str, error: &anyhow::Error) -> Failed {
-    if let Some(cluster::Error::Stale(_)) = error.downcast_ref() {
+    if let Some(ClusterError::Stale(_)) = error.downcast_ref() {
         tracing::info!(controller, name, cause = format!("{error:#}"), "requeued");
         Failed::OnStaleCache
     } else {

@@ -6,7 +6,7 @@ pub(super) const RATE_LIMITED: &str = "rate_limit_exceeded";
 
 /// No variant holds any part of a token, or quotes user data.
 #[derive(Clone, Debug, Error)]
-pub enum Error {
+pub enum HetznerError {
     /// `status` is `None` where an action failed.
     #[error("Hetzner answered {code}: {message}")]
     Refused { status: Option<u16>, code: String, message: String, limit: Option<String> },
@@ -30,7 +30,7 @@ pub enum Remedy<'a> {
     FixConfiguration,
 }
 
-impl Error {
+impl HetznerError {
     pub fn code(&self) -> &str {
         match self {
             Self::Refused { code, .. } => code,

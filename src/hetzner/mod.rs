@@ -13,10 +13,10 @@ mod wire;
 
 pub use actions::Actions;
 pub use budget::Priority;
-pub use error::{Error, Remedy};
+pub use error::{HetznerError, Remedy};
 pub use placement::Placement;
 pub use servers::ServerOrder;
 pub use token::Token;
 pub use transport::{Config, Hetzner};
 
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T> = std::result::Result<T, HetznerError>;

@@ -3,7 +3,7 @@
 use futures::future::try_join_all;
 use hcloud::models::Location;
 
-use super::{Error, Hetzner, Priority::Refresh, Result, wire};
+use super::{Hetzner, HetznerError, Priority::Refresh, Result, wire};
 use crate::{
     api::{Labels, node_class::ImageSelector},
     model::cloud::{Catalogue, Image, Network},
@@ -18,7 +18,7 @@ impl Hetzner {
         let locations: Vec<Location> = self.list("locations", &[], Refresh).await?;
         let server_types: Vec<wire::ServerType> = self.list("server_types", &[], Refresh).await?;
         let pricing: Option<wire::Pricing> = self.get("pricing", "pricing", Refresh).await?;
-        let pricing = pricing.ok_or_else(|| Error::NoAnswer("there are no prices".to_owned()))?;
+        let pricing = pricing.ok_or_else(|| HetznerError::NoAnswer("there are no prices".to_owned()))?;
         Ok(Catalogue {
             server_types: server_types.into_iter().map(Into::into).collect(),
             locations: locations.into_iter().map(|location| (location.name, location.network_zone)).collect(),

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Error;
+use super::HetznerError;
 use crate::{
     api::{Labels, Price},
     model::cloud::{self, Listing, Power},
@@ -29,12 +29,12 @@ pub struct Problem {
 }
 
 impl Problem {
-    pub fn into_error(self, status: Option<u16>, scrub: impl Fn(&str) -> String) -> Error {
+    pub fn into_error(self, status: Option<u16>, scrub: impl Fn(&str) -> String) -> HetznerError {
         let clean = |text: &str| scrub(text).chars().take(LONGEST_MESSAGE).collect::<String>();
         let fields = self.details["fields"].as_array().into_iter().flatten();
         let fields: String = fields.map(|field| format!(" ({}: {})", field["name"], field["messages"])).collect();
         let limit = self.details["limits"][0]["name"].as_str().map(clean);
-        Error::Refused { status, code: clean(&self.code), message: clean(&(self.message + &fields)), limit }
+        HetznerError::Refused { status, code: clean(&self.code), message: clean(&(self.message + &fields)), limit }
     }
 }
 

@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 
 use crate::{
     api::{HCloudNodeClass, NodeClaim, NodePool, validate},
-    cluster::{self, Change, Cluster, Store},
+    cluster::{Change, Cluster, ClusterError, Store},
     hetzner::{self, Hetzner, Token},
     runtime::{Access, LeaderFence},
 };
@@ -83,7 +83,7 @@ pub async fn kubernetes(access: &Access, fence: LeaderFence) -> anyhow::Result<(
         let name = format!("{}.{}", resource.plural, resource.group);
         match cluster.call(api.list_metadata(&ListParams::default().limit(1))).await {
             Ok(_) => {}
-            Err(cluster::Error::Stale(_)) => {
+            Err(ClusterError::Stale(_)) => {
                 bail!("the CRD {name} is not installed; run: zimmerer crds | kubectl apply --server-side -f -")
             }
             Err(error) => bail!("cannot list {name} at {url}: {error}; check KUBECONFIG and the permissions"),

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 
 use crate::{
     api::{Labels, Meta, NodeClaim, names::TERMINATION_FINALIZER},
-    cluster::{self, Cluster},
+    cluster::{self, Cluster, ClusterError},
     controller,
     migrate::takeover,
     model::{
@@ -54,7 +54,7 @@ pub async fn release(connection: &Connection, server: &Server) -> anyhow::Result
 }
 
 /// Removes the claim, and what zimmerer put on the Node.
-async fn forget(cluster: &Cluster, server: &Server) -> Result<(), cluster::Error> {
+async fn forget(cluster: &Cluster, server: &Server) -> Result<(), ClusterError> {
     let snapshot = cluster.store.snapshot();
     if let Some(claim) = ownership::claim_of(&snapshot, server) {
         cluster.delete::<NodeClaim>(claim.name(), &claim.uid().unwrap_or_default()).await?;

@@ -7,8 +7,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::{Arguments, Status, Verdict, failed, or_ok};
 use crate::{
     api::Labels,
-    cluster::{self, Cluster, permissions},
-    hetzner::{Error, Hetzner},
+    cluster::{Cluster, ClusterError, permissions},
+    hetzner::{Hetzner, HetznerError},
     model::cloud::Catalogue,
     operator,
     runtime::{Access, LeaderFence},
@@ -31,10 +31,10 @@ pub async fn may_write(access: &Access) -> Verdict {
         Err(error) => return failed(&error),
     };
     match hetzner.relabel(NO_SERVER, Labels::new()).await {
-        Err(Error::Refused { status: Some(401 | 403), .. }) => {
+        Err(HetznerError::Refused { status: Some(401 | 403), .. }) => {
             (Status::Failed, "it is read-only; create a Read & Write API token in the Hetzner Console".to_owned())
         }
-        Ok(()) | Err(Error::Refused { status: Some(400 | 404 | 422), .. }) => {
+        Ok(()) | Err(HetznerError::Refused { status: Some(400 | 404 | 422), .. }) => {
             (Status::Ok, "Hetzner accepts it, and does not refuse it as read-only".to_owned())
         }
         Err(error) => (Status::Warning, format!("it can read, but whether it can write is unknown: {error}")),
@@ -51,7 +51,7 @@ pub async fn permissions(cluster: &Cluster, arguments: &Arguments) -> Vec<Verdic
     let classes = snapshot.classes.values().map(|class| &class.spec);
     let needed = permissions::needed(classes, Some(lease).filter(|_| !leadership.disable_leader_election));
     let reviews = stream::iter(&needed).map(|it| it.is_granted(cluster, account)).buffered(REVIEWS_AT_ONCE);
-    let granted: Result<Vec<bool>, cluster::Error> = reviews.try_collect().await;
+    let granted: Result<Vec<bool>, ClusterError> = reviews.try_collect().await;
     let granted = match granted {
         Ok(granted) => granted,
         Err(error) => return vec![(Status::Failed, format!("cannot ask: {error}; run this as an administrator"))],

@@ -15,7 +15,7 @@ use crate::{
         names::annotation,
         records::{DisruptionRecord, Reason},
     },
-    cluster,
+    cluster::{self, ClusterError},
     model::{self, Node, RefusedClaim, node::NodeEdit},
     plan::{
         self,
@@ -126,7 +126,7 @@ async fn patch(
         }
     };
     match cluster::retry_conflicts(attempt).await {
-        Err(cluster::Error::Stale(_)) => Ok(Err(Refusal::Contended)),
+        Err(ClusterError::Stale(_)) => Ok(Err(Refusal::Contended)),
         result => Ok(result?),
     }
 }

@@ -14,7 +14,7 @@ use crate::{
     },
     bootstrap::{self, Failure},
     controller::worker::Next,
-    hetzner::{self, Remedy, ServerOrder},
+    hetzner::{HetznerError, Remedy, ServerOrder},
     model::cloud::Server,
     plan::nodeclaim::{
         launch::{self, Launch, NoLaunch},
@@ -161,7 +161,7 @@ impl Run<'_> {
         if self.avoid(&error, order.server_type, order.location, order.placement_group).await? {
             return AT_ONCE;
         }
-        if !matches!(error, hetzner::Error::Refused { status: Some(400 | 404 | 422), .. }) || !progress.has_no_server {
+        if !matches!(error, HetznerError::Refused { status: Some(400 | 404 | 422), .. }) || !progress.has_no_server {
             return self.retry_later("LaunchFailed".to_owned(), error.into()).await;
         }
         // Someone may have deleted the group since it was listed.

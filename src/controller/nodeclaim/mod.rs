@@ -28,7 +28,7 @@ use crate::{
         names::{TERMINATION_FINALIZER, annotation},
         node_claim::ClaimStatus,
     },
-    cluster,
+    cluster::{self, ClusterError},
     model::Snapshot,
     plan::nodeclaim::failure,
 };
@@ -152,7 +152,7 @@ impl Run<'_> {
     }
 
     /// Counts a failure on the pool, or clears the count. Hetzner reports a failure once, so no conflict may lose it.
-    async fn record_launch(&self, cause: Option<&str>) -> Result<(), cluster::Error> {
+    async fn record_launch(&self, cause: Option<&str>) -> Result<(), ClusterError> {
         cluster::retry_conflicts(|| async {
             let snapshot = self.context.snapshot();
             let Some((pool, record)) = failure::record(&snapshot, self.claim, cause) else { return Ok(()) };

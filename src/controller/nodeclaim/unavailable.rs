@@ -3,7 +3,7 @@
 use super::Run;
 use crate::{
     api::span,
-    hetzner::{self, Remedy},
+    hetzner::{HetznerError, Remedy},
     model::cloud::Unavailable,
     runtime::METRICS,
 };
@@ -12,7 +12,7 @@ impl Run<'_> {
     /// Remembers a lack of capacity, so that the next choice avoids it. Returns whether that was the trouble.
     pub(super) async fn avoid(
         &self,
-        error: &hetzner::Error,
+        error: &HetznerError,
         server_type: &str,
         location: &str,
         group: Option<i64>,

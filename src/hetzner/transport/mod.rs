@@ -16,7 +16,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{
-    Error, Priority, Remedy, Result, Token,
+    HetznerError, Priority, Remedy, Result, Token,
     budget::{Budget, Ticket},
     error::RATE_LIMITED,
     mask::mask,
@@ -91,18 +91,19 @@ impl Hetzner {
                 None => return Ok(items),
             }
         }
-        Err(Error::NoAnswer(format!("the listing of {path} does not end")))
+        Err(HetznerError::NoAnswer(format!("the listing of {path} does not end")))
     }
 
     pub(super) async fn change(&self, method: Method, path: &str, body: Option<&impl Serialize>) -> Result<Value> {
-        let body = body.map(serde_json::to_value).transpose().map_err(|error| Error::NotSent(error.to_string()))?;
+        let body =
+            body.map(serde_json::to_value).transpose().map_err(|error| HetznerError::NotSent(error.to_string()))?;
         self.send(method, path, &[], body, Priority::Write).await
     }
 
     pub(super) fn field<T: DeserializeOwned>(&self, reply: &mut Value, key: &str) -> Result<T> {
         let value = reply.get_mut(key).map(Value::take).unwrap_or_default();
         serde_json::from_value(value)
-            .map_err(|error| Error::NoAnswer(self.scrub(&format!("cannot read {key}: {error}"))))
+            .map_err(|error| HetznerError::NoAnswer(self.scrub(&format!("cannot read {key}: {error}"))))
     }
 
     pub(super) fn scrub(&self, text: &str) -> String {
@@ -120,7 +121,7 @@ impl Hetzner {
     ) -> Result<Value> {
         let Inner { config, budget, .. } = &*self.0;
         let asked = Instant::now();
-        let mut refusal = Error::NotSent("the project's request budget is used up".to_owned());
+        let mut refusal = HetznerError::NotSent("the project's request budget is used up".to_owned());
         while let Some(left) = config.timeout.checked_sub(asked.elapsed()) {
             // A change goes stale while it waits. A refresh does not, and giving up would lose the pages read so far.
             let patience = if priority == Priority::Refresh { Duration::MAX } else { left };
@@ -154,8 +155,12 @@ impl Hetzner {
         let result = if method == Method::GET {
             exchange.await
         } else {
-            config.fence.check().map_err(|refusal| Error::NotSent(refusal.to_string()))?;
-            config.fence.pass(exchange).await.unwrap_or_else(|NotLeading| Err(Error::NoAnswer(NotLeading.to_string())))
+            config.fence.check().map_err(|refusal| HetznerError::NotSent(refusal.to_string()))?;
+            config
+                .fence
+                .pass(exchange)
+                .await
+                .unwrap_or_else(|NotLeading| Err(HetznerError::NoAnswer(NotLeading.to_string())))
         };
         measure(method, path, sent.elapsed(), result.as_ref().err());
         result
@@ -163,8 +168,9 @@ impl Hetzner {
 
     async fn exchange(&self, request: reqwest::RequestBuilder, ticket: Ticket, user_data: &str) -> Result<Value> {
         let scrub = |text: &str| mask(text, &self.0.config.token.all(), user_data);
-        let lost =
-            |error: reqwest::Error| Error::NoAnswer(scrub(&format!("{:#}", anyhow::Error::from(error.without_url()))));
+        let lost = |error: reqwest::Error| {
+            HetznerError::NoAnswer(scrub(&format!("{:#}", anyhow::Error::from(error.without_url()))))
+        };
         let response = request.send().await.map_err(lost)?;
         let header = |name: &str| response.headers().get(name)?.to_str().ok().map(str::to_owned);
         let number = |name: &str| header(name)?.parse::<u32>().ok();
@@ -177,7 +183,7 @@ impl Hetzner {
             METRICS.hetzner_budget.with_label_values::<&str>(&[]).set(remaining.into());
         }
         let body = response.bytes().await.map_err(lost)?;
-        let unreadable = |_| Error::NoAnswer(format!("status {status} with a body that is not the API's"));
+        let unreadable = |_| HetznerError::NoAnswer(format!("status {status} with a body that is not the API's"));
         if status == StatusCode::NO_CONTENT {
             return Ok(Value::Null);
         } else if status.is_success() {
@@ -187,7 +193,7 @@ impl Hetzner {
         let error = if is_limited {
             let code = RATE_LIMITED.to_owned();
             let message = "the project's hourly requests are used up".to_owned();
-            Error::Refused { status: Some(status.as_u16()), code, message, limit: None }
+            HetznerError::Refused { status: Some(status.as_u16()), code, message, limit: None }
         } else {
             let ErrorReply { error } = serde_json::from_slice(&body).map_err(unreadable)?;
             Problem::into_error(error, Some(status.as_u16()), scrub)
@@ -202,8 +208,8 @@ impl Hetzner {
 }
 
 /// Counts every request, and reports those that stand for a call to one of Karpenter's cloud providers in its terms.
-fn measure(method: &Method, path: &str, duration: Duration, error: Option<&Error>) {
-    METRICS.hetzner_requests.with_label_values(&[method.as_str(), error.map_or("ok", Error::code)]).inc();
+fn measure(method: &Method, path: &str, duration: Duration, error: Option<&HetznerError>) {
+    METRICS.hetzner_requests.with_label_values(&[method.as_str(), error.map_or("ok", HetznerError::code)]).inc();
     let call = match (method.as_str(), &Vec::from_iter(path.split('/'))[..]) {
         ("POST", ["servers"]) => "Create",
         ("DELETE", ["servers", _]) => "Delete",
