@@ -9,28 +9,20 @@ use serde_json::json;
 use tokio::time::{Duration, Instant, sleep};
 
 use super::node::{self, Readiness};
-use super::{CONCURRENT_WRITES, Controls, Join, Settings};
-use crate::cluster::{Cluster, found};
+use super::{CONCURRENT_WRITES, Controls, Join, NodeWrites, Settings};
+use crate::cluster::Cluster;
 use crate::hetzner::{Hetzner, Server};
 use crate::object::Object;
 
 const TICK: Duration = Duration::from_millis(50);
 
-pub async fn run(cluster: Cluster, hetzner: Hetzner, controls: Arc<Mutex<Controls>>) {
+pub async fn run(cluster: Cluster, hetzner: Hetzner, controls: Arc<Mutex<Controls>>, node_writes: NodeWrites) {
     let mut machines = HashMap::new();
     loop {
+        let guard = node_writes.lock().await;
         observe(&mut machines, hetzner.servers());
-        let (settings, steps) = {
-            let mut controls = controls.lock();
-            let mut steps = Vec::new();
-            for machine in machines.values_mut() {
-                steps.extend(machine.next_step(&mut controls).map(|step| (machine, step)));
-            }
-            (controls.settings.clone(), steps)
-        };
-        let writes: Vec<_> = steps.into_iter().map(|(machine, step)| machine.take(step, &cluster, &settings)).collect();
-        // A step that failed, on a conflict or a restarting API server, comes up again at the next tick.
-        stream::iter(writes).buffer_unordered(CONCURRENT_WRITES).count().await;
+        take_steps(&mut machines, &cluster, &controls).await;
+        drop(guard);
         sleep(TICK).await;
     }
 }
@@ -40,12 +32,32 @@ fn observe(machines: &mut HashMap<i64, Machine>, servers: Vec<Server>) {
         machine.exists = false;
     }
     for server in servers {
-        let known = machines.remove(&server.id);
-        let (running_since, joined, node) = known.map_or((None, false, None), |m| (m.running_since, m.joined, m.node));
-        let running_since = server.running().then(|| running_since.unwrap_or_else(Instant::now));
-        machines.insert(server.id, Machine { server, exists: true, running_since, joined, node });
+        let machine = machines.entry(server.id).or_insert_with(|| Machine::new(server.clone()));
+        if !server.running() {
+            machine.running_since = None;
+        } else if machine.running_since.is_none() {
+            machine.running_since = Some(Instant::now());
+        }
+        machine.exists = true;
+        machine.server = server;
     }
     machines.retain(|_, machine| machine.exists || machine.node.is_some());
+}
+
+async fn take_steps(machines: &mut HashMap<i64, Machine>, cluster: &Cluster, controls: &Mutex<Controls>) {
+    let settings;
+    let mut writes = Vec::new();
+    {
+        let mut controls = controls.lock();
+        settings = controls.settings.clone();
+        for machine in machines.values_mut() {
+            if let Some(step) = machine.next_step(&mut controls) {
+                writes.push(machine.take(step, cluster, &settings));
+            }
+        }
+    }
+    // A step that failed, on a conflict or a restarting API server, comes up again at the next tick.
+    stream::iter(writes).buffer_unordered(CONCURRENT_WRITES).count().await;
 }
 
 struct Machine {
@@ -73,6 +85,10 @@ enum Step {
 }
 
 impl Machine {
+    fn new(server: Server) -> Self {
+        Self { server, exists: true, running_since: None, joined: false, node: None }
+    }
+
     fn next_step(&mut self, controls: &mut Controls) -> Option<Step> {
         if self.exists && controls.rejoining.remove(&self.server.name) {
             self.node = None;
@@ -115,8 +131,8 @@ impl Machine {
         let own = cluster.try_get("Node", &registered.name).await?.filter(|node| node.uid() == registered.uid);
         match step {
             Step::Report(readiness) => {
-                if own.is_some() {
-                    found(node::report(cluster, &registered.name, readiness).await)?;
+                if let Some(node) = own {
+                    node::report(cluster, &node, readiness).await?;
                 }
                 registered.readiness = readiness;
             }
@@ -152,7 +168,8 @@ async fn register(
             if is_anothers || node.is_deleting() {
                 return Ok(None);
             }
-            node::report(cluster, &server.name, readiness).await?
+            node::report(cluster, &node, readiness).await?;
+            node
         }
     };
     Ok(Some(Registered { name: server.name.clone(), uid: node.uid().to_owned(), readiness, initialized: false }))

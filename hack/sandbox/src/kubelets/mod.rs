@@ -81,6 +81,10 @@ impl Default for Settings {
 
 type JoinRule = Arc<dyn Fn(&Server) -> Join + Send + Sync>;
 
+/// Held from reading the [`Controls`] until the Nodes are written, so that a write decided under earlier controls
+/// cannot land on top of what a test has set since.
+type NodeWrites = Arc<tokio::sync::Mutex<()>>;
+
 /// What tests have asked for.
 struct Controls {
     settings: Settings,
@@ -92,6 +96,7 @@ struct Controls {
 pub struct Kubelets {
     cluster: Cluster,
     controls: Arc<Mutex<Controls>>,
+    node_writes: NodeWrites,
     _tasks: [Task; 2],
 }
 
@@ -103,11 +108,12 @@ impl Kubelets {
             not_ready: HashSet::new(),
             rejoining: HashSet::new(),
         }));
+        let node_writes = NodeWrites::default();
         let tasks = [
-            Task::spawn(machines::run(cluster.clone(), hetzner, controls.clone())),
+            Task::spawn(machines::run(cluster.clone(), hetzner, controls.clone(), node_writes.clone())),
             Task::spawn(pods::run(cluster.clone(), controls.clone())),
         ];
-        Self { cluster, controls, _tasks: tasks }
+        Self { cluster, controls, node_writes, _tasks: tasks }
     }
 
     pub fn configure(&self, edit: impl FnOnce(&mut Settings)) {
@@ -121,6 +127,7 @@ impl Kubelets {
 
     /// Makes the kubelet report the Node as NotReady, or as Ready again.
     pub async fn set_ready(&self, name: &str, ready: bool) {
+        let _guard = self.node_writes.lock().await;
         let readiness = if ready {
             self.controls.lock().not_ready.remove(name);
             Readiness::Ready
@@ -128,7 +135,8 @@ impl Kubelets {
             self.controls.lock().not_ready.insert(name.to_owned());
             Readiness::NotReady
         };
-        let reported = node::report(&self.cluster, name, readiness).await;
+        let node = self.cluster.get("Node", name).await.unwrap_or_else(|| panic!("there is no Node {name}"));
+        let reported = node::report(&self.cluster, &node, readiness).await;
         reported.unwrap_or_else(|error| panic!("setting the readiness of {name} failed: {error}"));
     }
 

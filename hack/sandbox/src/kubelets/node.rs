@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::Settings;
 use crate::cluster::{Cluster, STRATEGIC_PATCH};
 use crate::hetzner::Server;
-use crate::object::Object;
+use crate::object::{Object, condition};
 
 pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
 const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
@@ -29,9 +29,16 @@ pub fn provider_id(server: &Server) -> String {
     format!("hcloud://{}", server.id)
 }
 
-pub async fn report(cluster: &Cluster, name: &str, readiness: Readiness) -> kube::Result<Value> {
-    let patch = json!({"status": {"conditions": [ready_condition(readiness)]}});
-    cluster.send(Method::PATCH, &format!("/api/v1/nodes/{name}/status"), STRATEGIC_PATCH, &patch).await
+/// Changes the Node's `Ready` condition. Like a kubelet, it leaves `lastTransitionTime` alone unless the status changes.
+pub async fn report(cluster: &Cluster, node: &Value, readiness: Readiness) -> kube::Result<()> {
+    let wanted = ready_condition(readiness);
+    if condition(node, "Ready")["status"] == wanted["status"] {
+        return Ok(());
+    }
+    let path = format!("/api/v1/nodes/{}/status", node.name());
+    let patch = json!({"status": {"conditions": [wanted]}});
+    cluster.send(Method::PATCH, &path, STRATEGIC_PATCH, &patch).await?;
+    Ok(())
 }
 
 /// The Node that a server's kubelet creates.

@@ -20,6 +20,7 @@ use super::node::{Readiness, now};
 use super::{CONCURRENT_WRITES, Controls};
 use crate::cluster::{Cluster, STRATEGIC_PATCH, has_code};
 use crate::kinds::Kind;
+use crate::object::Object;
 
 const RETRY_DELAY: Duration = Duration::from_millis(200);
 
@@ -72,16 +73,26 @@ struct View {
 
 impl View {
     fn on_node(&mut self, event: Event<Node>) {
-        let changed = match event {
+        match event {
             Event::Apply(node) | Event::InitApply(node) => {
                 let readiness = readiness_of(&node);
-                (self.nodes.insert(node.name_any(), readiness) != Some(readiness)).then(|| node.name_any())
+                if self.nodes.insert(node.name_any(), readiness) != Some(readiness) {
+                    self.recheck_pods_on(&node.name_any());
+                }
             }
-            Event::Delete(node) => self.nodes.remove_entry(&node.name_any()).map(|(name, _)| name),
-            Event::Init => return self.nodes.clear(),
-            Event::InitDone => return self.unchecked.extend(self.pods.keys().cloned()),
-        };
-        self.unchecked.extend(changed.and_then(|name| self.pods_by_node.get(&name)).into_iter().flatten().cloned());
+            Event::Delete(node) => {
+                self.nodes.remove(&node.name_any());
+                self.recheck_pods_on(&node.name_any());
+            }
+            Event::Init => self.nodes.clear(),
+            Event::InitDone => self.unchecked.extend(self.pods.keys().cloned()),
+        }
+    }
+
+    fn recheck_pods_on(&mut self, node: &str) {
+        if let Some(pods) = self.pods_by_node.get(node) {
+            self.unchecked.extend(pods.iter().cloned());
+        }
     }
 
     fn on_pod(&mut self, event: Event<Pod>) {
@@ -140,7 +151,9 @@ enum Step {
 
 impl BoundPod {
     fn new(pod: Pod) -> Self {
-        let (metadata, spec, status) = (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
+        let metadata = pod.metadata;
+        let spec = pod.spec.unwrap_or_default();
+        let status = pod.status.unwrap_or_default();
         let mut annotations = metadata.annotations.unwrap_or_default();
         Self {
             name: format!("{}/{}", metadata.namespace.unwrap_or_default(), metadata.name.unwrap_or_default()),
@@ -184,6 +197,9 @@ impl BoundPod {
 
     async fn write(&self, step: Step, cluster: &Cluster) -> kube::Result<()> {
         match step {
+            // The node lifecycle controller marks the pods of a failed Node as not Ready, and the Node's event may be
+            // behind theirs.
+            Step::Report { ready: true } if self.phase == "Running" && !self.is_on_ready_node(cluster).await? => Ok(()),
             Step::Report { ready } => {
                 let path = format!("{}/status", Kind::named("Pod").object(&self.name));
                 cluster.send(Method::PATCH, &path, STRATEGIC_PATCH, &self.status_patch(ready)).await.map(drop)
@@ -197,11 +213,21 @@ impl BoundPod {
         }
     }
 
+    async fn is_on_ready_node(&self, cluster: &Cluster) -> kube::Result<bool> {
+        Ok(cluster.try_get("Node", &self.node).await?.is_some_and(|node| node.is("Ready")))
+    }
+
     fn status_patch(&self, ready: bool) -> Value {
         let now = now();
-        let conditions = [("Initialized", true), ("ContainersReady", ready), ("Ready", ready)].map(|(kind, holds)| {
-            json!({"type": kind, "status": if holds { "True" } else { "False" }, "lastTransitionTime": now})
-        });
+        let condition = |kind: &str, holds: bool| json!({"type": kind, "status": if holds { "True" } else { "False" }, "lastTransitionTime": now});
+        // Conditions that do not change are left out, so that they keep their `lastTransitionTime`.
+        let mut conditions = Vec::new();
+        if self.phase == "Pending" {
+            conditions.push(condition("Initialized", true));
+        }
+        if self.phase == "Pending" || self.ready != ready {
+            conditions.extend([condition("ContainersReady", ready), condition("Ready", ready)]);
+        }
         let state = match self.wanted_phase.as_str() {
             "Succeeded" => json!({"terminated": {"exitCode": 0, "reason": "Completed", "finishedAt": now}}),
             "Failed" => json!({"terminated": {"exitCode": 1, "reason": "Error", "finishedAt": now}}),

@@ -14,7 +14,7 @@ const A_WHILE: Duration = Duration::from_millis(500);
 async fn a_server_becomes_a_node_and_takes_it_along_when_deleted() {
     let sandbox = start().await;
     let server = add_server(&sandbox, "worker");
-    sandbox.hetzner.insert_server(NewServer::named("claimed").labelled(&[("karpenter.sh/nodeclaim", "x")])).unwrap();
+    sandbox.hetzner.insert_server(NewServer::named("launched").labelled(&[("karpenter.sh/nodeclaim", "x")])).unwrap();
 
     let node = schedulable_node(&sandbox, "worker").await;
     assert_eq!(node["spec"]["providerID"], format!("hcloud://{}", server.id));
@@ -24,8 +24,8 @@ async fn a_server_becomes_a_node_and_takes_it_along_when_deleted() {
     assert_eq!(node["status"]["capacity"]["memory"], "3909091Ki");
     assert_eq!(node["status"]["allocatable"]["memory"], "3806691Ki");
     assert_eq!(sandbox.get("CSINode", "worker").await.unwrap()["spec"]["drivers"][0]["allocatable"]["count"], 16);
-    let claimed = sandbox.wait_for("the claim's Node", async || sandbox.get("Node", "claimed").await).await;
-    assert!(claimed.has_taint("karpenter.sh/unregistered"));
+    let launched = sandbox.wait_for("the claim's Node", async || sandbox.get("Node", "launched").await).await;
+    assert!(launched.has_taint("karpenter.sh/unregistered"));
 
     sandbox.apply(pod("web", "100m", "64Mi")).await;
     ready_pods(&sandbox, "web", 1).await;
@@ -73,6 +73,22 @@ async fn a_node_fails_recovers_and_rejoins_on_request() {
     sandbox.assert_stays("no Node", A_WHILE, async || sandbox.get("Node", "worker").await.is_none()).await;
     sandbox.kubelets.rejoin("worker");
     assert_ne!(schedulable_node(&sandbox, "worker").await.uid(), first.uid());
+}
+
+#[tokio::test]
+async fn a_kubelet_that_reports_the_same_status_again_keeps_its_transition_time() {
+    let sandbox = start().await;
+    add_server(&sandbox, "worker");
+    schedulable_node(&sandbox, "worker").await;
+    let failed = json!({"type": "Ready", "status": "False", "lastTransitionTime": "2020-01-01T00:00:00Z"});
+    sandbox.patch_status("Node", "worker", json!({"status": {"conditions": [failed]}})).await;
+
+    sandbox.kubelets.set_ready("worker", false).await;
+    // A round that registers this server has also reported on the first one.
+    add_server(&sandbox, "later");
+    schedulable_node(&sandbox, "later").await;
+    let node = sandbox.get("Node", "worker").await.unwrap();
+    assert_eq!(condition(&node, "Ready")["lastTransitionTime"], failed["lastTransitionTime"]);
 }
 
 #[tokio::test]
