@@ -33,11 +33,12 @@ impl Fleet {
     /// Shows live progress, and each server that comes or goes, until `is_done`.
     pub async fn follow(sandbox: &Sandbox, what: &str, mut is_done: impl FnMut(&Self) -> bool) -> Result<Self> {
         let mut progress = Progress::new();
-        let (mut created, mut deleted) = (sandbox.hetzner.created().len(), sandbox.hetzner.deleted().len());
+        let mut created = sandbox.hetzner.created().len();
+        let mut deleted = sandbox.hetzner.deleted().len();
         let look = async || {
             let fleet = Self::read(sandbox).await;
             for (verb, history, shown) in [
-                ("ordered", sandbox.hetzner.created(), &mut created),
+                ("launched", sandbox.hetzner.created(), &mut created),
                 ("deleted", sandbox.hetzner.deleted(), &mut deleted),
             ] {
                 for Server { name, server_type, location, .. } in history[*shown..].iter().map(|record| &record.server)
@@ -97,7 +98,9 @@ impl Fleet {
         }
         table.add_row(["total", "", &self.pods.len().to_string(), "", "", &format!("{:.4}", self.hourly_cost())]);
         println!();
-        table.lines().for_each(|line| println!(" {}", line.trim_end()));
+        for line in table.lines() {
+            println!(" {}", line.trim_end());
+        }
         println!();
     }
 

@@ -163,7 +163,7 @@ pub async fn adopt(sandbox: &Sandbox, controller: &mut Controller) -> Result<()>
     let is_restamped = APPS.iter().all(|app| after.hashes(app.name) == before.hashes(app.name));
     check(is_restamped, "Every claim has its hash back, and is marked as adopted.")?;
     let is_calm = churn() == churn_before && !after.claims.iter().any(|claim| claim.is("Drifted"));
-    check(is_calm, "Nothing drifted, and no server was ordered or deleted.")
+    check(is_calm, "Nothing drifted, and no server was launched or deleted.")
 }
 
 pub async fn scale_to_zero(sandbox: &Sandbox) -> Result<()> {
@@ -175,6 +175,6 @@ pub async fn scale_to_zero(sandbox: &Sandbox) -> Result<()> {
         Fleet::follow(sandbox, "the empty nodes to go", |fleet| fleet.claims.is_empty() && fleet.nodes.is_empty());
     let is_empty = fleet.await?.servers.is_empty();
     println!();
-    let ordered = sandbox.hetzner.created().len();
-    check(is_empty, &format!("All {ordered} servers that were ordered are deleted. The cluster costs nothing."))
+    let launched = sandbox.hetzner.created().len();
+    check(is_empty, &format!("All {launched} servers that were launched are deleted. The cluster costs nothing."))
 }

@@ -59,6 +59,16 @@ const API_SERVER_FLAGS: &[&str] = &[
     "--profiling=false",
 ];
 
+/// What the control plane is tuned for.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Size {
+    /// A cheap start.
+    #[default]
+    Small,
+    /// Hundreds of nodes.
+    Large,
+}
+
 /// Has a [`Scratch`] of its own, because it may serve several sandboxes in turn.
 pub(crate) struct ApiServer {
     pub url: String,
@@ -72,12 +82,13 @@ pub(crate) struct ApiServer {
 }
 
 impl ApiServer {
-    pub async fn start(crds: &[Value], large: bool) -> Result<(Self, Cluster)> {
+    pub async fn start(crds: &[Value], size: Size) -> Result<(Self, Cluster)> {
         let scratch = Scratch::new()?;
-        let (etcd_port, api_port) = (Port::reserve()?, Port::reserve()?);
+        let etcd_port = Port::reserve()?;
+        let api_port = Port::reserve()?;
         let etcd_url = format!("http://127.0.0.1:{}", etcd_port.number);
         let etcd_urls = ["listen", "advertise"].map(|purpose| format!("--{purpose}-client-urls={etcd_url}"));
-        let etcd = spawn_component(&scratch, "etcd", ETCD_FLAGS, &etcd_urls, large)?;
+        let etcd = spawn_component(&scratch, "etcd", ETCD_FLAGS, &etcd_urls, size)?;
 
         let url = format!("https://127.0.0.1:{}", api_port.number);
         let token = format!("{:032x}", rand::random::<u128>());
@@ -88,12 +99,21 @@ impl ApiServer {
         // An API server that finds etcd's port closed backs off for a second.
         etcd.wait_until_ready(async || TcpStream::connect(("127.0.0.1", etcd_port.number)).await.is_ok()).await?;
         let addresses = [format!("--etcd-servers={etcd_url}"), format!("--secure-port={}", api_port.number)];
-        let process = spawn_component(&scratch, "kube-apiserver", API_SERVER_FLAGS, &addresses, large)?;
+        let process = spawn_component(&scratch, "kube-apiserver", API_SERVER_FLAGS, &addresses, size)?;
         process.wait_until_ready_within(START_DEADLINE, async || serves(&cluster, "/readyz").await).await?;
         install_crds(&cluster, crds).await?;
 
-        let (process, _ports) = (process.into(), [etcd_port, api_port]);
-        Ok((Self { url, token, etcd_url, authority, process, _etcd: etcd, _ports, scratch }, cluster))
+        let server = Self {
+            url,
+            token,
+            etcd_url,
+            authority,
+            process: process.into(),
+            _etcd: etcd,
+            _ports: [etcd_port, api_port],
+            scratch,
+        };
+        Ok((server, cluster))
     }
 
     /// A client for the current runtime.
@@ -125,14 +145,14 @@ pub(crate) fn spawn_component(
     name: &str,
     flags: &[&str],
     more_flags: &[String],
-    large: bool,
+    size: Size,
 ) -> Result<Process> {
     let mut command = scratch.command(tool(name)?);
     command.current_dir(scratch.folder()).args(flags).args(more_flags);
     if cfg!(target_arch = "aarch64") {
         command.env("ETCD_UNSUPPORTED_ARCH", "arm64");
     }
-    if !large {
+    if size == Size::Small {
         // Together these save about a quarter of the CPU time that a start takes.
         command.env("GOGC", "400").env("GOMAXPROCS", "1");
         // A soft limit, for an API server that has served many tests.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::api_server::{ApiServer, serves, spawn_component};
+use crate::api_server::{ApiServer, Size, serves, spawn_component};
 use crate::cluster::Cluster;
 use crate::process::{Process, Scratch};
 
@@ -48,13 +48,13 @@ impl ControlPlane {
         scratch: &Arc<Scratch>,
         api_server: Arc<ApiServer>,
         cluster: Cluster,
-        large: bool,
+        size: Size,
     ) -> Result<Self> {
         api_server.share_files(scratch.folder())?;
         let server = json!({"server": api_server.url, "certificate-authority": scratch.folder().join("ca.crt")});
         let kubeconfig = scratch.write("admin.kubeconfig", kubeconfig(server, json!({"token": api_server.token})))?;
 
-        let spawn = |name, flags| spawn_component(scratch, name, flags, &[], large);
+        let spawn = |name, flags| spawn_component(scratch, name, flags, &[], size);
         let controller_manager = spawn("kube-controller-manager", CONTROLLER_MANAGER_FLAGS)?;
         scratch.write("scheduler.json", scheduler_configuration())?;
         let scheduler = spawn("kube-scheduler", &["--config=scheduler.json", "--secure-port=0"])?;

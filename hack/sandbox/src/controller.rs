@@ -75,7 +75,8 @@ impl<'a> ControllerBuilder<'a> {
             Some(proxy) => proxy,
             None => self.sandbox.proxy().await,
         };
-        let (metrics_port, probe_port) = (Port::reserve()?, Port::reserve()?);
+        let metrics_port = Port::reserve()?;
+        let probe_port = Port::reserve()?;
         let mut command = self.sandbox.command(self.program.unwrap_or_else(|| self.sandbox.binary().into()));
         command
             .args(self.arguments)

@@ -50,7 +50,8 @@ impl Etcd {
         watch["start_revision"] = json!(since + 1);
         watch["filters"] = json!(["NOPUT"]);
         let mut stream = self.post("watch", json!({"create_request": watch})).await?;
-        let (mut deleted, mut unread) = (Keys::new(), Vec::new());
+        let mut deleted = Keys::new();
+        let mut unread = Vec::new();
         loop {
             unread.extend(stream.chunk().await?.context("etcd ended the watch")?);
             while let Some(end) = unread.iter().position(|&byte| byte == b'\n') {

@@ -17,10 +17,10 @@ pub(crate) struct Port {
 
 impl Port {
     pub fn reserve() -> Result<Self> {
-        (0..1000).find_map(|_| Self::claim(rand::random_range(CANDIDATES))).context("no free port on 127.0.0.1")
+        (0..1000).find_map(|_| Self::try_reserve(rand::random_range(CANDIDATES))).context("no free port on 127.0.0.1")
     }
 
-    fn claim(number: u16) -> Option<Self> {
+    fn try_reserve(number: u16) -> Option<Self> {
         let address = (Ipv4Addr::LOCALHOST, number);
         let lock = UdpSocket::bind(address).ok()?;
         let listener = TcpListener::bind(address).ok()?;

@@ -46,6 +46,7 @@ const REMOVABLE: &[(&str, &str)] = &[
     ("karpenter.hetzner.cloud/hcloudnodeclasses", "apis/karpenter.hetzner.cloud/v1/hcloudnodeclasses"),
     ("karpenter.sh/nodeclaims", "apis/karpenter.sh/v1/nodeclaims"),
     ("karpenter.sh/nodepools", "apis/karpenter.sh/v1/nodepools"),
+    ("runtimeclasses", "apis/node.k8s.io/v1/runtimeclasses"),
     ("poddisruptionbudgets", "apis/policy/v1/poddisruptionbudgets"),
     ("clusterrolebindings", "apis/rbac.authorization.k8s.io/v1/clusterrolebindings"),
     ("clusterroles", "apis/rbac.authorization.k8s.io/v1/clusterroles"),

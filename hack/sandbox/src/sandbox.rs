@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::api_server::ApiServer;
+use crate::api_server::{ApiServer, Size};
 use crate::cluster::Cluster;
 use crate::control_plane::ControlPlane;
 use crate::controller::ControllerBuilder;
@@ -35,7 +35,7 @@ const REPORTED_OBJECTS: usize = 20;
 pub struct SandboxBuilder {
     binary: Option<PathBuf>,
     without_crds: bool,
-    large: bool,
+    size: Size,
     reuses: bool,
 }
 
@@ -53,18 +53,18 @@ impl SandboxBuilder {
 
     /// Tunes the control plane for hundreds of nodes instead of a cheap start.
     pub fn large(mut self) -> Self {
-        self.large = true;
+        self.size = Size::Large;
         self
     }
 
     pub async fn start(self) -> Result<Sandbox> {
         let scratch = Scratch::new()?;
-        let start_api_server = async || ApiServer::start(&self.crds(&scratch).await?, self.large).await;
+        let start_api_server = async || ApiServer::start(&self.crds(&scratch).await?, self.size).await;
         let (api_server, cluster) = match &self.binary {
             Some(binary) if self.reuses => reuse::lease(binary, &scratch, start_api_server).await?,
             _ => start_api_server().await.map(|(api_server, cluster)| (api_server.into(), cluster))?,
         };
-        let control_plane = ControlPlane::start(&scratch, api_server, cluster, self.large).await?;
+        let control_plane = ControlPlane::start(&scratch, api_server, cluster, self.size).await?;
         let hetzner = Hetzner::start().await?;
         Ok(Sandbox {
             kubelets: Kubelets::start(control_plane.cluster.clone(), hetzner.clone()),

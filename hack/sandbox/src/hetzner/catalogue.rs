@@ -37,12 +37,12 @@ pub fn architecture(arm: bool) -> &'static str {
     if arm { "arm" } else { "x86" }
 }
 
-/// How an order for a sold-out offering fails.
+/// How creating a server of a sold-out offering fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SoldOut {
     /// With HTTP 412.
     Refused,
-    /// The order is accepted, its action fails, and a stopped server stays behind.
+    /// The request is accepted, its action fails, and a stopped server stays behind.
     InAction,
 }
 

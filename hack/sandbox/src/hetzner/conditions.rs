@@ -112,7 +112,7 @@ impl Hetzner {
         self.change_offerings(server_type, location, |offering| offering.sold_out = None)
     }
 
-    /// Changes what the catalogue says, and not what an order does.
+    /// Changes what the catalogue says, and not whether a server can be created.
     pub fn set_available(&self, server_type: &str, location: &str, available: bool) -> Result<()> {
         self.change_offerings(server_type, location, |offering| offering.available = available)
     }
@@ -125,7 +125,7 @@ impl Hetzner {
         })
     }
 
-    /// Refuses orders after a time in the past or the future. The price stays listed.
+    /// Refuses new servers after a time in the past or the future. The price stays listed.
     pub fn retire(&self, server_type: &str, location: &str, unavailable_after: Timestamp) -> Result<()> {
         self.change_offerings(server_type, location, |offering| offering.unavailable_after = Some(unavailable_after))
     }
@@ -138,6 +138,7 @@ impl Hetzner {
         Ok(())
     }
 
+    /// A disabled location stays in the catalogue, and refuses every new server.
     pub fn set_location_disabled(&self, name: &str, disabled: bool) -> Result<()> {
         let name = catalogue::location(name).with_context(|| format!("no location is called {name}"))?.name;
         let locations = &mut self.project().disabled_locations;
@@ -161,16 +162,18 @@ impl Hetzner {
         Ok(())
     }
 
-    /// Announces the end of a system image. After that time it is unlisted and cannot be ordered.
+    /// Announces the end of a system image. After that time it is unlisted and no server can be created from it.
     pub fn deprecate_image(&self, name: &str, unavailable_after: Timestamp) -> Result<()> {
         let mut project = self.project();
         let mut builds = project.images.values_mut().filter(|image| image.goes_by(name)).peekable();
         ensure!(builds.peek().is_some(), "no system image is called {name}");
-        builds.for_each(|image| image.unavailable_after = Some(unavailable_after));
+        for image in builds {
+            image.unavailable_after = Some(unavailable_after);
+        }
         Ok(())
     }
 
-    fn change_offerings(&self, server_type: &str, location: &str, change: impl FnMut(&mut Offering)) -> Result<()> {
+    fn change_offerings(&self, server_type: &str, location: &str, change: impl Fn(&mut Offering)) -> Result<()> {
         let mut project = self.project();
         let mut offerings = (project.server_types.iter_mut())
             .filter(|known| ["*", known.name].contains(&server_type))
@@ -178,7 +181,9 @@ impl Hetzner {
             .filter(|offering| ["*", offering.location.name].contains(&location))
             .peekable();
         ensure!(offerings.peek().is_some(), "the catalogue has no {server_type} in {location}");
-        offerings.for_each(change);
+        for offering in offerings {
+            change(offering);
+        }
         Ok(())
     }
 }

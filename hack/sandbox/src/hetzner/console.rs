@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::Hetzner;
 use super::images::Image;
 use super::labels::{self, Labels};
-use super::networks::{Network, Subnet, overlap};
+use super::networks::{Subnet, overlap};
 use super::project::{Named, Project};
 use super::server::{Server, Status, public_ipv4};
 
@@ -149,11 +149,12 @@ impl Hetzner {
     }
 
     pub fn power_off(&self, id: i64) -> Result<()> {
-        self.force_status(id, Status::Off)
-    }
-
-    pub fn power_on(&self, id: i64) -> Result<()> {
-        self.force_status(id, Status::Running)
+        let mut project = self.project();
+        let server = project.server_mut(id)?;
+        ensure!(server.status != Status::Deleting, "the server is being deleted");
+        server.status = Status::Off;
+        project.cancel_actions(id);
+        Ok(())
     }
 
     pub fn attach_firewall(&self, id: i64, firewall: i64) -> Result<()> {
@@ -171,25 +172,9 @@ impl Hetzner {
         Ok(())
     }
 
-    pub fn attach_network(&self, id: i64, network: i64) -> Result<()> {
-        let mut project = self.project();
-        let address = project.free_address(project.server(id)?, network, None)?;
-        project.server_mut(id)?.networks.push(address);
-        Ok(())
-    }
-
     pub fn detach_network(&self, id: i64, network: i64) -> Result<()> {
         self.project().server_mut(id)?.networks.retain(|attached| attached.network != network);
         Ok(())
-    }
-
-    /// Returns the ID of a network that has no subnets yet.
-    pub fn add_network(&self, name: &str, ip_range: &str) -> Result<i64> {
-        let ip_range = ip_range.parse()?;
-        let mut project = self.project();
-        let id = project.new_id();
-        project.networks.insert(id, Network { id, name: name.into(), ip_range, subnets: Vec::new() });
-        Ok(id)
     }
 
     /// Servers in `zone` that name no range get their address from this subnet from now on.
@@ -244,15 +229,6 @@ impl Hetzner {
         for server in project.servers.values_mut() {
             server.image_id.take_if(|image| *image == id);
         }
-        Ok(())
-    }
-
-    fn force_status(&self, id: i64, status: Status) -> Result<()> {
-        let mut project = self.project();
-        let server = project.server_mut(id)?;
-        ensure!(server.status != Status::Deleting, "the server is being deleted");
-        server.status = status;
-        project.cancel_actions(id);
         Ok(())
     }
 }

@@ -134,10 +134,18 @@ async fn carry_out(shared: &Shared, request: &Request, effect: Option<Effect>) -
             tokio::time::sleep(delay).await;
             call()
         }
-        Some(Effect::HoldBefore(hold)) => hold.pass().await.then(call)?,
+        Some(Effect::HoldBefore(hold)) => {
+            if !hold.pass().await {
+                return None;
+            }
+            call()
+        }
         Some(Effect::HoldAfter(hold)) => {
             let result = call();
-            hold.pass().await.then_some(result)?
+            if !hold.pass().await {
+                return None;
+            }
+            result
         }
         Some(Effect::UnknownEnum(field)) => call().map(|mut reply| {
             if let Reply::Ok(body) | Reply::Created(body) = &mut reply {
@@ -151,7 +159,11 @@ async fn carry_out(shared: &Shared, request: &Request, effect: Option<Effect>) -
 
 fn make_unknown(value: &mut Value, field: &str) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| make_unknown(item, field)),
+        Value::Array(items) => {
+            for item in items {
+                make_unknown(item, field);
+            }
+        }
         Value::Object(fields) => {
             for (name, value) in fields {
                 if name == field && value.is_string() {

@@ -36,22 +36,26 @@ impl Image {
     }
 }
 
-pub fn system_images() -> impl Iterator<Item = Image> {
-    [("ubuntu", "22.04"), ("ubuntu", "24.04"), ("debian", "12"), ("debian", "13")]
-        .into_iter()
-        .flat_map(|release| [(release, false), (release, true)])
-        .zip(160_000_001..)
-        .map(|(((flavor, version), arm), id)| Image {
-            id,
-            name: Some(format!("{flavor}-{version}")),
-            description: format!("{flavor} {version}"),
-            os_flavor: flavor.into(),
-            os_version: Some(version.into()),
-            arm,
-            disk_gb: 5,
-            labels: Labels::new(),
-            created: LONG_AGO,
-            unavailable_after: None,
-            superseded: false,
-        })
+pub fn system_images() -> Vec<Image> {
+    let mut images = Vec::new();
+    let mut id = 160_000_000;
+    for (flavor, version) in [("ubuntu", "22.04"), ("ubuntu", "24.04"), ("debian", "12"), ("debian", "13")] {
+        for arm in [false, true] {
+            id += 1;
+            images.push(Image {
+                id,
+                name: Some(format!("{flavor}-{version}")),
+                description: format!("{flavor} {version}"),
+                os_flavor: flavor.into(),
+                os_version: Some(version.into()),
+                arm,
+                disk_gb: 5,
+                labels: Labels::new(),
+                created: LONG_AGO,
+                unavailable_after: None,
+                superseded: false,
+            });
+        }
+    }
+    images
 }

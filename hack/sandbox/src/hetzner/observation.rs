@@ -98,10 +98,4 @@ impl Hetzner {
     pub fn peak_servers(&self) -> usize {
         self.project().history.peak_servers
     }
-
-    /// Starts measuring the peak again from the present number.
-    pub fn reset_peak_servers(&self) {
-        let mut project = self.project();
-        project.history.peak_servers = project.servers.len();
-    }
 }

@@ -92,7 +92,7 @@ impl Project {
             durations: Durations::default(),
             faults: Faults::default(),
             server_types: catalogue::server_types()?,
-            images: images::system_images().map(|image| (image.id, image)).collect(),
+            images: images::system_images().into_iter().map(|image| (image.id, image)).collect(),
             networks: [(NETWORK_ID, network)].into(),
             firewalls: named(FIREWALL_IDS, ["nodes", "ingress"]),
             ssh_keys: named(SSH_KEY_IDS, ["admin", "deploy"]),

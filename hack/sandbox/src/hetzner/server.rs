@@ -35,7 +35,7 @@ pub struct Server {
     pub placement_group: Option<i64>,
     /// Whether deleting it through the API is refused.
     pub protected: bool,
-    /// Net euros an hour with IPv4, at the price when it was ordered or last rescaled.
+    /// Net euros an hour with IPv4, at the price when it was created or last rescaled.
     pub hourly: f64,
 }
 

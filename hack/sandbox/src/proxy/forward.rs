@@ -81,16 +81,18 @@ impl State {
         };
         let Some(trap) = trap else { return Some(()) };
         trap.arrived.send_replace(Some(request.clone()));
-        trap.discarded.await.is_err().then_some(())
+        let is_discarded = trap.discarded.await.is_ok();
+        if is_discarded { None } else { Some(()) }
     }
 
     fn rejection_of(&self, request: &Request) -> Option<u16> {
-        self.rejections.lock().iter_mut().find_map(|(matches, rejection)| {
-            (rejection.is_active() && matches(request)).then(|| {
+        for (matches, rejection) in self.rejections.lock().iter_mut() {
+            if rejection.is_active() && matches(request) {
                 rejection.hits.fetch_add(1, Ordering::Relaxed);
-                rejection.status
-            })
-        })
+                return Some(rejection.status);
+            }
+        }
+        None
     }
 }
 

@@ -141,17 +141,24 @@ impl Proxy {
 
     /// Withholds watch events for a resource, such as `nodeclaims`, so that caches go stale. Reads stay fresh.
     pub fn freeze(&self, resource: &str) {
-        self.state.link.send_modify(|link| _ = link.frozen.insert(resource.to_owned()));
+        self.state.link.send_modify(|link| {
+            link.frozen.insert(resource.to_owned());
+        });
     }
 
     /// Delivers what [`Self::freeze`] withheld.
     pub fn thaw(&self, resource: &str) {
-        self.state.link.send_modify(|link| _ = link.frozen.remove(resource));
+        self.state.link.send_modify(|link| {
+            link.frozen.remove(resource);
+        });
     }
 
     /// Breaks every watch, and the connection of every new request.
     pub fn cut_off(&self) {
-        self.state.link.send_modify(|link| (link.cut, link.cuts) = (true, link.cuts + 1));
+        self.state.link.send_modify(|link| {
+            link.cut = true;
+            link.cuts += 1;
+        });
     }
 
     /// Goes silent, like a network that drops packets: new requests and watch events wait.
@@ -161,7 +168,10 @@ impl Proxy {
 
     /// Ends [`Self::cut_off`] and [`Self::stall`].
     pub fn restore(&self) {
-        self.state.link.send_modify(|link| (link.cut, link.stalled) = (false, false));
+        self.state.link.send_modify(|link| {
+            link.cut = false;
+            link.stalled = false;
+        });
     }
 }
 

@@ -1,8 +1,8 @@
 //! The endpoints, as synchronous functions of the project and a request.
 
+mod create_server;
 mod firewalls;
 mod listing;
-mod order;
 mod placement_groups;
 mod reads;
 mod servers;
@@ -56,7 +56,7 @@ pub fn route(project: &mut Project, call: &Call) -> Result<Reply> {
         ("GET", ["servers", "actions", action]) => reads::get(project, "actions", id(action)?).map(Reply::Ok),
         ("GET", ["servers", server, "actions"]) => reads::server_actions(project, call, id(server)?).map(Reply::Ok),
         ("GET", [collection, item]) => reads::get(project, collection, id(item)?).map(Reply::Ok),
-        ("POST", ["servers"]) => order::create(project, call.body()?),
+        ("POST", ["servers"]) => create_server::create(project, call.body()?),
         ("PUT", ["servers", server]) => servers::update(project, id(server)?, call.body()?),
         ("DELETE", ["servers", server]) => servers::delete(project, id(server)?),
         ("POST", ["servers", server, "actions", "poweron"]) => servers::power_on(project, id(server)?),

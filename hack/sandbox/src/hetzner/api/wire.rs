@@ -104,7 +104,8 @@ fn prices(server_type: &ServerType) -> Value {
 /// What the simulator does not sell is free.
 pub fn pricing(project: &Project) -> Value {
     let primary_ip = |kind: &str, hourly, monthly| {
-        let (hourly, monthly) = (price(hourly), price(monthly));
+        let hourly = price(hourly);
+        let monthly = price(monthly);
         let prices =
             LOCATIONS.iter().map(|at| json!({"location": at.name, "price_hourly": hourly, "price_monthly": monthly}));
         json!({"type": kind, "prices": prices.collect::<Value>()})

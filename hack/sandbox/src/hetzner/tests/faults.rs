@@ -40,8 +40,8 @@ async fn a_lost_reply_leaves_a_server_and_a_hung_request_does_not() {
     api.hetzner.inject(Fault::request("POST", "/servers", Effect::LoseReply).times(1));
     api.hetzner.inject(Fault::request("POST", "/servers", Effect::Hang));
 
-    assert!(!api.order("lost", json!({})).send().await.unwrap_err().is_timeout());
-    let hung = api.order("hung", json!({})).timeout(Duration::from_millis(100));
+    assert!(!api.create_request("lost", json!({})).send().await.unwrap_err().is_timeout());
+    let hung = api.create_request("hung", json!({})).timeout(Duration::from_millis(100));
     assert!(hung.send().await.unwrap_err().is_timeout());
 
     assert_eq!(api.get("/servers").await.names("servers"), ["lost"]);
@@ -53,7 +53,7 @@ async fn a_request_held_before_is_carried_out_on_release_though_its_client_left(
     let api = Api::start().await;
     let hold = Hold::new();
     api.hetzner.inject(Fault::request("POST", "/servers", Effect::HoldBefore(hold.clone())));
-    let client = tokio::spawn(api.order("late", json!({})).send());
+    let client = tokio::spawn(api.create_request("late", json!({})).send());
 
     hold.arrived().await;
     client.abort();
@@ -68,7 +68,7 @@ async fn a_discarded_request_is_never_carried_out() {
     let api = Api::start().await;
     let hold = Hold::new();
     api.hetzner.inject(Fault::request("POST", "/servers", Effect::HoldBefore(hold.clone())));
-    let client = tokio::spawn(api.order("never", json!({})).send());
+    let client = tokio::spawn(api.create_request("never", json!({})).send());
 
     hold.arrived().await;
     hold.discard();
@@ -82,7 +82,7 @@ async fn a_request_held_after_has_taken_effect_before_its_reply() {
     let api = Api::start().await;
     let hold = Hold::new();
     api.hetzner.inject(Fault::request("POST", "/servers", Effect::HoldAfter(hold.clone())));
-    let client = tokio::spawn(answer(api.order("early", json!({}))));
+    let client = tokio::spawn(answer(api.create_request("early", json!({}))));
 
     hold.arrived().await;
     assert_eq!((api.hetzner.servers().len(), api.hetzner.requests()[0].status), (1, None));

@@ -12,13 +12,13 @@ use crate::hetzner::{
 async fn a_server_boots_is_billed_and_goes_away() {
     let api = Api::start().await;
     api.hetzner.set_durations(Durations::default());
-    let order = json!({
+    let fields = json!({
         "networks": [NETWORK_ID],
         "firewalls": [{"firewall": FIREWALL_IDS[1]}],
         "ssh_keys": ["admin", SSH_KEY_IDS[1]],
     });
 
-    let created = api.create("worker", order).await;
+    let created = api.create("worker", fields).await;
     let id = created.id("server");
     assert_eq!(created.body["server"]["status"], "initializing");
     assert_eq!(created.body["action"]["status"], "running");
@@ -73,7 +73,7 @@ async fn the_newest_subnet_is_used_unless_a_range_is_named() {
 }
 
 #[tokio::test]
-async fn impossible_orders_are_refused() {
+async fn impossible_servers_are_refused() {
     let api = Api::start().await;
     api.create("taken", json!({})).await;
     let large = api.hetzner.add_snapshot(NewSnapshot { disk_gb: 80, ..NewSnapshot::described("large") });
@@ -117,17 +117,17 @@ async fn a_network_holds_a_hundred_servers() {
 async fn a_placement_group_holds_ten_servers() {
     let api = Api::start().await;
     let group = api.post("/placement_groups", json!({"name": "a", "type": "spread"})).await.id("placement_group");
-    let order = json!({"placement_group": group});
+    let fields = json!({"placement_group": group});
     for n in 0..10 {
-        api.create(&format!("s{n}"), order.clone()).await;
+        api.create(&format!("s{n}"), fields.clone()).await;
     }
 
-    assert_eq!(api.create("extra", order.clone()).await.error(), (422, "placement_group_member_limit_reached"));
+    assert_eq!(api.create("extra", fields.clone()).await.error(), (422, "placement_group_member_limit_reached"));
     api.hetzner.set_group_full(GroupFull::PlacementError);
-    assert_eq!(api.create("extra", order.clone()).await.error(), (422, "placement_error"));
+    assert_eq!(api.create("extra", fields.clone()).await.error(), (422, "placement_error"));
 
     api.hetzner.delete_server(api.hetzner.placement_groups()[0].servers[0]).unwrap();
-    assert_eq!(api.create("extra", order).await.status, 201);
+    assert_eq!(api.create("extra", fields).await.status, 201);
 }
 
 #[tokio::test]

@@ -64,15 +64,15 @@ impl Api {
         answer(self.request(Method::DELETE, path)).await
     }
 
-    /// Orders a cx23 in fsn1, unless `changes` says otherwise.
-    fn order(&self, name: &str, changes: Value) -> reqwest::RequestBuilder {
-        let mut order = json!({"name": name, "server_type": "cx23", "image": "debian-13", "location": "fsn1"});
-        order.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-        self.request(Method::POST, "/servers").json(&order)
+    /// Asks for a cx23 in fsn1, unless `changes` says otherwise.
+    fn create_request(&self, name: &str, changes: Value) -> reqwest::RequestBuilder {
+        let mut body = json!({"name": name, "server_type": "cx23", "image": "debian-13", "location": "fsn1"});
+        body.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        self.request(Method::POST, "/servers").json(&body)
     }
 
     async fn create(&self, name: &str, changes: Value) -> Answer {
-        answer(self.order(name, changes)).await
+        answer(self.create_request(name, changes)).await
     }
 }
 

@@ -35,7 +35,7 @@ async fn an_empty_bucket_refuses_with_half_the_token_until_it_refills() {
 }
 
 #[tokio::test]
-async fn pages_have_a_default_size_and_a_ceiling() {
+async fn pages_have_a_default_size_and_a_maximum() {
     let api = Api::start().await;
     for n in 0..60 {
         api.hetzner.insert_server(NewServer::named(&format!("s{n}"))).unwrap();

@@ -1,4 +1,4 @@
-//! `POST /servers`: resolve the order, check that there is room, then schedule its actions.
+//! `POST /servers`: resolve the request, check that there is room, then schedule its actions.
 
 use serde::Deserialize;
 use serde_json::json;
@@ -16,7 +16,7 @@ const MAX_USER_DATA_BYTES: usize = 32 * 1024;
 const SERVERS_PER_GROUP: usize = 10;
 
 #[derive(Deserialize)]
-pub struct Order {
+pub struct CreateRequest {
     name: String,
     server_type: Reference,
     image: Reference,
@@ -62,14 +62,14 @@ impl Reference {
     }
 }
 
-pub fn create(project: &mut Project, order: Order) -> Result<Reply> {
+pub fn create(project: &mut Project, request: CreateRequest) -> Result<Reply> {
     let id = project.new_id();
-    let start = order.start_after_create.unwrap_or(true);
-    let (server_type, offering) = resolve_offering(project, &order)?;
-    let mut server = resolve_server(project, id, &order)?;
+    let start = request.start_after_create.unwrap_or(true);
+    let (server_type, offering) = resolve_offering(project, &request)?;
+    let mut server = resolve_server(project, id, &request)?;
     server.run_on(server_type, offering);
-    server.image_id = Some(resolve_image(project, &order.image, server_type)?);
-    for &network in order.networks.iter().flatten() {
+    server.image_id = Some(resolve_image(project, &request.image, server_type)?);
+    for &network in request.networks.iter().flatten() {
         if !project.networks.contains_key(&network) {
             return Err(ApiError::invalid("networks", format!("network {network} not found")));
         }
@@ -93,43 +93,43 @@ pub fn create(project: &mut Project, order: Order) -> Result<Reply> {
     Ok(Reply::Created(body))
 }
 
-fn resolve_offering<'a>(project: &'a Project, order: &Order) -> Result<(&'a ServerType, &'a Offering)> {
+fn resolve_offering<'a>(project: &'a Project, request: &CreateRequest) -> Result<(&'a ServerType, &'a Offering)> {
     let server_type = (project.server_types.iter())
-        .find(|known| !known.removed && order.server_type.is(known.id, known.name))
+        .find(|known| !known.removed && request.server_type.is(known.id, known.name))
         .ok_or_else(|| ApiError::invalid("server_type", "server type not found"))?;
     let offering = (server_type.offerings.iter())
         .filter(|offering| !offering.retired(project.now))
-        .find(|Offering { location, .. }| order.location.as_ref().is_none_or(|it| it.is(location.id, location.name)))
+        .find(|Offering { location, .. }| request.location.as_ref().is_none_or(|it| it.is(location.id, location.name)))
         .ok_or_else(|| ApiError::invalid("location", "unsupported location for server type"))?;
     Ok((server_type, offering))
 }
 
 /// The parts of a server that do not depend on its type or location.
-fn resolve_server(project: &Project, id: i64, order: &Order) -> Result<Server> {
-    let labels = order.labels.clone().unwrap_or_default();
+fn resolve_server(project: &Project, id: i64, request: &CreateRequest) -> Result<Server> {
+    let labels = request.labels.clone().unwrap_or_default();
     labels::validate(&labels)?;
-    if order.user_data.as_ref().is_some_and(|user_data| user_data.len() > MAX_USER_DATA_BYTES) {
+    if request.user_data.as_ref().is_some_and(|user_data| user_data.len() > MAX_USER_DATA_BYTES) {
         return Err(ApiError::invalid("user_data", format!("user_data is longer than {MAX_USER_DATA_BYTES} bytes")));
     }
-    if order.placement_group.is_some_and(|group| !project.placement_groups.contains_key(&group)) {
+    if request.placement_group.is_some_and(|group| !project.placement_groups.contains_key(&group)) {
         return Err(ApiError::invalid("placement_group", "placement group not found"));
     }
-    let ssh_keys = order.ssh_keys.iter().flatten().map(|key| resolve_ssh_key(project, key)).collect::<Result<_>>()?;
-    let firewalls = resolve_firewalls(project, order)?;
-    project.check_server_name(&order.name)?;
+    let ssh_keys = request.ssh_keys.iter().flatten().map(|key| resolve_ssh_key(project, key)).collect::<Result<_>>()?;
+    let firewalls = resolve_firewalls(project, request)?;
+    project.check_server_name(&request.name)?;
 
-    let public_net = order.public_net.unwrap_or_default();
+    let public_net = request.public_net.unwrap_or_default();
     Ok(Server {
         id,
-        name: order.name.clone(),
+        name: request.name.clone(),
         created: project.now,
         labels,
-        user_data: order.user_data.clone(),
+        user_data: request.user_data.clone(),
         ssh_keys,
         firewalls,
         ipv4: public_net.enable_ipv4.unwrap_or(true).then(|| public_ipv4(id)),
         ipv6: public_net.enable_ipv6.unwrap_or(true),
-        placement_group: order.placement_group,
+        placement_group: request.placement_group,
         ..Server::default()
     })
 }
@@ -143,9 +143,9 @@ fn resolve_ssh_key(project: &Project, reference: &Reference) -> Result<i64> {
     key.map(|key| key.id).ok_or_else(|| ApiError::invalid("ssh_keys", "SSH key not found"))
 }
 
-fn resolve_firewalls(project: &Project, order: &Order) -> Result<Vec<i64>> {
+fn resolve_firewalls(project: &Project, request: &CreateRequest) -> Result<Vec<i64>> {
     let mut firewalls = Vec::new();
-    for FirewallReference { firewall } in order.firewalls.iter().flatten() {
+    for FirewallReference { firewall } in request.firewalls.iter().flatten() {
         if !project.firewalls.contains_key(firewall) {
             return Err(ApiError::invalid("firewalls", format!("firewall {firewall} not found")));
         }
