@@ -84,6 +84,7 @@ pub fn trim(pod: core::Pod, profiles: &mut Profiles) -> Pod {
     let profile = Profile {
         digest: u32::from_str_radix(&digest[..8], 16).unwrap_or_default(),
         priority: spec.priority.unwrap_or_default(),
+        never_preempts: spec.preemption_policy.as_deref() == Some("Never"),
         critical: matches!(
             spec.priority_class_name.as_deref(),
             Some("system-cluster-critical" | "system-node-critical")

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::future::join_all;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{Context, worker};
+use super::{Context, steering, worker};
 use crate::{
     api::Meta,
     plan::{
@@ -29,8 +29,9 @@ pub async fn run(context: Arc<Context>) {
         let idle_until = || closes.min(Instant::now() + settings.batch_idle_duration);
         while Instant::now() < closes && timeout_at(idle_until(), context.batch_stirred.notified()).await.is_ok() {}
 
-        let _deciding = context.deciding.take().await;
-        let Provision { orders, refused, short } = context.decide(NAME, plan::provisioning::plan).await;
+        let deciding = context.deciding.take().await;
+        let Provision { orders, refused, short, stale_nominations } =
+            context.decide(NAME, plan::provisioning::plan).await;
         for error in join_all(orders.into_iter().map(|order| create(&context, order)))
             .await
             .iter()
@@ -47,6 +48,8 @@ pub async fn run(context: Arc<Context>) {
             let reasons: Vec<String> = refusals.iter().map(ToString::to_string).collect();
             context.events.warn(pod, "FailedScheduling", format!("No node can be launched: {}", reasons.join("; ")));
         }
+        drop(deciding);
+        steering::withdraw_nominations(&context, &stale_nominations).await;
     }
 }
 

@@ -1,4 +1,5 @@
 //! Nominates pods to the new nodes that they were planned for, and then opens those nodes.
+//! Also withdraws the nominations that the provisioner finds stale.
 
 use std::sync::Arc;
 
@@ -33,7 +34,7 @@ pub async fn run(context: Arc<Context>) {
         let Steering { nominations, open } = context.decide(NAME, steering::plan).await;
         // Thousands of waiting calls would cost more memory than the pods themselves.
         let nominating = stream::iter(&nominations);
-        nominating.for_each_concurrent(CALLS_AT_ONCE, |(pod, node)| nominate(&context, pod, node)).await;
+        nominating.for_each_concurrent(CALLS_AT_ONCE, |(pod, node)| set_nomination(&context, pod, Some(node))).await;
         let outcomes = join_all(open.iter().map(|node| release(&context, node))).await;
         if outcomes.contains(&Err(Failed::Outright)) {
             tokio::time::sleep(worker::RETRY).await;
@@ -52,11 +53,16 @@ async fn release(context: &Context, node: &Node) -> Result<(), Failed> {
     edited.map(drop).map_err(|error| worker::report(NAME, &node.name, &error.into()))
 }
 
+/// A nomination that cannot be withdrawn now is found again by the next plan.
+pub async fn withdraw_nominations(context: &Context, pods: &[PodRef]) {
+    stream::iter(pods).for_each_concurrent(CALLS_AT_ONCE, |pod| set_nomination(context, pod, None)).await;
+}
+
 /// A nomination is only advice, so a node is opened even where it could not be given.
-async fn nominate(context: &Context, pod: &PodRef, node: &str) {
+async fn set_nomination(context: &Context, pod: &PodRef, node: Option<&str>) {
     let pods = Api::<Pod>::namespaced(context.cluster.client(), &pod.namespace);
     let patch = Patch::Merge(json!({"metadata": {"uid": pod.uid}, "status": {"nominatedNodeName": node}}));
     if let Err(error) = context.cluster.write(pods.patch_status(&pod.name, &PatchParams::default(), &patch)).await {
-        tracing::info!(namespace = pod.namespace, pod = pod.name, node, %error, "cannot nominate a pod");
+        tracing::info!(namespace = pod.namespace, pod = pod.name, node, %error, "cannot change a pod's nomination");
     }
 }

@@ -45,6 +45,8 @@ pub struct Profile {
     pub labels: Labels,
     pub owner: Owner,
     pub priority: i32,
+    /// Its `preemptionPolicy` is `Never`.
+    pub never_preempts: bool,
     pub critical: bool,
     pub grace_period: Duration,
     pub protection: Protection,

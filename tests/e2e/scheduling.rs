@@ -2,6 +2,7 @@
 
 mod architecture;
 mod differential;
+mod nominations;
 mod volumes;
 
 use sandbox::{

@@ -1,6 +1,7 @@
 //! Which nodes to order for the pods that have none, and for static pools.
 
 pub mod baseline;
+mod nominations;
 pub mod planned_claim;
 pub mod replicas;
 
@@ -21,6 +22,8 @@ pub struct Provision {
     pub refused: Vec<(PodRef, Arc<[Refusal]>)>,
     /// Static pools that cannot reach their replicas, and why.
     pub short: Vec<(Arc<NodePool>, String)>,
+    /// Pending pods whose nomination is to be withdrawn.
+    pub stale_nominations: Vec<PodRef>,
 }
 
 pub fn plan(snapshot: &Snapshot) -> Provision {
@@ -32,6 +35,7 @@ pub fn plan(snapshot: &Snapshot) -> Provision {
     }
     let scheduler = Scheduler::new(&fleet, &pods);
     let Baseline { simulation, mut outcome, .. } = Baseline::new(&scheduler);
+    let stale_nominations = nominations::stale(&fleet, &outcome);
     let mut short = Vec::new();
     let mut filling = simulation.clone();
     for pool in static_pools() {
@@ -44,7 +48,12 @@ pub fn plan(snapshot: &Snapshot) -> Provision {
         let refusals = Arc::from(refusals);
         refused.extend(pods.iter().map(|pod| (pod.reference(), Arc::clone(&refusals))));
     }
-    Provision { orders: outcome.new_nodes.iter().map(PlannedNodeClaim::new).collect(), refused, short }
+    Provision {
+        orders: outcome.new_nodes.iter().map(PlannedNodeClaim::new).collect(),
+        refused,
+        short,
+        stale_nominations,
+    }
 }
 
 /// Groups the pods that get no node for the same reasons, in the order in which they come. No group is empty.

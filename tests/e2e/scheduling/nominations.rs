@@ -1,0 +1,55 @@
+//! Nominations that kube-scheduler's own choices have overtaken.
+
+use sandbox::{manifests::*, *};
+use serde_json::{Value, json};
+
+use crate::{rollout::steps::*, support::*};
+
+/// A pod that must share a node with the other pods of its app, and that never preempts.
+fn database(name: &str) -> Value {
+    let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "db"}}});
+    let affinity = json!({"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+    let spec = json!({"priorityClassName": "urgent", "affinity": affinity});
+    pod("db", "1500m", "1Gi").with(json!({"metadata": {"name": name}, "spec": spec}))
+}
+
+#[tokio::test]
+async fn a_nomination_that_can_no_longer_come_true_is_withdrawn_and_its_room_goes_to_another_pod() {
+    let (sandbox, controller) = start(&[]).await;
+    let urgent = json!({
+        "apiVersion": "scheduling.k8s.io/v1",
+        "kind": "PriorityClass",
+        "metadata": {"name": "urgent"},
+        "value": 1000,
+        "preemptionPolicy": "Never",
+    });
+    sandbox.apply(urgent).await;
+    hold_joins(&sandbox);
+    sandbox.apply(class("web")).await;
+    sandbox.apply(steady_pool("web").with(only_types(&["cx23"]))).await;
+    sandbox.create(database("db-0")).await;
+    let node = nth_order(&sandbox, "web", 1).await;
+
+    // Another pod of the app gets a node first, and leaves no room there. Now db-0 can run nowhere.
+    let take_it = async {
+        sandbox.kubelets.add_foreign_node("elsewhere", 2, 4.0).await;
+        sandbox.create(database("db-1").with(json!({"spec": {"nodeName": "elsewhere"}}))).await;
+    };
+    sandbox.without_scheduler(take_it).await;
+    let withdrawal = controller.proxy.hold_before(|request| {
+        request.is("PATCH", "pods/status") && request.body["status"]["nominatedNodeName"].is_null()
+    });
+    allow_joins(&sandbox);
+    assert_eq!(withdrawal.arrived().await.name(), "db-0");
+    assert_eq!(existing(&sandbox, "Pod", "db-0").await["status"]["nominatedNodeName"], node);
+
+    // The node is open and empty, and yet the nomination keeps this pod off it.
+    sandbox.create(pod("web", "1500m", "1Gi")).await;
+    let is_refused = async || condition(&existing(&sandbox, "Pod", "web").await, "PodScheduled")["status"] == "False";
+    sandbox.wait_for("kube-scheduler to refuse the pod", is_refused).await;
+
+    withdrawal.release();
+    assert_eq!(super::node_of(&sandbox, "web").await.name(), node);
+    assert_eq!(ordered(&sandbox, "web"), [node]);
+    assert_eq!(controller.metric("karpenter_scheduler_unschedulable_pods_count", &[]).await, 1.0);
+}
