@@ -41,6 +41,17 @@ async fn paused(sandbox: &Sandbox, pool: &str) -> String {
     condition(&pool, REGISTRATION)["message"].as_str().unwrap().to_owned()
 }
 
+async fn set_ready_condition(sandbox: &Sandbox, node: &str, status: &str, since: Timestamp) {
+    let ready = json!({"type": "Ready", "status": status, "lastTransitionTime": format!("{since:.0}")});
+    sandbox.patch_status("Node", node, json!({"status": {"conditions": [ready]}})).await;
+}
+
+/// Makes the node NotReady, and for longer than the default `repair.after`.
+async fn fail_long_ago(sandbox: &Sandbox, node: &str) {
+    sandbox.kubelets.set_ready(node, false).await;
+    set_ready_condition(sandbox, node, "False", Timestamp::now() - SignedDuration::from_hours(1)).await;
+}
+
 #[tokio::test]
 async fn expired_nodes_are_replaced_within_the_budget_and_replacement_first() {
     let (sandbox, controller) = start(&[]).await;
@@ -115,17 +126,44 @@ async fn a_node_that_stays_not_ready_is_replaced_unless_too_much_of_its_pool_is_
 #[tokio::test]
 async fn a_node_that_recovers_during_its_repair_is_kept_and_its_replacement_is_deleted() {
     let (sandbox, controller) = start(&[]).await;
-    let node = Fleet::new("web", 1).class(json!({"repair": {"after": "1s"}})).launch(&sandbox).await.remove(0);
+    let node = Fleet::new("web", 1).launch(&sandbox).await.remove(0);
     hold_joins(&sandbox);
-    sandbox.kubelets.set_ready(&node, false).await;
+    fail_long_ago(&sandbox, &node).await;
     let replacement = nth_order(&sandbox, "web", 2).await;
+
+    // The kubelet falls silent. The condition's time starts anew, but the node has not recovered.
+    set_ready_condition(&sandbox, &node, "Unknown", Timestamp::now()).await;
     settle(&sandbox, &controller).await;
+    assert_eq!(claimed(&sandbox, "web").await, [&*node]);
     assert_nothing_drained(&sandbox, &controller);
 
     sandbox.kubelets.set_ready(&node, true).await;
     event_on(&sandbox, &node, "DisruptionReleased", "it is Ready again").await;
     all_gone(&sandbox, &replacement).await;
     assert_untouched(&sandbox, &node).await;
+}
+
+#[tokio::test]
+async fn a_repair_does_not_begin_on_a_stale_node_and_ends_when_it_is_turned_off() {
+    let (sandbox, controller) = start(&[]).await;
+    let node = Fleet::new("web", 1).budget("0").launch(&sandbox).await.remove(0);
+    hold_joins(&sandbox);
+    fail_long_ago(&sandbox, &node).await;
+    event_on(&sandbox, &node, "DisruptionBlocked", "the disruption budget of NodePool web").await;
+
+    controller.proxy.freeze("nodes");
+    sandbox.kubelets.set_ready(&node, true).await;
+    sandbox.patch("NodePool", "web", budgets(json!([{"nodes": "1"}]))).await;
+    event_on(&sandbox, &node, "DisruptionBlocked", "it is Ready again").await;
+    assert_untouched(&sandbox, &node).await;
+    assert_eq!(claims_of(&sandbox, "web").await, [&*node]);
+
+    controller.proxy.thaw("nodes");
+    fail_long_ago(&sandbox, &node).await;
+    let replacement = nth_order(&sandbox, "web", 2).await;
+    edit_class(&sandbox, "web", json!({"repair": {"after": "Never"}})).await;
+    event_on(&sandbox, &node, "DisruptionReleased", "its class no longer repairs nodes").await;
+    all_gone(&sandbox, &replacement).await;
 }
 
 #[tokio::test]

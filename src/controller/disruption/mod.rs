@@ -141,7 +141,11 @@ async fn begin(
     record.replacements.extend(claims.iter().map(|claim| claim.name().to_owned()));
     for (index, target) in targets.iter().enumerate() {
         let claim = |node: Option<&Node>| {
-            Ok(refusal::mark_disrupted(refusal::recheck(&context.snapshot(), target, node)?, &record))
+            let node = refusal::recheck(&context.snapshot(), target, node)?;
+            if record.reason == Reason::Unhealthy && node.ready {
+                return Err(Refusal::Recovered);
+            }
+            Ok(refusal::mark_disrupted(node, &record))
         };
         if let Err(refusal) = patch(context, target, claim).await? {
             tracing::info!(node = target.node, cause = %refusal, "did not mark a node for disruption");

@@ -176,7 +176,11 @@ impl<'a> Planner<'a> {
             Reason::Expired if !expiry::is_expired(snapshot, claim) => return undo("it has not expired after all"),
             Reason::Underutilized if !consolidate::is_allowed(pool) => return undo("its pool no longer consolidates"),
             Reason::Surplus if replicas::missing(self.fleet, pool) > 0 => return undo("its pool needs it again"),
-            Reason::Unhealthy if !repair::is_due(snapshot, state_node) => return undo("it is Ready again"),
+            // A change between NotReady and Unknown resets the condition's time, so the wait is not checked again.
+            Reason::Unhealthy if !repair::is_unhealthy(state_node) => return undo("it is Ready again"),
+            Reason::Unhealthy if repair::wait(state_node).is_none() => {
+                return undo("its class no longer repairs nodes");
+            }
             Reason::Unhealthy if let Err(cause) = repair::outage(self.fleet, pool) => return wait(cause),
             _ => {}
         }

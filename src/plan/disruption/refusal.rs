@@ -47,6 +47,8 @@ pub enum Refusal {
     GuardedTwice(String),
     #[error("the Node kept changing while it was being claimed")]
     Contended,
+    #[error("it is Ready again")]
+    Recovered,
 }
 
 /// What the Node itself has against being claimed, or against staying claimed.

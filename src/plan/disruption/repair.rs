@@ -1,5 +1,7 @@
 //! Replaces nodes that stay NotReady.
 
+use std::time::Duration;
+
 use super::{Planner, refusal};
 use crate::{
     api::{Meta, NodePool, records::Reason},
@@ -12,14 +14,18 @@ use crate::{
 /// With more of a pool unhealthy, the fault is likely not the nodes', and new ones would only cost money.
 const MOST_UNHEALTHY_PERCENT: usize = 20;
 
-fn is_unhealthy(state_node: &StateNode) -> bool {
+pub fn is_unhealthy(state_node: &StateNode) -> bool {
     !state_node.is_in_flight() && state_node.node.is_some_and(|node| !node.ready)
 }
 
-pub fn is_due(snapshot: &Snapshot, state_node: &StateNode) -> bool {
-    let patience =
-        state_node.class.and_then(|class| class.spec.repair.after.duration()).filter(|_| is_unhealthy(state_node));
-    state_node.node.zip(patience).is_some_and(|(node, patience)| snapshot.has_passed(node.ready_changed, patience))
+/// How long the node may be NotReady, or `None` if it is never repaired.
+pub fn wait(state_node: &StateNode) -> Option<Duration> {
+    state_node.class?.spec.repair.after.duration()
+}
+
+fn is_due(snapshot: &Snapshot, state_node: &StateNode) -> bool {
+    let Some(node) = state_node.node else { return false };
+    is_unhealthy(state_node) && wait(state_node).is_some_and(|wait| snapshot.has_passed(node.ready_changed, wait))
 }
 
 pub fn candidates(fleet: &Fleet) -> Vec<usize> {
