@@ -52,6 +52,9 @@ pub async fn run(context: Arc<Context>) {
         drop(deciding);
         take_all(&context, finish::confirm(&context, finishing).await).await;
         METRICS.reconciles.with_label_values(&[NAME]).inc();
+        if consolidates {
+            METRICS.consolidation_passes.inc();
+        }
         for Blocked { target, cause, .. } in blocked.iter().filter(|blocked| !blocked.is_queued) {
             tell(&context, target, "DisruptionBlocked", cause);
         }

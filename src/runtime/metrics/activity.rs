@@ -45,6 +45,7 @@ pub struct Metrics {
     starting_pods: Mutex<HashSet<String>>,
     pub evictions: IntCounterVec,
     pub decisions: IntCounterVec,
+    pub consolidation_passes: IntCounter,
     pub planning: HistogramVec,
     pub unschedulable_pods: IntGauge,
     pub drifts: IntCounterVec,
@@ -140,6 +141,13 @@ impl Metrics {
                 "karpenter_voluntary_disruption_decisions_total",
                 "Moves begun.",
                 &["decision", "reason", "consolidation_type"],
+            ),
+            consolidation_passes: register(
+                &registry,
+                IntCounter::new(
+                    "zimmerer_consolidation_passes_total",
+                    "Disruption passes that included consolidation.",
+                ),
             ),
             planning: histogram(
                 HistogramOpts::new("karpenter_scheduler_scheduling_duration_seconds", "Time taken by one plan."),
