@@ -3,6 +3,7 @@
 mod order;
 mod placement;
 mod recovery;
+mod retired;
 mod stock;
 
 use sandbox::{hetzner::*, manifests::*, *};
