@@ -1,10 +1,16 @@
 //! Rollouts with no room for a replacement.
 
-use sandbox::hetzner::{Quota, SoldOut};
+use jiff::{SignedDuration, Timestamp};
+use sandbox::{
+    hetzner::{Quota, SoldOut},
+    *,
+};
 use serde_json::{Value, json};
 
 use super::steps::*;
 use crate::support::*;
+
+const NOMINATION_WINDOW: SignedDuration = SignedDuration::from_secs(2);
 
 fn node_limit(nodes: Option<&str>) -> Value {
     json!({"spec": {"limits": {"nodes": nodes}}})
@@ -42,27 +48,67 @@ async fn without_room_the_rollout_waits_and_names_the_limit() {
     }
 }
 
+/// The disruption record with which this request marks a node.
+fn record_in(request: &proxy::Request) -> Value {
+    serde_json::from_str(request.body["metadata"]["annotations"][MOVE].as_str().unwrap()).unwrap()
+}
+
+/// Holds the next request that marks a node to be deleted before its replacement is launched.
+fn hold_delete_first(controller: &Controller, node: &str) -> proxy::Hold {
+    let node = node.to_owned();
+    controller.proxy.hold_before(move |request| {
+        is_node_claiming(request) && request.name() == node && record_in(request)["deleteFirst"] == true
+    })
+}
+
+/// Asserts that the pool had its three nodes back, each past its nomination window, when the request was decided.
+async fn assert_pool_had_recovered(sandbox: &Sandbox, request: &proxy::Request) {
+    let time = |text: &Value| text.as_str().unwrap().parse::<Timestamp>().unwrap();
+    let decided = time(&record_in(request)["since"]);
+    let claims = sandbox.list("NodeClaim").await;
+    assert_eq!(claims.len(), 3);
+    assert_eq!(claimed(sandbox, "web").await, [""; 0]);
+    for claim in claims.iter().filter(|claim| claim.name() != request.name()) {
+        assert!(claim.is("Ready") && !claim.is_deleting(), "{claim}");
+        let initialized = time(&condition(claim, "Initialized")["lastTransitionTime"]);
+        assert!(decided >= initialized + NOMINATION_WINDOW, "{} had not had its nomination window", claim.name());
+    }
+}
+
+/// The controller gives a replacement its nomination window, and does not wait for the pod to be Ready. So each next
+/// deletion is held here until the pod is, however slow the machine.
+async fn roll_by_deleting_first(sandbox: &Sandbox, controller: &Controller, revision: &str) {
+    let old = claims_of(sandbox, "web").await;
+    let mut holds: Vec<_> = old.iter().map(|node| hold_delete_first(controller, node)).collect();
+    edit_class(sandbox, "web", json!({"revision": revision})).await;
+    let is_done = async || {
+        let held = holds.iter().position(proxy::Hold::has_arrived);
+        let pods = sandbox.ready_pods("web").await;
+        assert!(pods.len() >= 2, "more than one pod is down under the {revision}");
+        if let Some(index) = held {
+            assert_pool_had_recovered(sandbox, &holds[index].arrived().await).await;
+            if pods.len() == 3 {
+                holds.remove(index).release();
+            }
+        }
+        pods.len() == 3 && pods.iter().all(|pod| !old.iter().any(|name| pod["spec"]["nodeName"] == *name))
+    };
+    sandbox.try_wait_for("every pod to run on a new node", 3 * DEADLINE, is_done).await.unwrap();
+    assert!(holds.len() < old.len(), "no node was deleted first");
+    replaced(sandbox, "web", &old).await;
+}
+
 #[tokio::test]
 async fn delete_first_frees_one_node_at_a_time_under_a_limit_or_a_quota() {
-    let (sandbox, _controller) = start(&[]).await;
+    let (sandbox, controller) = start(&[("NOMINATION_WINDOW", &format!("{}s", NOMINATION_WINDOW.as_secs()))]).await;
     deleting_first("web", 3).pool(node_limit(Some("3"))).launch(&sandbox).await;
+    roll_by_deleting_first(&sandbox, &controller, "limit").await;
 
-    for ceiling in ["limit", "quota"] {
-        if ceiling == "quota" {
-            sandbox.hetzner.set_quota(Quota::Servers, 3);
-            sandbox.patch("NodePool", "web", node_limit(None)).await;
-        }
-        let old = claims_of(&sandbox, "web").await;
-        edit_class(&sandbox, "web", json!({"revision": ceiling})).await;
-        let is_done = async || {
-            let pods = sandbox.ready_pods("web").await;
-            assert!(pods.len() >= 2, "more than one pod is down under the {ceiling}");
-            pods.len() == 3 && pods.iter().all(|pod| !old.iter().any(|name| pod["spec"]["nodeName"] == *name))
-        };
-        sandbox.try_wait_for("every pod to move", 3 * sandbox::DEADLINE, is_done).await.unwrap();
-        replaced(&sandbox, "web", &old).await;
-    }
-    assert_eq!((sandbox.hetzner.peak_servers(), ordered(&sandbox, "web").len()), (3, 9));
+    sandbox.hetzner.set_quota(Quota::Servers, 3);
+    sandbox.patch("NodePool", "web", node_limit(None)).await;
+    roll_by_deleting_first(&sandbox, &controller, "quota").await;
+    assert_eq!(sandbox.hetzner.peak_servers(), 3);
+    assert_eq!(ordered(&sandbox, "web").len(), 9);
 }
 
 #[tokio::test]
