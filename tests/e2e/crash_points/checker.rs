@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 
 use super::tripwire::{changes, is_effective};
 use crate::{
-    rollout::steps::{CLASS_HASH, MOVE},
+    rollout::steps::{CLASS_HASH, MOVE, settle},
     support::*,
 };
 
@@ -175,7 +175,7 @@ impl<'a> Checker<'a> {
             let before = writes();
             tokio::join!(
                 listings(sandbox, 3),
-                passes(sandbox, controller, "disruption", 4),
+                settle(sandbox, controller),
                 passes(sandbox, controller, "provisioner", 2),
             );
             let state = self.project().await;

@@ -12,7 +12,7 @@ use super::{
     checker::{Checker, Projection, Totals},
     tripwire::{Point, Tripwire},
 };
-use crate::support::*;
+use crate::{rollout::steps::settle, support::*};
 
 const SETTINGS: &[(&str, &str)] = &[
     // Only ever written into user data.
@@ -171,7 +171,7 @@ impl<Change: AsyncFn(&Sandbox)> Scenario<Change> {
         // A simulated server boots as fast as the controller does, which would hide a drain that does not wait.
         sandbox.kubelets.set_join(|_| Join::NeverReady);
         controller.restart().await;
-        passes(sandbox, controller, "disruption", 3).await;
+        settle(sandbox, controller).await;
         sandbox.kubelets.set_join(|_| Join::Joins);
         Ok(Run { writes, has_crashed: true, end: checker.comes_to_rest(controller, &self.after).await? })
     }

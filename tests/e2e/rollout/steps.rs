@@ -175,9 +175,13 @@ pub async fn event_on(sandbox: &Sandbox, name: &str, reason: &str, text: &str) {
     sandbox.wait_for(&format!("an event {reason} on {name} that says {text:?}"), find).await;
 }
 
-/// Waits until any move that was due has had the time to begin or to go on.
+/// Waits until any disruption that was due, consolidation included, has had the time to begin or to go on.
 pub async fn settle(sandbox: &Sandbox, controller: &Controller) {
-    passes(sandbox, controller, "disruption", 4).await;
+    passes(sandbox, controller, "disruption", 3).await;
+    // Any of those passes may have skipped consolidation. The first one to be counted now may have begun earlier.
+    let consolidation_passes = async || controller.metric("zimmerer_consolidation_passes_total", &[]).await;
+    let wanted = consolidation_passes().await + 2.0;
+    sandbox.wait_for("a whole pass that includes consolidation", async || consolidation_passes().await >= wanted).await;
 }
 
 /// Asserts that the node is neither claimed nor on its way out.
