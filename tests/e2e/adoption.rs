@@ -117,7 +117,7 @@ async fn taking_over_fifty_claims_touches_no_server_and_the_next_edit_rolls_them
         gone(&sandbox, name).await;
     }
     running(&sandbox, "web", 5).await;
-    assert_eq!((ordered(&sandbox, "web").len(), sandbox.hetzner.deleted().len()), (5, 50));
+    assert_eq!((launched_servers(&sandbox, "web").len(), sandbox.hetzner.deleted().len()), (5, 50));
     assert!(sandbox.list("NodeClaim").await.iter().all(|claim| claim.annotation(ADOPTED).is_none()));
 }
 

@@ -54,5 +54,5 @@ async fn with_no_placement_group_left_a_server_is_launched_without_one_and_an_ev
     assert!(sandbox.hetzner.placement_groups().is_empty());
     listings(&sandbox, 3).await;
     assert_eq!(controller.metric("zimmerer_drifts_total", &[]).await, 0.0);
-    assert_eq!(ordered(&sandbox, "web"), [node]);
+    assert_eq!(launched_servers(&sandbox, "web"), [node]);
 }

@@ -37,7 +37,7 @@ async fn becomes(sandbox: &Sandbox, pool: &str, types: &[&str]) {
 
 /// Asserts that the pool still has the one node that it began with, and never ordered another.
 async fn assert_kept(sandbox: &Sandbox, pool: &str) {
-    let [node] = ordered(sandbox, pool).try_into().unwrap_or_else(|all| panic!("{pool} ordered {all:?}"));
+    let [node] = launched_servers(sandbox, pool).try_into().unwrap_or_else(|all| panic!("{pool} ordered {all:?}"));
     assert_untouched(sandbox, &node).await;
 }
 
@@ -121,7 +121,7 @@ async fn a_node_whose_pods_fit_elsewhere_is_deleted_without_a_replacement() {
     becomes(&sandbox, "web", &["cx23"]).await;
     running(&sandbox, "small", 2).await;
     event(&sandbox, "DisruptionTerminating", "Underutilized").await;
-    assert_eq!(ordered(&sandbox, "web").len(), 2);
+    assert_eq!(launched_servers(&sandbox, "web").len(), 2);
 }
 
 #[tokio::test]
@@ -138,10 +138,10 @@ async fn small_nodes_are_merged_and_a_dear_one_is_split_replacements_first_and_t
     consolidate(&sandbox, "split", &["cpx42", "cx23"]).await;
     consolidate(&sandbox, "merged", &["cx23", "cx43"]).await;
 
-    nth_order(&sandbox, "split", 4).await;
-    nth_order(&sandbox, "merged", 5).await;
+    nth_launch(&sandbox, "split", 4).await;
+    nth_launch(&sandbox, "merged", 5).await;
     settle(&sandbox, &controller).await;
-    assert_eq!(claimed(&sandbox, "merged").await.len(), 4);
+    assert_eq!(marked_nodes(&sandbox, "merged").await.len(), 4);
     assert_nothing_drained(&sandbox, &controller);
 
     controller.set_env("NOMINATION_WINDOW", "20s");
@@ -175,12 +175,12 @@ async fn moves_that_meet_a_stock_out_are_cancelled_and_back_off_until_the_cheap_
         serde_json::from_str::<Value>(pool.annotation(ATTEMPT).unwrap()).unwrap()["doublings"].as_u64() >= Some(2)
     };
     sandbox.wait_for("the wait between attempts to double twice", has_backed_off).await;
-    assert_eq!(ordered(&sandbox, "web"), old, "a second cpx22 saves nothing");
+    assert_eq!(launched_servers(&sandbox, "web"), old, "a second cpx22 saves nothing");
     assert!(!controller.proxy.writes().iter().any(|write| write.is("POST", "pods/eviction")));
 
     hold_joins(&sandbox);
     sandbox.hetzner.restock("cx23", "fsn1").unwrap();
-    nth_order(&sandbox, "web", 2).await;
+    nth_launch(&sandbox, "web", 2).await;
     settle(&sandbox, &controller).await;
     assert!(!controller.proxy.writes().iter().any(|write| write.is("POST", "pods/eviction")));
     assert!(!existing(&sandbox, "NodeClaim", &old[0]).await.is_deleting());
@@ -195,7 +195,7 @@ async fn a_move_is_checked_against_the_pods_that_really_run_just_before_the_drai
     let node = dear("web").launch(&sandbox).await.remove(0);
     hold_joins(&sandbox);
     consolidate(&sandbox, "web", DEAR_AND_CHEAP).await;
-    nth_order(&sandbox, "web", 2).await;
+    nth_launch(&sandbox, "web", 2).await;
 
     controller.proxy.freeze("pods");
     sandbox.create(pod("late", "100m", "10Mi").with(json!({"spec": {"nodeName": node}}))).await;

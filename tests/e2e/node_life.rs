@@ -57,14 +57,14 @@ async fn expired_nodes_are_replaced_within_the_budget_and_replacement_first() {
     let (sandbox, controller) = start(&[]).await;
     let old = Fleet::new("web", 2).budget("0").pool(template_spec(json!({"expireAfter": "1s"}))).launch(&sandbox).await;
     event(&sandbox, "DisruptionBlocked", "the disruption budget of NodePool web").await;
-    assert_eq!(ordered(&sandbox, "web").len(), 2);
+    assert_eq!(launched_servers(&sandbox, "web").len(), 2);
 
     hold_joins(&sandbox);
     sandbox.patch("NodePool", "web", budgets(json!([{"nodes": "1"}]))).await;
-    nth_order(&sandbox, "web", 3).await;
+    nth_launch(&sandbox, "web", 3).await;
     event(&sandbox, "DisruptionLaunching", "Expired").await;
     settle(&sandbox, &controller).await;
-    assert_eq!(claimed(&sandbox, "web").await.len(), 1);
+    assert_eq!(marked_nodes(&sandbox, "web").await.len(), 1);
     assert_nothing_drained(&sandbox, &controller);
 
     allow_joins(&sandbox);
@@ -113,11 +113,11 @@ async fn a_node_that_stays_not_ready_is_replaced_unless_too_much_of_its_pool_is_
 
     replaced(&sandbox, "single", &single).await;
     event_on(&sandbox, &outage[0], "DisruptionBlocked", "20% of NodePool outage is unhealthy (2 of 3)").await;
-    assert_eq!(ordered(&sandbox, "outage").len(), 3);
+    assert_eq!(launched_servers(&sandbox, "outage").len(), 3);
 
     sandbox.kubelets.set_ready(&outage[1], true).await;
     all_gone(&sandbox, &outage[0]).await;
-    assert_eq!(ordered(&sandbox, "outage").len(), 4);
+    assert_eq!(launched_servers(&sandbox, "outage").len(), 4);
     for name in [&patient[0], &outage[1], &outage[2]] {
         assert_untouched(&sandbox, name).await;
     }
@@ -129,12 +129,12 @@ async fn a_node_that_recovers_during_its_repair_is_kept_and_its_replacement_is_d
     let node = Fleet::new("web", 1).launch(&sandbox).await.remove(0);
     hold_joins(&sandbox);
     fail_long_ago(&sandbox, &node).await;
-    let replacement = nth_order(&sandbox, "web", 2).await;
+    let replacement = nth_launch(&sandbox, "web", 2).await;
 
     // The kubelet falls silent. The condition's time starts anew, but the node has not recovered.
     set_ready_condition(&sandbox, &node, "Unknown", Timestamp::now()).await;
     settle(&sandbox, &controller).await;
-    assert_eq!(claimed(&sandbox, "web").await, [&*node]);
+    assert_eq!(marked_nodes(&sandbox, "web").await, [&*node]);
     assert_nothing_drained(&sandbox, &controller);
 
     sandbox.kubelets.set_ready(&node, true).await;
@@ -160,7 +160,7 @@ async fn a_repair_does_not_begin_on_a_stale_node_and_ends_when_it_is_turned_off(
 
     controller.proxy.thaw("nodes");
     fail_long_ago(&sandbox, &node).await;
-    let replacement = nth_order(&sandbox, "web", 2).await;
+    let replacement = nth_launch(&sandbox, "web", 2).await;
     edit_class(&sandbox, "web", json!({"repair": {"after": "Never"}})).await;
     event_on(&sandbox, &node, "DisruptionReleased", "its class no longer repairs nodes").await;
     all_gone(&sandbox, &replacement).await;
@@ -178,7 +178,7 @@ async fn a_pool_whose_servers_do_not_join_says_why_and_tries_one_at_a_time_until
         gone(&sandbox, &name).await;
     }
 
-    let wanted = ordered(&sandbox, "web").len() + 1;
+    let wanted = launched_servers(&sandbox, "web").len() + 1;
     let has_tried_again = async || {
         assert!(sandbox.list("NodeClaim").await.iter().filter(|claim| !claim.is_deleting()).count() <= 1);
         sandbox.hetzner.deleted().len() >= wanted
@@ -222,8 +222,8 @@ async fn a_kept_server_that_joins_after_all_is_a_node_like_any_other() {
     let (sandbox, _controller) = start(&[("REGISTRATION_TIMEOUT", "1s"), ("LAUNCH_BACKOFF", "1h")]).await;
     hold_joins(&sandbox);
     Fleet::new("web", 1).class(json!({"repair": {"keepFailedServer": true}})).apply(&sandbox).await;
-    let kept = nth_order(&sandbox, "web", 1).await;
-    gone(&sandbox, &nth_order(&sandbox, "web", 2).await).await;
+    let kept = nth_launch(&sandbox, "web", 1).await;
+    gone(&sandbox, &nth_launch(&sandbox, "web", 2).await).await;
     event_on(&sandbox, &kept, "KeptForInspection", "did not join").await;
 
     allow_joins(&sandbox);
@@ -242,7 +242,7 @@ async fn a_static_pool_follows_kubectl_scale_and_neither_grows_for_pods_nor_cons
     settle(&sandbox, &controller).await;
     sandbox.scale("web", 3).await;
     event(&sandbox, "FailedScheduling", "it is static and does not grow for pods").await;
-    assert_eq!(ordered(&sandbox, "web").len(), 2);
+    assert_eq!(launched_servers(&sandbox, "web").len(), 2);
 
     scale_pool(&sandbox, "web", 3).await;
     running(&sandbox, "web", 3).await;
@@ -279,7 +279,7 @@ async fn a_static_pool_replaces_drifted_and_lost_nodes_one_for_one() {
     has_nodes(&sandbox, "web", 2).await;
     running(&sandbox, "web", 1).await;
     let old = claims_of(&sandbox, "web").await;
-    begin_move(&sandbox, "web").await;
+    begin_replacement(&sandbox, "web").await;
     settle(&sandbox, &controller).await;
     assert_nothing_drained(&sandbox, &controller);
 
@@ -288,14 +288,14 @@ async fn a_static_pool_replaces_drifted_and_lost_nodes_one_for_one() {
         gone(&sandbox, name).await;
     }
     has_nodes(&sandbox, "web", 2).await;
-    assert_eq!((ordered(&sandbox, "web").len(), sandbox.hetzner.peak_servers()), (4, 3));
+    assert_eq!((launched_servers(&sandbox, "web").len(), sandbox.hetzner.peak_servers()), (4, 3));
 
     let lost = claims_of(&sandbox, "web").await.remove(0);
     sandbox.delete("NodeClaim", &lost).await;
     gone(&sandbox, &lost).await;
     has_nodes(&sandbox, "web", 2).await;
     running(&sandbox, "web", 1).await;
-    assert_eq!(ordered(&sandbox, "web").len(), 5);
+    assert_eq!(launched_servers(&sandbox, "web").len(), 5);
 }
 
 #[tokio::test]
@@ -305,7 +305,7 @@ async fn deleting_a_pool_drains_and_removes_its_nodes_and_no_others() {
     let fleets = [Fleet::new("web", 1), Fleet::new("fixed", 1).pool(replicas(1)), Fleet::new("other", 1)];
     let [web, fixed, other] = launch(&sandbox, fleets).await;
     sandbox.delete("NodePool", "web").await;
-    // This way the pool outlives its claims, and must not order new ones meanwhile.
+    // This way the pool outlives its claims, and must not launch new ones meanwhile.
     sandbox.try_delete("NodePool", "fixed", json!({"propagationPolicy": "Foreground"})).await.unwrap();
 
     event_on(&sandbox, &web[0], "FailedDraining", "disruption budget").await;

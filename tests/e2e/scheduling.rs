@@ -46,14 +46,20 @@ async fn pods_are_nominated_before_their_node_opens_and_never_bound_by_us() {
 
     let writes = controller.proxy.writes();
     for node in sandbox.list("Node").await {
-        let holds = |taints: &Value| taints.to_string().contains("karpenter.hetzner.cloud/steering");
-        let taintings = writes.iter().enumerate().filter(|(_, write)| {
-            let taints = write.body["spec"].get("taints");
-            write.is("PATCH", "nodes") && write.name() == node.name() && write.status == Some(200) && taints.is_some()
-        });
-        let (held, open): (Vec<_>, Vec<_>) = taintings.partition(|(_, write)| holds(&write.body["spec"]["taints"]));
+        let mut tainted = None;
+        let mut opened = None;
+        for (index, write) in writes.iter().enumerate() {
+            let is_stored = write.is("PATCH", "nodes") && write.name() == node.name() && write.status == Some(200);
+            if is_stored && let Some(taints) = write.body["spec"].get("taints") {
+                if taints.to_string().contains("karpenter.hetzner.cloud/steering") {
+                    tainted.get_or_insert(index);
+                } else {
+                    opened.get_or_insert(index);
+                }
+            }
+        }
         let nominated = writes.iter().position(|write| write.body["status"]["nominatedNodeName"] == node.name());
-        assert!((held[0].0..open[0].0).contains(&nominated.unwrap()), "{writes:#?}");
+        assert!((tainted.unwrap()..opened.unwrap()).contains(&nominated.unwrap()), "{writes:#?}");
     }
     let mut on_pods = writes.iter().filter(|write| matches!(write.resource(), "pods" | "bindings"));
     assert!(on_pods.all(|write| write.is("PATCH", "pods/status")));
@@ -63,52 +69,68 @@ async fn pods_are_nominated_before_their_node_opens_and_never_bound_by_us() {
 async fn a_wrong_prediction_costs_one_launch_and_is_remembered_across_a_restart() {
     let (sandbox, mut controller) = start(&[]).await;
     // A cx33 reports 7,751Mi and holds back 1,424Mi, the eviction threshold included.
-    sandbox.kubelets.configure(|it| (it.memory_share, it.reserved_memory_mib) = (Some(7751.0 / 8192.0), 1324));
+    sandbox.kubelets.configure(|it| {
+        it.memory_share = Some(7751.0 / 8192.0);
+        it.reserved_memory_mib = 1324;
+    });
     sandbox.apply(class("web")).await;
     sandbox.apply(pool("web", "web").with(json!({"spec": {"disruption": {"consolidateAfter": "0s"}}}))).await;
     sandbox.apply(deployment("web", 1, "100m", "7Gi")).await;
-    let orders = || Vec::from_iter(sandbox.hetzner.created().into_iter().map(|it| it.server.server_type));
+    let launched_types = || Vec::from_iter(sandbox.hetzner.created().into_iter().map(|it| it.server.server_type));
     running(&sandbox, "web", 1).await;
     let warning = event(&sandbox, "AllocatableBelowPrediction", "a cx33 leaves pods 6327Mi of memory").await;
     assert_eq!(warning["involvedObject"]["kind"], "HCloudNodeClass");
     sandbox.wait_for("the useless node to go", async || sandbox.hetzner.deleted().len() == 1).await;
-    assert_eq!(orders(), ["cx33", "cx43"]);
+    assert_eq!(launched_types(), ["cx33", "cx43"]);
 
     sandbox.scale("web", 0).await;
     sandbox.wait_for("no claim", async || sandbox.list("NodeClaim").await.is_empty()).await;
     controller.restart().await;
     sandbox.scale("web", 1).await;
     running(&sandbox, "web", 1).await;
-    assert_eq!(orders(), ["cx33", "cx43", "cx43"]);
+    assert_eq!(launched_types(), ["cx33", "cx43", "cx43"]);
     assert_eq!(sandbox.events("AllocatableBelowPrediction").await.len(), 2, "one for each type");
 }
 
-/// The pool lists one zone in each spelling. `carried` and `other` are how Nodes do and do not spell hel1.
-async fn zones_are_matched_as_nodes_spell_them(is_labelled: bool, carried: &str, other: &str) {
+/// How the Nodes of a cluster spell their zones.
+struct Zones {
+    are_labelled_by_cloud_controller: bool,
+    nbg1: &'static str,
+    hel1: &'static str,
+    /// The spelling of hel1 that no Node carries.
+    misspelt_hel1: &'static str,
+}
+
+/// The pool lists one zone in each spelling.
+async fn zones_are_matched_as_nodes_spell_them(spelling: Zones) {
     let (sandbox, _controller) = start(PATIENT).await;
-    sandbox.kubelets.configure(|settings| settings.zone_label = is_labelled);
+    sandbox.kubelets.configure(|settings| settings.zone_label = spelling.are_labelled_by_cloud_controller);
     let zones = json!({"requirements": [expression(ZONE, "In", &["nbg1-dc3", "hel1"])]});
     sandbox.apply(european_class()).await;
     sandbox.apply(steady_pool("default").with(template_spec(zones))).await;
     sandbox.apply(selecting("first", REGION, "nbg1")).await;
-    assert_eq!(node_of(&sandbox, "first").await.label(ZONE), Some(if is_labelled { "nbg1-dc3" } else { "nbg1" }));
+    assert_eq!(node_of(&sandbox, "first").await.label(ZONE), Some(spelling.nbg1));
 
-    sandbox.apply(selecting("misspelt", ZONE, other)).await;
-    let refusal = event(&sandbox, "FailedScheduling", &format!("would have {carried}, ")).await;
+    sandbox.apply(selecting("misspelt", ZONE, spelling.misspelt_hel1)).await;
+    let refusal = event(&sandbox, "FailedScheduling", &format!("would have {}, ", spelling.hel1)).await;
     assert_eq!(refusal["involvedObject"]["name"], "misspelt");
-    sandbox.apply(selecting("second", ZONE, carried)).await;
-    assert_eq!(node_of(&sandbox, "second").await.label(ZONE), Some(carried));
+    sandbox.apply(selecting("second", ZONE, spelling.hel1)).await;
+    assert_eq!(node_of(&sandbox, "second").await.label(ZONE), Some(spelling.hel1));
     assert_eq!(sandbox.hetzner.servers().len(), 2);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn zones_are_datacenters_where_the_cloud_controller_labels_them() {
-    zones_are_matched_as_nodes_spell_them(true, "hel1-dc2", "hel1").await;
+    let zones =
+        Zones { are_labelled_by_cloud_controller: true, nbg1: "nbg1-dc3", hel1: "hel1-dc2", misspelt_hel1: "hel1" };
+    zones_are_matched_as_nodes_spell_them(zones).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn zones_are_locations_where_the_cloud_controller_does_not_label_them() {
-    zones_are_matched_as_nodes_spell_them(false, "hel1", "hel1-dc2").await;
+    let zones =
+        Zones { are_labelled_by_cloud_controller: false, nbg1: "nbg1", hel1: "hel1", misspelt_hel1: "hel1-dc2" };
+    zones_are_matched_as_nodes_spell_them(zones).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -9,7 +9,7 @@ pub mod tokens;
 use sandbox::{hetzner::Server, manifests::*, *};
 use serde_json::{Value, json};
 
-use crate::{rollout::steps::nth_order, support::*};
+use crate::{rollout::steps::nth_launch, support::*};
 
 /// Only ever written into user data.
 const API_SERVER_URL: (&str, &str) = ("API_SERVER_URL", "https://api.example.com:6443\n");
@@ -25,7 +25,7 @@ fn one_node(name: &str) -> Value {
 
 /// The first server of the pool, once it runs.
 async fn server_of(sandbox: &Sandbox, pool: &str) -> Server {
-    let name = nth_order(sandbox, pool, 1).await;
+    let name = nth_launch(sandbox, pool, 1).await;
     sandbox.wait_for("the server to run", async || sandbox.hetzner.server_named(&name).filter(Server::running)).await
 }
 

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     classes::{incompressible, secret, secret_ref},
     lifecycle::with_reason,
-    rollout::steps::ordered,
+    rollout::steps::launched_servers,
 };
 
 /// Quotes, expansions, YAML's marks and letters beyond ASCII, none of which may mean anything on the way.
@@ -140,7 +140,7 @@ async fn a_large_talos_configuration_is_compressed_or_refused_by_its_rendered_si
         let numbers = Vec::from_iter(message.split([' ', ';']).filter_map(|word| word.parse::<usize>().ok()));
         let [rendered, compressed, 32_768] = numbers[..] else { panic!("{message}") };
         assert!((size..size + 2000).contains(&rendered) && rendered.min(compressed) > 32_768, "{message}");
-        assert!(ordered(sandbox, name).is_empty());
+        assert!(launched_servers(sandbox, name).is_empty());
     }
 }
 

@@ -61,7 +61,7 @@ async fn each_claim_has_its_own_token_from_its_order_until_it_registers_or_goes(
     );
 
     sandbox.patch("NodePool", "web", json!({"spec": {"replicas": 2}})).await;
-    let failing = sandbox.hetzner.server_named(&nth_order(&sandbox, "web", 2).await).unwrap();
+    let failing = sandbox.hetzner.server_named(&nth_launch(&sandbox, "web", 2).await).unwrap();
     let both = [token_in(&joining), token_in(&failing)];
     assert!(both[0][..6] != both[1][..6] && both[0][7..] != both[1][7..]);
     for token in &both {

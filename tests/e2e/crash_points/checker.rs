@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 
 use super::tripwire::{changes, is_effective};
 use crate::{
-    rollout::steps::{CLASS_HASH, MOVE, settle},
+    rollout::steps::{CLASS_HASH, DISRUPTION_RECORD, settle},
     support::*,
 };
 
@@ -85,7 +85,7 @@ fn of_node(node: &Value, server: Option<&Server>) -> Value {
         "ready": node.is("Ready"),
         "labels": node["metadata"]["labels"].as_object().map(|labels| labels.keys().collect::<Vec<_>>()),
         "taints": items(&node["spec"]["taints"], "key"),
-        "claimed": node.annotation(MOVE).is_some(),
+        "marked": node.annotation(DISRUPTION_RECORD).is_some(),
         "owners": items(&node["metadata"]["ownerReferences"], "kind"),
         "finalizers": node["metadata"]["finalizers"],
         "deleting": node.is_deleting(),
@@ -100,7 +100,7 @@ fn is_in_service(machine: &Value) -> bool {
         && claim["knowsImage"] == true
         && node["taints"] == json!([])
         && node["owners"] == json!([])
-        && node["claimed"] == false
+        && node["marked"] == false
 }
 
 fn named<'a>(objects: &'a [Value], name: &str) -> Option<&'a Value> {
@@ -196,7 +196,11 @@ impl<'a> Checker<'a> {
         let hold = proxy.hold_before(move |request| {
             let removals =
                 [("DELETE", "nodeclaims"), ("DELETE", "nodes"), ("DELETE", "pods"), ("POST", "pods/eviction")];
-            removals.iter().any(|(method, kind)| request.is(method, kind)).then(|| arrived.notify_one()).is_some()
+            let is_removal = removals.iter().any(|(method, kind)| request.is(method, kind));
+            if is_removal {
+                arrived.notify_one();
+            }
+            is_removal
         });
         async move {
             arrival.notified().await;

@@ -69,7 +69,7 @@ async fn a_step_that_needs_the_controller_gets_its_whole_timeout_after_downtime(
     with_reason(&sandbox, ("NodeClaim", "unstarted"), "Launched", "Creating").await;
     controller.kill();
     sandbox.hetzner.inject(Fault::request("POST", "/servers", Effect::error(503, "unavailable")));
-    sandbox.create(lone_claim("unordered", "web")).await;
+    sandbox.create(lone_claim("unlaunched", "web")).await;
     for setting in ["LAUNCH_TIMEOUT", "CREATE_TIMEOUT"] {
         controller.set_env(setting, format!("{TIMEOUT:?}"));
     }
@@ -78,7 +78,7 @@ async fn a_step_that_needs_the_controller_gets_its_whole_timeout_after_downtime(
 
     let restarted = Instant::now();
     controller.restart().await;
-    for name in ["unordered", "unstarted"] {
+    for name in ["unlaunched", "unstarted"] {
         let is_deletion = |write: &proxy::Request| write.is("DELETE", "nodeclaims") && write.name() == name;
         let find = async || controller.proxy.writes().into_iter().find(is_deletion);
         let waited = sandbox.wait_for(&format!("{name} to time out"), find).await.at - restarted;

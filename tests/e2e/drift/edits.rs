@@ -19,7 +19,7 @@ async fn only_the_nodes_of_the_edited_class_roll() {
     settle(&sandbox, &controller).await;
     let debian = sandbox.hetzner.image_id("debian-13", false);
     assert_eq!(sandbox.hetzner.servers().iter().filter(|server| server.image_id == debian).count(), 2);
-    assert_eq!((ordered(&sandbox, "edited").len(), ordered(&sandbox, "other").len()), (4, 1));
+    assert_eq!((launched_servers(&sandbox, "edited").len(), launched_servers(&sandbox, "other").len()), (4, 1));
     assert_untouched(&sandbox, &other[0]).await;
     assert!(!sandbox.list("NodeClaim").await.iter().any(|claim| claim.is("Drifted")));
 }
@@ -44,7 +44,7 @@ async fn drift_names_the_changed_fields_and_never_their_values() {
 async fn reverting_an_edit_clears_the_drift_releases_the_node_and_removes_its_replacement() {
     let (sandbox, controller) = start(&[]).await;
     let old = Fleet::new("web", 2).launch(&sandbox).await;
-    let (node, replacement) = begin_move(&sandbox, "web").await;
+    let (node, replacement) = begin_replacement(&sandbox, "web").await;
     sandbox.kubectl(&["taint", "node", &node, "example.com/theirs:PreferNoSchedule"]).await;
     edit_class(&sandbox, "web", json!({"revision": null})).await;
 
@@ -64,7 +64,7 @@ async fn reverting_an_edit_clears_the_drift_releases_the_node_and_removes_its_re
 async fn a_second_edit_discards_the_replacement_that_it_outdates() {
     let (sandbox, _controller) = start(&[]).await;
     let old = Fleet::new("web", 1).launch(&sandbox).await;
-    let (node, outdated) = begin_move(&sandbox, "web").await;
+    let (node, outdated) = begin_replacement(&sandbox, "web").await;
     edit_class(&sandbox, "web", json!({"userData": "second"})).await;
 
     event_on(&sandbox, &node, "DisruptionReleased", "outdated by another edit").await;
@@ -72,7 +72,7 @@ async fn a_second_edit_discards_the_replacement_that_it_outdates() {
     allow_joins(&sandbox);
     replaced(&sandbox, "web", &old).await;
     let [server] = sandbox.hetzner.servers().try_into().unwrap();
-    assert_eq!((server.user_data.as_deref(), ordered(&sandbox, "web").len()), (Some("second"), 3));
+    assert_eq!((server.user_data.as_deref(), launched_servers(&sandbox, "web").len()), (Some("second"), 3));
 }
 
 /// Edits the user data, waits until the controller has seen that, and returns the hashes before and after.
@@ -112,7 +112,7 @@ async fn an_edit_that_races_a_launch_leaves_the_stamp_of_what_was_built() {
         };
         running(&sandbox, moment, 1).await;
 
-        let [name] = ordered(&sandbox, moment).try_into().expect(moment);
+        let [name] = launched_servers(&sandbox, moment).try_into().expect(moment);
         let claim = existing(&sandbox, "NodeClaim", &name).await;
         let is_outdated = built_from == "before";
         assert_eq!(sandbox.hetzner.server_named(&name).unwrap().user_data.unwrap(), built_from, "{moment}");

@@ -14,7 +14,7 @@ async fn assert_never_drifted(sandbox: &Sandbox, controller: &Controller, pool: 
     listings(sandbox, 4).await;
     settle(sandbox, controller).await;
     assert_eq!(controller.metric("zimmerer_drifts_total", &[("nodepool", pool)]).await, 0.0);
-    let [name] = ordered(sandbox, pool).try_into().expect("no second server was ordered");
+    let [name] = launched_servers(sandbox, pool).try_into().expect("no second server was ordered");
     assert!(!existing(sandbox, "NodeClaim", &name).await.is("Drifted"));
     assert_untouched(sandbox, &name).await;
 }
@@ -111,7 +111,7 @@ async fn in_place_mends_labels_and_firewalls_where_others_are_replaced() {
     let server = sandbox.hetzner.server(id).unwrap();
     assert_eq!(server.firewalls, FIREWALL_IDS);
     assert_eq!([&server.labels["team"], &server.labels["backup"], &server.labels[POOL]], ["a", "daily", "mended"]);
-    assert_eq!(ordered(&sandbox, "mended"), mended);
+    assert_eq!(launched_servers(&sandbox, "mended"), mended);
 
     // What cannot be mended is still replaced.
     revise(&sandbox, &["mended"]).await;
@@ -129,7 +129,7 @@ async fn a_newer_image_rolls_only_the_classes_that_follow_it() {
     event_on(&sandbox, &following[0], "Drifted", "ImageDrift").await;
     replaced(&sandbox, "following", &following).await;
     assert_never_drifted(&sandbox, &controller, "staying").await;
-    let [_, new] = ordered(&sandbox, "following").try_into().unwrap();
+    let [_, new] = launched_servers(&sandbox, "following").try_into().unwrap();
     assert_eq!(sandbox.hetzner.server_named(&new).unwrap().image_id, sandbox.hetzner.image_id("debian-13", false));
 }
 
@@ -159,5 +159,5 @@ async fn a_replacement_that_drifts_as_its_predecessor_had_is_not_replaced_in_tur
     strip_label(&second);
     event_on(&sandbox, &second, "DisruptionBlocked", "keeps changing servers").await;
     settle(&sandbox, &controller).await;
-    assert_eq!(ordered(&sandbox, "web").len(), 2);
+    assert_eq!(launched_servers(&sandbox, "web").len(), 2);
 }

@@ -50,14 +50,14 @@ async fn without_room_the_rollout_waits_and_names_the_limit() {
 
 /// The disruption record with which this request marks a node.
 fn record_in(request: &proxy::Request) -> Value {
-    serde_json::from_str(request.body["metadata"]["annotations"][MOVE].as_str().unwrap()).unwrap()
+    serde_json::from_str(request.body["metadata"]["annotations"][DISRUPTION_RECORD].as_str().unwrap()).unwrap()
 }
 
 /// Holds the next request that marks a node to be deleted before its replacement is launched.
 fn hold_delete_first(controller: &Controller, node: &str) -> proxy::Hold {
     let node = node.to_owned();
     controller.proxy.hold_before(move |request| {
-        is_node_claiming(request) && request.name() == node && record_in(request)["deleteFirst"] == true
+        marks_node(request) && request.name() == node && record_in(request)["deleteFirst"] == true
     })
 }
 
@@ -67,7 +67,7 @@ async fn assert_pool_had_recovered(sandbox: &Sandbox, request: &proxy::Request) 
     let decided = time(&record_in(request)["since"]);
     let claims = sandbox.list("NodeClaim").await;
     assert_eq!(claims.len(), 3);
-    assert_eq!(claimed(sandbox, "web").await, [""; 0]);
+    assert_eq!(marked_nodes(sandbox, "web").await, [""; 0]);
     for claim in claims.iter().filter(|claim| claim.name() != request.name()) {
         assert!(claim.is("Ready") && !claim.is_deleting(), "{claim}");
         let initialized = time(&condition(claim, "Initialized")["lastTransitionTime"]);
@@ -108,7 +108,7 @@ async fn delete_first_frees_one_node_at_a_time_under_a_limit_or_a_quota() {
     sandbox.patch("NodePool", "web", node_limit(None)).await;
     roll_by_deleting_first(&sandbox, &controller, "quota").await;
     assert_eq!(sandbox.hetzner.peak_servers(), 3);
-    assert_eq!(ordered(&sandbox, "web").len(), 9);
+    assert_eq!(launched_servers(&sandbox, "web").len(), 9);
 }
 
 #[tokio::test]

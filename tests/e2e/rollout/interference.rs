@@ -8,8 +8,12 @@ use crate::support::*;
 
 const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 
-async fn cordon(sandbox: &Sandbox, name: &str, is_cordoned: bool) {
-    sandbox.patch("Node", name, json!({"spec": {"unschedulable": is_cordoned}})).await;
+async fn cordon(sandbox: &Sandbox, name: &str) {
+    sandbox.patch("Node", name, json!({"spec": {"unschedulable": true}})).await;
+}
+
+async fn uncordon(sandbox: &Sandbox, name: &str) {
+    sandbox.patch("Node", name, json!({"spec": {"unschedulable": false}})).await;
 }
 
 async fn taint(sandbox: &Sandbox, name: &str, key: &str) {
@@ -18,7 +22,10 @@ async fn taint(sandbox: &Sandbox, name: &str, key: &str) {
 
 /// The controller's watch of Nodes must be frozen, or it puts the finalizer back.
 async fn remove_by_force(sandbox: &Sandbox, name: &str) {
-    sandbox.kubelets.configure(|it| (it.deletes_orphaned_pods, it.unregistered_taint) = (false, false));
+    sandbox.kubelets.configure(|it| {
+        it.deletes_orphaned_pods = false;
+        it.unregistered_taint = false;
+    });
     sandbox.patch("Node", name, json!({"metadata": {"finalizers": null}})).await;
     sandbox.delete("Node", name).await;
 }
@@ -34,23 +41,23 @@ fn others(all: &[String], except: &[&String]) -> Vec<String> {
 }
 
 #[tokio::test]
-async fn the_rollout_goes_on_when_a_claimed_node_is_deleted() {
+async fn the_rollout_goes_on_when_a_marked_node_is_deleted() {
     let (sandbox, _controller) = start(&[]).await;
     let old = Fleet::new("web", 2).launch(&sandbox).await;
-    let (node, _) = begin_move(&sandbox, "web").await;
+    let (node, _) = begin_replacement(&sandbox, "web").await;
     sandbox.delete("Node", &node).await;
     gone(&sandbox, &node).await;
 
     allow_joins(&sandbox);
     replaced(&sandbox, "web", &old).await;
-    assert_eq!(ordered(&sandbox, "web").len(), 4, "the replacement of the deleted node takes its pod");
+    assert_eq!(launched_servers(&sandbox, "web").len(), 4, "the replacement of the deleted node takes its pod");
 }
 
 #[tokio::test]
-async fn a_node_that_is_recreated_under_its_name_is_claimed_afresh() {
+async fn a_node_that_is_recreated_under_its_name_is_marked_afresh() {
     let (sandbox, controller) = start(&[]).await;
     let old = Fleet::new("web", 2).launch(&sandbox).await;
-    let (node, _) = begin_move(&sandbox, "web").await;
+    let (node, _) = begin_replacement(&sandbox, "web").await;
     controller.proxy.freeze("nodes");
     recreate(&sandbox, &node).await;
     let uid = existing(&sandbox, "Node", &node).await.uid().to_owned();
@@ -59,19 +66,19 @@ async fn a_node_that_is_recreated_under_its_name_is_claimed_afresh() {
     allow_joins(&sandbox);
     replaced(&sandbox, "web", &old).await;
     let writes = controller.proxy.writes();
-    let claiming = writes.iter().position(|it| is_node_claiming(it) && it.body["metadata"]["uid"] == uid);
+    let marking = writes.iter().position(|it| marks_node(it) && it.body["metadata"]["uid"] == uid);
     let deletion = writes.iter().position(|it| it.is("DELETE", "nodeclaims") && it.name() == node);
-    assert!(claiming.is_some() && claiming < deletion, "claimed at {claiming:?}, deleted at {deletion:?}");
+    assert!(marking.is_some() && marking < deletion, "marked at {marking:?}, deleted at {deletion:?}");
 }
 
 #[tokio::test]
-async fn a_cordon_from_before_or_during_our_claim_survives_and_the_rest_rolls() {
+async fn a_cordon_from_before_or_during_a_replacement_survives_and_the_rest_rolls() {
     let (sandbox, controller) = start(&[]).await;
     let old = Fleet::new("web", 3).launch(&sandbox).await;
     let before = &old[0];
-    cordon(&sandbox, before, true).await;
-    let (during, _) = begin_move(&sandbox, "web").await;
-    cordon(&sandbox, &during, true).await;
+    cordon(&sandbox, before).await;
+    let (during, _) = begin_replacement(&sandbox, "web").await;
+    cordon(&sandbox, &during).await;
     event_on(&sandbox, before, "DisruptionBlocked", "cordoned by someone else").await;
     event_on(&sandbox, &during, "DisruptionReleased", "cordoned by someone else").await;
 
@@ -83,7 +90,7 @@ async fn a_cordon_from_before_or_during_our_claim_survives_and_the_rest_rolls() 
     }
 
     // One is uncordoned, and the other is drained by whoever cordoned it.
-    cordon(&sandbox, before, false).await;
+    uncordon(&sandbox, before).await;
     for pod in sandbox.ready_pods("web").await.iter().filter(|pod| pod["spec"]["nodeName"] == during) {
         assert!(sandbox.evict(pod.name()).await);
     }
@@ -92,12 +99,12 @@ async fn a_cordon_from_before_or_during_our_claim_survives_and_the_rest_rolls() 
 }
 
 #[tokio::test]
-async fn a_node_that_another_actor_claims_is_left_to_it_and_the_rest_rolls() {
+async fn a_node_that_another_actor_taints_is_left_to_it_and_the_rest_rolls() {
     let (sandbox, _controller) = start(&[]).await;
     let old = Fleet::new("web", 3).launch(&sandbox).await;
     let before = &old[0];
     taint(&sandbox, before, DISRUPTED).await;
-    let (during, _) = begin_move(&sandbox, "web").await;
+    let (during, _) = begin_replacement(&sandbox, "web").await;
     taint(&sandbox, &during, AUTOSCALER_TAINT).await;
     event_on(&sandbox, before, "DisruptionBlocked", &format!("another actor, through {DISRUPTED}")).await;
     event_on(&sandbox, &during, "DisruptionReleased", &format!("another actor, through {AUTOSCALER_TAINT}")).await;
@@ -115,9 +122,9 @@ async fn a_refusal_after_reading_the_node_again_states_its_cause() {
     let (sandbox, controller) = start(&[]).await;
     let pools = ["cordoned", "taken", "annotated", "deleted", "removed", "recreated"];
     let nodes = launch(&sandbox, pools.map(|name| Fleet::new(name, 1))).await.map(|mut names| names.remove(0));
-    // The cache sees none of this, so each claim conflicts and the Node is read again.
+    // The cache sees none of this, so each attempt to mark a Node conflicts and the Node is read again.
     controller.proxy.freeze("nodes");
-    cordon(&sandbox, &nodes[0], true).await;
+    cordon(&sandbox, &nodes[0]).await;
     taint(&sandbox, &nodes[1], AUTOSCALER_TAINT).await;
     sandbox.patch("Node", &nodes[2], annotated(DO_NOT_DISRUPT, Some("true"))).await;
     sandbox.delete("Node", &nodes[3]).await;
@@ -141,19 +148,19 @@ async fn a_refusal_after_reading_the_node_again_states_its_cause() {
     }
     for (pool, node) in pools.iter().zip(&nodes).take(3) {
         assert_untouched(&sandbox, node).await;
-        assert_eq!(ordered(&sandbox, pool).len(), 1);
+        assert_eq!(launched_servers(&sandbox, pool).len(), 1);
     }
     assert_eq!(controller.metric("controller_runtime_reconcile_errors_total", &[]).await, 0.0);
 }
 
 #[tokio::test]
-async fn the_last_step_of_a_move_trusts_no_cache() {
+async fn the_last_step_of_a_replacement_trusts_no_cache() {
     let (sandbox, controller) = start(&[]).await;
     let pools = ["cordoned", "annotated", "unready"];
     let pause = async |pool, paused: bool| edit_class(&sandbox, pool, json!({"rollout": {"paused": paused}})).await;
     let [cordoned, protected, _] = launch(&sandbox, pools.map(|name| Fleet::new(name, 1))).await;
     for pool in pools {
-        begin_move(&sandbox, pool).await;
+        begin_replacement(&sandbox, pool).await;
         pause(pool, true).await;
     }
     allow_joins(&sandbox);
@@ -161,8 +168,8 @@ async fn the_last_step_of_a_move_trusts_no_cache() {
 
     controller.proxy.freeze("nodes");
     controller.proxy.freeze("nodeclaims");
-    let unready = nth_order(&sandbox, "unready", 2).await;
-    cordon(&sandbox, &cordoned[0], true).await;
+    let unready = nth_launch(&sandbox, "unready", 2).await;
+    cordon(&sandbox, &cordoned[0]).await;
     sandbox.patch("NodeClaim", &protected[0], annotated(DO_NOT_DISRUPT, Some("true"))).await;
     sandbox.kubelets.set_ready(&unready, false).await;
     let second_look = controller.proxy.hold_after(move |it| it.is("GET", "nodes") && it.name() == unready);

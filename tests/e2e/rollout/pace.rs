@@ -20,7 +20,7 @@ async fn a_one_node_pool_is_never_left_without_a_node() {
     sandbox.kubelets.set_join(|_| Join::NeverReady);
     revise(&sandbox, &pools).await;
     for pool in pools {
-        let replacement = nth_order(&sandbox, pool, 2).await;
+        let replacement = nth_launch(&sandbox, pool, 2).await;
         let has_registered = async || existing(&sandbox, "NodeClaim", &replacement).await.is("Registered");
         sandbox.wait_for("the replacement to register", has_registered).await;
     }
@@ -30,33 +30,36 @@ async fn a_one_node_pool_is_never_left_without_a_node() {
     allow_joins(&sandbox);
     for (pool, old) in pools.iter().zip(&old) {
         gone(&sandbox, &old[0]).await;
-        assert_eq!(claims_of(&sandbox, pool).await, ordered(&sandbox, pool)[1..]);
-        assert_eq!(ordered(&sandbox, pool).len(), 2);
+        assert_eq!(claims_of(&sandbox, pool).await, launched_servers(&sandbox, pool)[1..]);
+        assert_eq!(launched_servers(&sandbox, pool).len(), 2);
     }
 }
 
 #[tokio::test]
 async fn one_canary_goes_first_and_then_as_many_as_the_budget_allows() {
-    // So that no move counts on the room of an evicted pod whose successor is slow to appear.
+    // So that no disruption counts on the room of an evicted pod whose successor is slow to appear.
     let (sandbox, controller) = start(&[("CONSOLIDATION_VALIDATION_PERIOD", "1h")]).await;
     let old = Fleet::new("web", 5).budget("2").launch(&sandbox).await;
-    let (first, canary) = begin_move(&sandbox, "web").await;
+    let (first, canary) = begin_replacement(&sandbox, "web").await;
     for name in &old {
         drifted(&sandbox, name).await;
     }
     settle(&sandbox, &controller).await;
-    assert_eq!((ordered(&sandbox, "web").len(), claimed(&sandbox, "web").await), (6, vec![first.clone()]));
+    assert_eq!(
+        (launched_servers(&sandbox, "web").len(), marked_nodes(&sandbox, "web").await),
+        (6, vec![first.clone()])
+    );
 
     sandbox.kubelets.set_join(move |server| if server.name == canary { Join::Joins } else { Join::NeverRegisters });
     gone(&sandbox, &first).await;
-    nth_order(&sandbox, "web", 8).await;
+    nth_launch(&sandbox, "web", 8).await;
     settle(&sandbox, &controller).await;
-    assert_eq!((ordered(&sandbox, "web").len(), claimed(&sandbox, "web").await.len()), (8, 2));
+    assert_eq!((launched_servers(&sandbox, "web").len(), marked_nodes(&sandbox, "web").await.len()), (8, 2));
     assert_eq!(sandbox.hetzner.deleted().len(), 1);
 
     allow_joins(&sandbox);
     replaced(&sandbox, "web", &old).await;
-    assert_eq!(ordered(&sandbox, "web").len(), 10);
+    assert_eq!(launched_servers(&sandbox, "web").len(), 10);
 }
 
 #[tokio::test]
@@ -71,7 +74,7 @@ async fn a_percentage_rounds_up_and_does_not_grow_with_the_replacements() {
         let are_draining = async || sandbox.list("Pod").await.iter().filter(|pod| pod.is_deleting()).count() >= nodes;
         sandbox.wait_for("the drains to stall", are_draining).await;
         settle(&sandbox, &controller).await;
-        assert_eq!(claimed(&sandbox, "web").await.len(), nodes, "{percentage} of four nodes");
+        assert_eq!(marked_nodes(&sandbox, "web").await.len(), nodes, "{percentage} of four nodes");
     }
 }
 
@@ -99,7 +102,7 @@ async fn a_budget_applies_only_within_its_schedule_and_to_its_reasons() {
         event_on(&sandbox, &old[0], "DisruptionBlocked", &format!("budget of NodePool {pool}")).await;
         settle(&sandbox, &controller).await;
         assert_untouched(&sandbox, &old[0]).await;
-        assert_eq!(ordered(&sandbox, pool), old);
+        assert_eq!(launched_servers(&sandbox, pool), old);
     }
 }
 
@@ -128,11 +131,11 @@ async fn two_failed_replacements_halt_the_rollout_until_the_next_edit() {
     for name in &old {
         assert_untouched(&sandbox, name).await;
     }
-    assert_eq!((ordered(&sandbox, "web").len(), sandbox.ready_pods("web").await.len()), (4, 2));
+    assert_eq!((launched_servers(&sandbox, "web").len(), sandbox.ready_pods("web").await.len()), (4, 2));
 
-    edit_class(&sandbox, "web", json!({"userData": "mended"})).await;
+    edit_class(&sandbox, "web", json!({"userData": "fixed"})).await;
     replaced(&sandbox, "web", &old).await;
-    assert_eq!(ordered(&sandbox, "web").len(), 6);
+    assert_eq!(launched_servers(&sandbox, "web").len(), 6);
     assert!(!existing(&sandbox, "NodePool", "web").await.is("RolloutHalted"));
 }
 
@@ -150,21 +153,21 @@ async fn a_pause_holds_the_rollout_before_it_starts_and_halfway() {
 
     hold_joins(&sandbox);
     pause(false).await;
-    nth_order(&sandbox, "web", 3).await;
+    nth_launch(&sandbox, "web", 3).await;
     pause(true).await;
     allow_joins(&sandbox);
     running(&sandbox, "web", 2).await;
     settle(&sandbox, &controller).await;
     assert_nothing_drained(&sandbox, &controller);
-    assert_eq!(ordered(&sandbox, "web").len(), 3);
+    assert_eq!(launched_servers(&sandbox, "web").len(), 3);
 
     pause(false).await;
     replaced(&sandbox, "web", &old).await;
-    assert_eq!(ordered(&sandbox, "web").len(), 4);
+    assert_eq!(launched_servers(&sandbox, "web").len(), 4);
 }
 
 #[tokio::test]
-async fn the_class_that_a_pool_moves_to_steers_its_rollout() {
+async fn the_class_that_a_pool_switches_to_steers_its_rollout() {
     let (sandbox, _controller) = start(&[]).await;
     let old = Fleet::new("web", 1).class(json!({"rollout": {"paused": true}})).launch(&sandbox).await;
     sandbox.apply(class("next")).await;
@@ -183,18 +186,18 @@ async fn a_node_that_needs_several_replacements_starts_with_one_and_a_revert_rem
     let [old] = claims_of(&sandbox, "web").await.try_into().unwrap();
     hold_joins(&sandbox);
     sandbox.patch("NodePool", "web", only_types(&["cx23"])).await;
-    let canary = nth_order(&sandbox, "web", 2).await;
+    let canary = nth_launch(&sandbox, "web", 2).await;
     settle(&sandbox, &controller).await;
     assert_eq!(claims_of(&sandbox, "web").await.len(), 2);
 
     sandbox.kubelets.set_join(move |server| if server.name == canary { Join::Joins } else { Join::NeverRegisters });
-    nth_order(&sandbox, "web", 4).await;
+    nth_launch(&sandbox, "web", 4).await;
     settle(&sandbox, &controller).await;
     assert_nothing_drained(&sandbox, &controller);
 
     // Both types are allowed now, so nothing but the revert removes the replacements.
     sandbox.patch("NodePool", "web", only_types(&["cx23", "cx43"])).await;
-    for replacement in &ordered(&sandbox, "web")[1..] {
+    for replacement in &launched_servers(&sandbox, "web")[1..] {
         gone(&sandbox, replacement).await;
     }
     event_on(&sandbox, &old, "DisruptionReleased", "no longer needs replacing").await;
@@ -202,7 +205,7 @@ async fn a_node_that_needs_several_replacements_starts_with_one_and_a_revert_rem
 }
 
 #[tokio::test]
-async fn a_move_that_loses_the_spare_room_it_counted_on_gets_a_replacement() {
+async fn a_removal_that_loses_the_spare_room_it_counted_on_gets_a_replacement() {
     let (sandbox, controller) = start(&[("CONSOLIDATION_VALIDATION_PERIOD", "1h")]).await;
     fleet(&sandbox, "web", 2).await;
     sandbox.scale("web", 1).await;
@@ -210,18 +213,18 @@ async fn a_move_that_loses_the_spare_room_it_counted_on_gets_a_replacement() {
     let [pod] = sandbox.wait_for("one pod to remain", only_pod).await;
     let busy = pod["spec"]["nodeName"].as_str().unwrap();
     sandbox.patch("NodeClaim", busy, annotated("karpenter.hetzner.cloud/replace", Some("true"))).await;
-    sandbox.wait_for("the node to be claimed", async || claimed(&sandbox, "web").await == [busy]).await;
+    sandbox.wait_for("the node to be marked", async || marked_nodes(&sandbox, "web").await == [busy]).await;
     settle(&sandbox, &controller).await;
     assert_nothing_drained(&sandbox, &controller);
-    assert_eq!(ordered(&sandbox, "web").len(), 2);
+    assert_eq!(launched_servers(&sandbox, "web").len(), 2);
 
     hold_joins(&sandbox);
     sandbox.scale("web", 2).await;
-    nth_order(&sandbox, "web", 3).await;
+    nth_launch(&sandbox, "web", 3).await;
     settle(&sandbox, &controller).await;
     assert_nothing_drained(&sandbox, &controller);
     allow_joins(&sandbox);
     gone(&sandbox, busy).await;
     running(&sandbox, "web", 2).await;
-    assert_eq!(ordered(&sandbox, "web").len(), 3);
+    assert_eq!(launched_servers(&sandbox, "web").len(), 3);
 }

@@ -40,7 +40,7 @@ async fn each_protection_holds_a_node_until_it_is_lifted() {
         sandbox.patch("NodePool", pool, budgets(json!([{"nodes": "1"}]))).await;
     }
     settle(&sandbox, &controller).await;
-    assert!(!controller.proxy.writes().iter().any(is_node_claiming));
+    assert!(!controller.proxy.writes().iter().any(marks_node));
     assert_nothing_drained(&sandbox, &controller);
 
     protect(false).await;
@@ -92,7 +92,7 @@ async fn a_termination_grace_period_outranks_what_protects_pods_but_not_what_pro
 async fn a_pod_that_becomes_protected_halfway_gets_its_node_back() {
     let (sandbox, controller) = start(&[]).await;
     fleet(&sandbox, "web", 1).await;
-    let (node, _) = begin_move(&sandbox, "web").await;
+    let (node, _) = begin_replacement(&sandbox, "web").await;
     let pod = sandbox.ready_pods("web").await[0].name().to_owned();
     sandbox.patch("Pod", &pod, annotated(DO_NOT_DISRUPT, Some("true"))).await;
 
@@ -104,5 +104,5 @@ async fn a_pod_that_becomes_protected_halfway_gets_its_node_back() {
 
     sandbox.patch("Pod", &pod, annotated(DO_NOT_DISRUPT, None)).await;
     replaced(&sandbox, "web", &[node]).await;
-    assert_eq!(ordered(&sandbox, "web").len(), 2, "the first replacement is used after all");
+    assert_eq!(launched_servers(&sandbox, "web").len(), 2, "the first replacement is used after all");
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 pub const DISRUPTED: &str = "karpenter.sh/disrupted";
-pub const MOVE: &str = "karpenter.hetzner.cloud/disruption";
+pub const DISRUPTION_RECORD: &str = "karpenter.hetzner.cloud/disruption";
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 pub const CLASS_HASH: &str = "karpenter.hetzner.cloud/hcloudnodeclass-hash";
 pub const POOL: &str = "karpenter.sh/nodepool";
@@ -101,26 +101,26 @@ pub fn server_id(sandbox: &Sandbox, name: &str) -> i64 {
     sandbox.hetzner.server_named(name).expect("the server exists").id
 }
 
-/// The name of every server that was ever ordered for the pool, oldest first.
-pub fn ordered(sandbox: &Sandbox, pool: &str) -> Vec<String> {
+/// The name of every server that was ever launched for the pool, oldest first.
+pub fn launched_servers(sandbox: &Sandbox, pool: &str) -> Vec<String> {
     let servers = sandbox.hetzner.created().into_iter().map(|record| record.server);
     servers.filter(|server| server.labels[POOL] == pool).map(|server| server.name).collect()
 }
 
 /// Waits for the pool's `count`th server, and returns its name.
-pub async fn nth_order(sandbox: &Sandbox, pool: &str, count: usize) -> String {
-    let find = async || ordered(sandbox, pool).into_iter().nth(count - 1);
+pub async fn nth_launch(sandbox: &Sandbox, pool: &str, count: usize) -> String {
+    let find = async || launched_servers(sandbox, pool).get(count - 1).cloned();
     sandbox.wait_for(&format!("server {count} of {pool}"), find).await
 }
 
-/// The pool's Nodes that are claimed for a move.
-pub async fn claimed(sandbox: &Sandbox, pool: &str) -> Vec<String> {
+/// The pool's Nodes that are marked for disruption.
+pub async fn marked_nodes(sandbox: &Sandbox, pool: &str) -> Vec<String> {
     let mut nodes = sandbox.list("Node").await;
-    nodes.retain(|node| node.label(POOL) == Some(pool) && node.annotation(MOVE).is_some());
+    nodes.retain(|node| node.label(POOL) == Some(pool) && node.annotation(DISRUPTION_RECORD).is_some());
     nodes.iter().map(|node| node.name().to_owned()).collect()
 }
 
-/// New servers boot but do not join, which stops each move halfway.
+/// New servers boot but do not join, which stops each replacement halfway.
 pub fn hold_joins(sandbox: &Sandbox) {
     sandbox.kubelets.set_join(|_| Join::NeverRegisters);
 }
@@ -129,13 +129,13 @@ pub fn allow_joins(sandbox: &Sandbox) {
     sandbox.kubelets.set_join(|_| Join::Joins);
 }
 
-/// Drifts the pool and stops its first move halfway. Returns the claimed node and its replacement.
-pub async fn begin_move(sandbox: &Sandbox, pool: &str) -> (String, String) {
-    let before = ordered(sandbox, pool).len();
+/// Drifts the pool and stops its first replacement halfway. Returns the marked node and its replacement.
+pub async fn begin_replacement(sandbox: &Sandbox, pool: &str) -> (String, String) {
+    let before = launched_servers(sandbox, pool).len();
     hold_joins(sandbox);
     revise(sandbox, &[pool]).await;
-    let replacement = nth_order(sandbox, pool, before + 1).await;
-    let [node] = claimed(sandbox, pool).await.try_into().expect("one node is claimed");
+    let replacement = nth_launch(sandbox, pool, before + 1).await;
+    let [node] = marked_nodes(sandbox, pool).await.try_into().expect("one node is marked");
     (node, replacement)
 }
 
@@ -184,12 +184,12 @@ pub async fn settle(sandbox: &Sandbox, controller: &Controller) {
     sandbox.wait_for("a whole pass that includes consolidation", async || consolidation_passes().await >= wanted).await;
 }
 
-/// Asserts that the node is neither claimed nor on its way out.
+/// Asserts that the node is neither marked for disruption nor on its way out.
 pub async fn assert_untouched(sandbox: &Sandbox, name: &str) {
     let claim = existing(sandbox, "NodeClaim", name).await;
     let node = existing(sandbox, "Node", name).await;
     assert!(!claim.is_deleting(), "{name} is being deleted");
-    assert!(!node.has_taint(DISRUPTED) && node.annotation(MOVE).is_none(), "{name} is claimed: {node}");
+    assert!(!node.has_taint(DISRUPTED) && node.annotation(DISRUPTION_RECORD).is_none(), "{name} is marked: {node}");
 }
 
 /// Asserts that nothing has been evicted or deleted yet.
@@ -200,6 +200,6 @@ pub fn assert_nothing_drained(sandbox: &Sandbox, controller: &Controller) {
     assert!(sandbox.hetzner.deleted().is_empty());
 }
 
-pub fn is_node_claiming(request: &proxy::Request) -> bool {
-    request.is("PATCH", "nodes") && request.body["metadata"]["annotations"][MOVE].is_string()
+pub fn marks_node(request: &proxy::Request) -> bool {
+    request.is("PATCH", "nodes") && request.body["metadata"]["annotations"][DISRUPTION_RECORD].is_string()
 }

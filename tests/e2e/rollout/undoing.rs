@@ -1,4 +1,4 @@
-//! What becomes of the replacement when a move is undone.
+//! What becomes of the replacement when a disruption is undone.
 
 use sandbox::{manifests::*, *};
 use serde_json::json;
@@ -10,7 +10,7 @@ use crate::support::*;
 async fn a_replacement_is_not_discarded_with_a_pod_that_the_watch_has_yet_to_show() {
     let (sandbox, controller) = start(&[]).await;
     Fleet::new("web", 1).launch(&sandbox).await;
-    let (old, replacement) = begin_move(&sandbox, "web").await;
+    let (old, replacement) = begin_replacement(&sandbox, "web").await;
     edit_class(&sandbox, "web", json!({"rollout": {"paused": true}})).await;
     event_on(&sandbox, &old, "DisruptionBlocked", "paused").await;
     allow_joins(&sandbox);

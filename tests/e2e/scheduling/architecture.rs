@@ -12,7 +12,7 @@ use super::{PATIENT, node_of};
 use crate::{rollout::steps::POOL, support::*};
 
 #[tokio::test(flavor = "multi_thread")]
-async fn arm_is_ordered_only_with_an_image_for_it_and_a_pool_that_leaves_it_open_is_warned() {
+async fn arm_is_launched_only_with_an_image_for_it_and_a_pool_that_leaves_it_open_is_warned() {
     let (sandbox, mut controller) = start(PATIENT).await;
     sandbox.hetzner.set_price("cax11", "*", 0.001).unwrap();
     controller.restart().await;
@@ -33,8 +33,8 @@ async fn arm_is_ordered_only_with_an_image_for_it_and_a_pool_that_leaves_it_open
         assert_eq!(node_of(&sandbox, name).await.label(TYPE), Some(*server_type), "{name}");
         running(&sandbox, name, 1).await;
     }
-    let orders = sandbox.hetzner.requests().into_iter().filter(|it| it.method == "POST" && it.path == "/servers");
-    assert_eq!(orders.count(), cases.len());
+    let launches = sandbox.hetzner.requests().into_iter().filter(|it| it.method == "POST" && it.path == "/servers");
+    assert_eq!(launches.count(), cases.len());
     let warning = event(&sandbox, "ArchitectureOpen", "add a requirement on kubernetes.io/arch").await;
     assert_eq!((&warning["involvedObject"]["name"], &warning["type"]), (&json!("open"), &json!("Warning")));
 

@@ -51,7 +51,8 @@ async fn history(sandbox: &Sandbox) -> String {
     let line = |pod: &Value| {
         let own = promises.iter().filter(|event| event["involvedObject"]["uid"] == pod.uid());
         let own: Vec<_> = own.filter_map(|event| event["message"].as_str()?.rsplit(' ').next()).collect();
-        format!("{}: planned for {own:?}, runs on {}\n", pod.name(), pod["spec"]["nodeName"])
+        let nominated = &pod["status"]["nominatedNodeName"];
+        format!("{}: planned for {own:?}, nominated to {nominated}, runs on {}\n", pod.name(), pod["spec"]["nodeName"])
     };
     app_pods(sandbox).await.iter().map(line).collect()
 }
@@ -85,7 +86,9 @@ async fn refused(sandbox: &Sandbox) -> Vec<String> {
     let is_promised = |pod: &Value| promises.iter().any(|event| event["involvedObject"]["uid"] == pod.uid());
     for pod in app_pods(sandbox).await.iter().filter(|pod| pod["spec"]["nodeName"].is_null() && !is_promised(pod)) {
         let explained = crate::commands::zimmerer(sandbox, &["explain", &key(pod), "-o", "json"]).await;
-        refused.extend((explained.json()["outlook"] == "unschedulable").then(|| key(pod)));
+        if explained.json()["outlook"] == "unschedulable" {
+            refused.push(key(pod));
+        }
     }
     refused
 }

@@ -28,7 +28,7 @@ async fn a_nomination_that_can_no_longer_come_true_is_withdrawn_and_its_room_goe
     sandbox.apply(class("web")).await;
     sandbox.apply(steady_pool("web").with(only_types(&["cx23"]))).await;
     sandbox.create(database("db-0")).await;
-    let node = nth_order(&sandbox, "web", 1).await;
+    let node = nth_launch(&sandbox, "web", 1).await;
 
     // Another pod of the app gets a node first, and leaves no room there. Now db-0 can run nowhere.
     let take_it = async {
@@ -50,6 +50,6 @@ async fn a_nomination_that_can_no_longer_come_true_is_withdrawn_and_its_room_goe
 
     withdrawal.release();
     assert_eq!(super::node_of(&sandbox, "web").await.name(), node);
-    assert_eq!(ordered(&sandbox, "web"), [node]);
+    assert_eq!(launched_servers(&sandbox, "web"), [node]);
     assert_eq!(controller.metric("karpenter_scheduler_unschedulable_pods_count", &[]).await, 1.0);
 }

@@ -37,7 +37,7 @@ fn call(method: &str, path: &str) -> Call {
 }
 
 const EDIT: usize = 4;
-const CLAIMED: usize = 6;
+const MARKED: usize = 6;
 const JOINED: usize = 8;
 
 /// `new` replaces `old` after an edit.
@@ -81,11 +81,11 @@ fn the_checker_names_the_rule_that_a_history_breaks() {
     let spoiled: [(Rule, Spoil); 18] = [
         (Rule::Duplicate, |it| it.servers.push(server(3, "new", "2", 7.0))),
         (Rule::Leak, |it| it.servers[0].end = None),
-        (Rule::Leak, |it| it.servers.push(server(3, "unclaimed", "2", 7.0))),
+        (Rule::Leak, |it| it.servers.push(server(3, "orphan", "2", 7.0))),
         (Rule::Untouchable, |it| it.calls.push(call("POST", "/servers/9/actions/poweron"))),
         (Rule::Untouchable, |it| it.writes.push((7.0, Write::Node("foreign".into())))),
         (Rule::DisruptionBudget, |it| it.changes.push(node("new", Some(&[])))),
-        (Rule::DisruptionBudget, |it| _ = it.changes.remove(CLAIMED)),
+        (Rule::DisruptionBudget, |it| _ = it.changes.remove(MARKED)),
         (Rule::DisruptionBudget, |it| it.writes.push((7.0, Write::DeletePod("pod".into())))),
         (Rule::PoolLimit, |it| it.servers[1].cores = 4),
         (Rule::RequestBudget, |it| it.calls.extend(vec![call("GET", "/servers"); 20])),
@@ -94,7 +94,7 @@ fn the_checker_names_the_rule_that_a_history_breaks() {
         (Rule::Needless, |it| it.changes.push(claim("new", 2, false, true))),
         (Rule::Needless, |it| it.servers[1].end = Some((7.0, End::Deleted))),
         (Rule::ReplacementFirst, |it| it.changes.swap(JOINED, JOINED + 1)),
-        (Rule::ReplacementFirst, |it| _ = it.changes.splice(CLAIMED..=JOINED, [node("old", Some(&[]))]).count()),
+        (Rule::ReplacementFirst, |it| _ = it.changes.splice(MARKED..=JOINED, [node("old", Some(&[]))]).count()),
         (Rule::ReplacementFirst, |it| it.writes[1].0 = 2.0),
         (Rule::Token, |it| it.output.push(("events", "limit reached for klmnopqr".into()))),
     ];

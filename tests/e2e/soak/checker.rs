@@ -31,9 +31,15 @@ pub type Violation = (Rule, String);
 
 pub fn check(history: &History) -> Vec<Violation> {
     let mut checker = Checker { history, found: Vec::new(), cluster: Cluster::default() };
-    history.changes.iter().for_each(|change| checker.change(change));
-    history.servers.iter().for_each(|server| checker.server(server));
-    history.writes.iter().for_each(|(time, write)| checker.write(*time, write));
+    for change in &history.changes {
+        checker.change(change);
+    }
+    for server in &history.servers {
+        checker.server(server);
+    }
+    for (time, write) in &history.writes {
+        checker.write(*time, write);
+    }
     checker.calls();
     checker.output();
     checker.found
@@ -97,8 +103,12 @@ impl<'a> Checker<'a> {
 
     fn change(&mut self, change: &'a Change) {
         match change {
-            Change::Class(name, edition) => _ = self.cluster.classes.insert(name, edition),
-            Change::Pod(name, node) => _ = set(&mut self.cluster.pods, name, node),
+            Change::Class(name, edition) => {
+                self.cluster.classes.insert(name, edition);
+            }
+            Change::Pod(name, node) => {
+                set(&mut self.cluster.pods, name, node);
+            }
             Change::Node(name, node) => {
                 let was_free = set(&mut self.cluster.nodes, name, node).is_none_or(|old| old.disruption.is_none());
                 if was_free && node.as_ref().is_some_and(|node| node.disruption.is_some()) {
@@ -169,9 +179,9 @@ impl<'a> Checker<'a> {
         let problem = format!("{claim} brought its pool to {cores} cores");
         self.require(cores <= self.pool(&server.pool).most_cores, Rule::PoolLimit, problem);
 
-        let was_claimed = self.history.changes.iter().any(|it| matches!(it, Change::Claim(name, _) if name == claim));
+        let had_claim = self.history.changes.iter().any(|it| matches!(it, Change::Claim(name, _) if name == claim));
         let released = self.first_time(Write::ReleaseClaim(claim.clone()));
-        let is_leaked = !was_claimed || released.is_some_and(|time| server.exists_at(time));
+        let is_leaked = !had_claim || released.is_some_and(|time| server.exists_at(time));
         self.require(!is_leaked, Rule::Leak, format!("server {id} was left without its claim {claim}"));
 
         if let Some((deleted, End::Deleted)) = server.end {

@@ -139,7 +139,7 @@ impl World {
         }
     }
 
-    /// Waits until `strikes` counts any, and sees to it that servers are ordered and deleted meanwhile.
+    /// Waits until `strikes` counts any, and sees to it that servers are launched and deleted meanwhile.
     async fn await_strikes(&self, mut strikes: impl FnMut() -> usize) -> Option<usize> {
         let began = Instant::now();
         let mut lull = LULL;
@@ -150,7 +150,7 @@ impl World {
             if began.elapsed() > lull {
                 // Ever less often, since each edit outdates the replacements that are on their way.
                 lull *= 2;
-                self.drift(CHURN.class, false).await;
+                self.change_label(CHURN.class).await;
             }
             sleep(POLL).await;
         }
@@ -179,7 +179,7 @@ impl World {
         self.await_strikes(self.counter(|request| request.method == "POST" && request.status == Some(status))).await
     }
 
-    /// Waits until a server that is ordered from now on has stayed off, or was deleted before it ran.
+    /// Waits until a server that is launched from now on has stayed off, or was deleted before it ran.
     async fn await_stillbirth(&self) -> Option<usize> {
         let hetzner = &self.sandbox.hetzner;
         let since = jiff::Timestamp::now();
@@ -217,7 +217,9 @@ impl World {
             let mut ids: Vec<i64> =
                 accepted.iter().filter_map(|it| it.path.strip_prefix("/servers/")?.parse().ok()).collect();
             for record in hetzner.deleted() {
-                ids.iter().position(|id| *id == record.server.id).map(|index| ids.remove(index));
+                if let Some(index) = ids.iter().position(|id| *id == record.server.id) {
+                    ids.remove(index);
+                }
             }
             ids.len()
         })
@@ -248,11 +250,15 @@ impl World {
             })
         };
         self.note(format!("freezes {frozen:?}"));
-        frozen.iter().for_each(|resource| self.controller.proxy.freeze(resource));
+        for resource in &frozen {
+            self.controller.proxy.freeze(resource);
+        }
         let before = self.recorder.count(is_withheld);
         sleep(2 * SPELL).await;
         let strikes = self.await_strikes(|| self.recorder.count(is_withheld) - before).await;
-        frozen.iter().for_each(|resource| self.controller.proxy.thaw(resource));
+        for resource in &frozen {
+            self.controller.proxy.thaw(resource);
+        }
         strikes
     }
 }

@@ -10,7 +10,7 @@ pub struct History {
     pub pools: Vec<Pool>,
     /// In the order in which etcd stored them.
     pub changes: Vec<Change>,
-    /// The servers that the controller ordered, oldest first.
+    /// The servers that the controller launched, oldest first.
     pub servers: Vec<Server>,
     /// The controller's requests to Hetzner.
     pub calls: Vec<Call>,

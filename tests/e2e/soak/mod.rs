@@ -97,7 +97,7 @@ async fn come_to_rest(world: &World) -> Result<(), String> {
     let turnover = || (hetzner.created().len(), hetzner.deleted().len());
     let before = turnover();
     for class in [STEADY.class, CHURN.class] {
-        world.edit_harmlessly(class, true).await;
+        world.respell(class).await;
     }
     tokio::join!(sleep(STAYS_FOR), crate::support::listings(&world.sandbox, 6));
     match world.unrest().await {

@@ -19,7 +19,7 @@ use super::history::*;
 pub const EDITION: &str = "edition";
 pub const POOL: &str = "karpenter.sh/nodepool";
 pub const CLAIM: &str = "karpenter.sh/nodeclaim";
-pub const MOVE: &str = "karpenter.hetzner.cloud/disruption";
+pub const DISRUPTION_RECORD: &str = "karpenter.hetzner.cloud/disruption";
 
 /// Each with its resource version. Those are etcd's revisions, which order the changes of all kinds.
 type Changes = Arc<Mutex<Vec<(u64, Change)>>>;
@@ -151,7 +151,11 @@ async fn follow(api: Api<DynamicObject>, read: Reader, changes: Changes) {
         let object = json!(object);
         let name = object.name().to_owned();
         unlisted.remove(&name);
-        _ = if exists { present.insert(name.clone()) } else { present.remove(&name) };
+        if exists {
+            present.insert(name.clone());
+        } else {
+            present.remove(&name);
+        }
         changes.lock().extend(read(name, exists.then_some(&object)).map(|change| (revision, change)));
     }
 }
@@ -176,6 +180,7 @@ fn read_claim(claim: &Value) -> Claim {
 }
 
 fn read_node(node: &Value) -> Node {
-    let disruption = node.annotation(MOVE).map(|record| serde_json::from_str(record).expect("the record is JSON"));
+    let disruption =
+        node.annotation(DISRUPTION_RECORD).map(|record| serde_json::from_str(record).expect("the record is JSON"));
     Node { is_ready: node.is("Ready") && !node.is_deleting(), disruption }
 }

@@ -71,11 +71,14 @@ fn place_decoys(sandbox: &Sandbox) -> Vec<i64> {
 async fn apply_pool(sandbox: &Sandbox, pool: &Pool) {
     let spec = json!({"locations": ["fsn1", "nbg1"], "labels": {EDITION: "0"}});
     sandbox.apply(class(pool.class).with(json!({"spec": spec}))).await;
-    let (types, consolidate_after, workload): (&[&str], _, _) = match pool.steady_nodes {
-        Some(nodes) => (&["cx23"], "Never", one_per_node(pool.name, nodes as u32)),
+    let is_steady = pool.steady_nodes.is_some();
+    let types: &[&str] = if is_steady { &["cx23"] } else { &["cx23", "cx33"] };
+    let consolidate_after = if is_steady { "Never" } else { "1s" };
+    let workload = match pool.steady_nodes {
+        Some(nodes) => one_per_node(pool.name, nodes as u32),
         None => {
             let in_pool = template_spec(json!({"nodeSelector": {POOL: pool.name}}));
-            (&["cx23", "cx33"], "1s", deployment(pool.name, CHURN_AT_REST, "900m", "512Mi").with(in_pool))
+            deployment(pool.name, CHURN_AT_REST, "900m", "512Mi").with(in_pool)
         }
     };
     let disruption = json!({"consolidateAfter": consolidate_after, "budgets": [{"nodes": pool.budget.to_string()}]});
@@ -107,7 +110,6 @@ impl World {
         sandbox.hetzner.set_protected(protected.id, true).unwrap();
         running(&sandbox, STEADY.name, 3).await;
         let protected_at = recorder.now();
-        let (edits, editing, deleted_by_hand, squeezes, diary) = Default::default();
         Self {
             controller,
             recorder,
@@ -115,11 +117,11 @@ impl World {
             decoys,
             protected,
             protected_at,
-            edits,
-            editing,
-            deleted_by_hand,
-            squeezes,
-            diary,
+            edits: Cell::default(),
+            editing: tokio::sync::Mutex::default(),
+            deleted_by_hand: RefCell::default(),
+            squeezes: RefCell::default(),
+            diary: RefCell::default(),
         }
     }
 
@@ -127,7 +129,7 @@ impl World {
         self.diary.borrow_mut().push(format!("{} ({:.1}s) {deed}", jiff::Timestamp::now(), self.recorder.now()));
     }
 
-    /// The servers that the controller ordered and that still exist.
+    /// The servers that the controller launched and that still exist.
     pub fn servers(&self) -> Vec<hetzner::Server> {
         self.sandbox.hetzner.servers().into_iter().filter(|server| !self.decoys.contains(&server.id)).collect()
     }
@@ -147,7 +149,8 @@ impl World {
         if names[0] != names[1] || names[1] != names[2] {
             return Some(format!("servers, claims and Nodes differ: {names:?}"));
         }
-        let unsettled = |it: &&serde_json::Value| !it.is("Ready") || it.is_deleting() || it.annotation(MOVE).is_some();
+        let unsettled =
+            |it: &&serde_json::Value| !it.is("Ready") || it.is_deleting() || it.annotation(DISRUPTION_RECORD).is_some();
         if let Some(object) = claims.iter().chain(&nodes).chain(&pods).find(unsettled) {
             return Some(format!("{} is not Ready, or is leaving", object.name()));
         }
