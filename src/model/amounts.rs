@@ -4,18 +4,46 @@ use std::{array, fmt, iter::Sum, ops};
 
 use crate::api::{Quantity, node_claim::Quantities, quantity};
 
+/// One of the resources in `Amounts`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Dimension(usize);
+
 /// In millicores.
-pub const CPU: usize = 0;
-pub const MEMORY: usize = 1;
-pub const STORAGE: usize = 2;
-pub const PODS: usize = 3;
+pub const CPU: Dimension = Dimension(0);
+pub const MEMORY: Dimension = Dimension(1);
+pub const STORAGE: Dimension = Dimension(2);
+pub const PODS: Dimension = Dimension(3);
 /// Attached Hetzner volumes.
-pub const VOLUMES: usize = 4;
+pub const VOLUMES: Dimension = Dimension(4);
 pub const DIMENSIONS: usize = 5;
 
-/// The dimensions that Kubernetes has a resource name for.
+/// Kubernetes' names for the dimensions in `Dimension::NAMED`.
 pub const NAMES: [&str; 4] = ["cpu", "memory", "ephemeral-storage", "pods"];
 pub const VOLUMES_PER_SERVER: i64 = 16;
+
+impl Dimension {
+    /// The dimensions that Kubernetes has a resource name for.
+    pub const NAMED: [Self; NAMES.len()] = [CPU, MEMORY, STORAGE, PODS];
+
+    pub fn named(name: &str) -> Option<Self> {
+        NAMES.iter().position(|known| *known == name).map(Self)
+    }
+}
+
+/// An array with one value for each dimension.
+#[inline]
+pub fn per_dimension<T>(value: impl Fn(Dimension) -> T) -> [T; DIMENSIONS] {
+    array::from_fn(|position| value(Dimension(position)))
+}
+
+impl<T> ops::Index<Dimension> for [T] {
+    type Output = T;
+
+    #[inline]
+    fn index(&self, dimension: Dimension) -> &T {
+        &self[dimension.0]
+    }
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Amounts(pub [i64; DIMENSIONS]);
@@ -29,7 +57,7 @@ impl Amounts {
     pub fn of_named<'a>(named: impl IntoIterator<Item = (&'a str, i64)>) -> Self {
         let mut amounts = Self::default();
         for (name, amount) in named {
-            if let Some(dimension) = NAMES.iter().position(|known| *known == name) {
+            if let Some(dimension) = Dimension::named(name) {
                 amounts[dimension] = amount;
             }
         }
@@ -41,22 +69,22 @@ impl Amounts {
     }
 
     pub fn to_quantities(self) -> Quantities {
-        let quantity = |dimension: usize| match dimension {
+        let quantity = |dimension: Dimension| match dimension {
             CPU => Quantity::of_millis(self[CPU]),
             PODS => Quantity(self[PODS].to_string()),
             _ => Quantity::of_bytes(self[dimension]),
         };
-        NAMES.iter().enumerate().map(|(dimension, name)| (name.to_string(), quantity(dimension))).collect()
+        Dimension::NAMED.into_iter().map(|dimension| (NAMES[dimension].to_owned(), quantity(dimension))).collect()
     }
 
-    pub fn with(mut self, dimension: usize, amount: i64) -> Self {
+    pub fn with(mut self, dimension: Dimension, amount: i64) -> Self {
         self[dimension] = amount;
         self
     }
 
     #[inline]
     pub fn fits_in(&self, room: &Self) -> bool {
-        self.0.iter().zip(&room.0).all(|(need, room)| need <= room)
+        self.0.iter().zip(&room.0).all(|(amount, room)| amount <= room)
     }
 
     /// How many times this fits into `room`.
@@ -64,15 +92,15 @@ impl Amounts {
         self.0
             .iter()
             .zip(&room.0)
-            .filter(|(need, _)| **need > 0)
-            .map(|(need, room)| room / need)
+            .filter(|(amount, _)| **amount > 0)
+            .map(|(amount, room)| room / amount)
             .min()
             .unwrap_or(i64::MAX)
     }
 
     #[inline]
     pub fn zip(self, other: Self, combine: impl Fn(i64, i64) -> i64) -> Self {
-        Self(array::from_fn(|dimension| combine(self[dimension], other[dimension])))
+        Self(array::from_fn(|position| combine(self.0[position], other.0[position])))
     }
 
     /// The difference, but nowhere below zero.
@@ -94,18 +122,18 @@ impl fmt::Display for Amounts {
     }
 }
 
-impl ops::Index<usize> for Amounts {
+impl ops::Index<Dimension> for Amounts {
     type Output = i64;
 
     #[inline]
-    fn index(&self, dimension: usize) -> &i64 {
-        &self.0[dimension]
+    fn index(&self, dimension: Dimension) -> &i64 {
+        &self.0[dimension.0]
     }
 }
 
-impl ops::IndexMut<usize> for Amounts {
-    fn index_mut(&mut self, dimension: usize) -> &mut i64 {
-        &mut self.0[dimension]
+impl ops::IndexMut<Dimension> for Amounts {
+    fn index_mut(&mut self, dimension: Dimension) -> &mut i64 {
+        &mut self.0[dimension.0]
     }
 }
 

@@ -3,10 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    capacity::{
-        ceiling::{self, Use},
-        offering, readiness,
-    },
+    capacity::{offering, quota::Quota, readiness, usage::Usage},
     disruption::budget,
 };
 use crate::{
@@ -20,15 +17,21 @@ use crate::{
     model::{Amounts, fleet::Fleet},
 };
 
-/// A quota of the account that keeps the pool from ordering some or all of its server types.
+/// A quota of the account that keeps the pool from launching some or all of its server types.
 fn reached_quota(fleet: &Fleet, pool: &NodePool, class: &HCloudNodeClass) -> Option<Cause> {
-    fleet.snapshot.currently_unavailable().next()?;
-    let ceilings = ceiling::all(fleet, None);
+    let quotas = Quota::all(fleet.snapshot);
+    if quotas.is_empty() {
+        return None;
+    }
     let offerings = offering::of_class(fleet, class);
-    let mut allowed = offerings.iter().filter(|it| it.meets_all(&pool.spec.template.spec.requirements));
-    // A server outside any pool counts against the quotas alone.
-    let quota = allowed.find_map(|it| ceiling::exceeded(&ceilings, &Use::of_offering(None, it)))?;
-    Some(Cause::new("QuotaExceeded", format!("{} is reached; remove servers, or ask Hetzner to raise it", quota.name)))
+    for offering in offerings.iter().filter(|it| it.meets_all(&pool.spec.template.spec.requirements)) {
+        let usage = Usage::of_offering(Some(pool), offering);
+        if let Some(quota) = quotas.iter().find(|quota| !quota.has_room_for(&usage)) {
+            let message = format!("{}; remove servers, or ask Hetzner to raise it", quota.message());
+            return Some(Cause::new("QuotaExceeded", message));
+        }
+    }
+    None
 }
 
 pub fn status(fleet: &Fleet, pool: &NodePool) -> PoolStatus {

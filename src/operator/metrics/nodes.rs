@@ -4,7 +4,12 @@ use std::sync::Arc;
 
 use crate::{
     api::names::label,
-    model::{Amounts, Node, amounts::NAMES, fleet::Fleet, pod::Owner},
+    model::{
+        Amounts, Node,
+        amounts::{Dimension, NAMES},
+        fleet::Fleet,
+        pod::Owner,
+    },
     runtime::metrics::text::{Pieces, flag, gauge, in_base_units},
 };
 
@@ -68,11 +73,12 @@ pub fn describe(fleet: &Fleet) -> Pieces {
     let allocatable: Amounts = loads.iter().map(|load| load.node.allocatable).sum();
     let name = "karpenter_cluster_utilization_percent";
     let help = "Pods' requests, of all that nodes can allocate.";
-    let utilization = gauge(name, help, RESOURCE_TYPES.into_iter().enumerate(), move |lines, (index, resource)| {
-        if allocatable[index] > 0 {
-            lines.add(&[("resource_type", resource)], 100.0 * requested[index] as f64 / allocatable[index] as f64);
-        }
-    });
+    let utilization =
+        gauge(name, help, Dimension::NAMED.into_iter().zip(RESOURCE_TYPES), move |lines, (index, resource)| {
+            if allocatable[index] > 0 {
+                lines.add(&[("resource_type", resource)], 100.0 * requested[index] as f64 / allocatable[index] as f64);
+            }
+        });
     let of_nodes = [
         per_resource("karpenter_nodes_allocatable", "What pods can use.", &loads, |load| load.node.allocatable),
         per_resource("karpenter_nodes_system_overhead", "Capacity that pods cannot use.", &loads, |load| {

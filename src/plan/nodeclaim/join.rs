@@ -8,7 +8,13 @@ use crate::{
         names::{TERMINATION_FINALIZER, annotation, label, taint},
         taint::Effect,
     },
-    model::{Amounts, Node, Snapshot, amounts::NAMES, node::NodeEdit, pod::tolerates, zone},
+    model::{
+        Amounts, Node, Snapshot,
+        amounts::{Dimension, NAMES},
+        node::NodeEdit,
+        pod::tolerates,
+        zone,
+    },
     plan::{capacity::offering, scheduling::parse_reservations},
 };
 
@@ -83,7 +89,8 @@ pub fn initialization(snapshot: &Snapshot, claim: &NodeClaim, node: Option<&Node
 pub fn readiness(snapshot: &Snapshot, claim: &NodeClaim, node: &Node, counts: impl Fn(&Taint) -> bool) -> State {
     let is_startup = |taint: &&Taint| claim.spec.node.startup_taints.iter().any(|it| it.same_slot(taint));
     let requested = Amounts::of_quantities(&claim.spec.resources.requests);
-    let unreported = (0..NAMES.len()).find(|dimension| requested[*dimension] > 0 && node.allocatable[*dimension] == 0);
+    let unreported =
+        Dimension::NAMED.into_iter().find(|dimension| requested[*dimension] > 0 && node.allocatable[*dimension] == 0);
     let waiting = |reason, message: String| State::Unknown(Cause::new(reason, message));
     if !node.ready {
         waiting("NodeNotReady", "the Node is not Ready".to_owned())

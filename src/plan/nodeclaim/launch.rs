@@ -17,9 +17,10 @@ use crate::{
     plan::{
         capacity::{
             allocatable::{self, Size},
-            ceiling::{self, Use},
+            cap::Cap,
             offering::{self, Offering},
             readiness,
+            usage::Usage,
         },
         provisioning::planned_claim,
     },
@@ -51,7 +52,7 @@ pub fn choose(snapshot: &Snapshot, claim: &NodeClaim) -> Result<Launch, NoLaunch
     let class = readiness::ready_class(snapshot, claim.class_name()).map_err(NoLaunch::Wait)?;
     let fleet = Fleet::new(snapshot);
     let pool = snapshot.pool_of(claim);
-    let ceilings = ceiling::all(&fleet, Some(claim.name()));
+    let caps = Cap::on_launch_of(&fleet, claim.name());
     let requests = Amounts::of_quantities(&claim.spec.resources.requests);
     let pool_requirements = || pool.into_iter().flat_map(|pool| &pool.spec.template.spec.requirements);
     let mut suitable = offering::of_class(&fleet, class);
@@ -62,11 +63,10 @@ pub fn choose(snapshot: &Snapshot, claim: &NodeClaim) -> Result<Launch, NoLaunch
             && claim.label(label::REGION) == Some(it.location)
     };
     suitable.sort_by_key(|it| !is_planned(it));
-    let exceeded =
-        |it: &Offering| ceiling::exceeded(&ceilings, &Use::of_offering(pool, it)).map(|ceiling| &ceiling.name);
+    let exceeded = |it: &Offering| caps.iter().find(|cap| !cap.has_room_for(&Usage::of_offering(pool, it)));
     let Some(chosen) = suitable.iter().find(|it| !it.sold_out && exceeded(it).is_none()) else {
         let problem = match suitable.iter().filter(|it| !it.sold_out).find_map(exceeded) {
-            Some(ceiling) => format!("{ceiling} is reached"),
+            Some(cap) => cap.message(),
             None if suitable.is_empty() => "no server type meets its requirements and requests".to_owned(),
             None => "every server type that would do is sold out".to_owned(),
         };

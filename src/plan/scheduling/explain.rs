@@ -173,7 +173,7 @@ impl<'a> Simulation<'a> {
             |spot| self.ceiling_against(spot).is_none(),
             |spots| {
                 let ceiling = spots.iter().find_map(|spot| self.ceiling_against(*spot));
-                format!("{} is reached", ceiling.map_or("a limit", |ceiling| &scheduler.ceilings[ceiling].0.name))
+                ceiling.map(|ceiling| scheduler.ceilings[ceiling].0.message()).unwrap_or_default()
             },
         )
     }

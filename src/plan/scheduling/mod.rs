@@ -23,7 +23,7 @@ pub use new_node::NewNode;
 pub use simulation::{Outcome, Simulation};
 
 use self::{pack::Container, requirements::PodGroups, spots::Spots, topology::Topology};
-use super::capacity::ceiling::{self, Ceiling, Use};
+use super::capacity::{cap::Cap, usage::Usage};
 use crate::model::{Pod, fleet::Fleet};
 
 pub struct Scheduler<'a> {
@@ -34,7 +34,7 @@ pub struct Scheduler<'a> {
     /// By candidate.
     containers: Vec<Container>,
     /// Each with what every candidate takes from it.
-    ceilings: Vec<(Ceiling<'a>, Vec<i64>)>,
+    ceilings: Vec<(Cap<'a>, Vec<i64>)>,
     /// Whether any pool has `minValues` that must be met.
     has_min_values: bool,
 }
@@ -46,8 +46,9 @@ impl<'a> Scheduler<'a> {
         let topology = Topology::new(fleet, &spots, pods);
         let container =
             |candidate: &LaunchOption| Container { price: candidate.offering.price.0, room: candidate.room };
-        let uses: Vec<Use> = spots.candidates.iter().map(|it| Use::of_offering(Some(it.pool), &it.offering)).collect();
-        let with_costs = |ceiling: Ceiling<'a>| {
+        let uses: Vec<Usage> =
+            spots.candidates.iter().map(|it| Usage::of_offering(Some(it.pool), &it.offering)).collect();
+        let with_costs = |ceiling: Cap<'a>| {
             let costs = uses.iter().map(|used| ceiling.cost(used)).collect();
             (ceiling, costs)
         };
@@ -56,7 +57,7 @@ impl<'a> Scheduler<'a> {
             fleet,
             has_min_values: !fleet.snapshot.policy.relaxes_min_values && requirements.any(|it| it.min_values.is_some()),
             containers: spots.candidates.iter().map(container).collect(),
-            ceilings: ceiling::all(fleet, None).into_iter().chain(ceiling::pauses(fleet)).map(with_costs).collect(),
+            ceilings: Cap::on_new_claims(fleet).into_iter().map(with_costs).collect(),
             needs: PodGroups::default(),
             topology,
             spots,

@@ -14,7 +14,7 @@ use crate::{
     api::{Price, Requirement, names::label},
     model::{
         Amounts, Pod,
-        amounts::{CPU, MEMORY, PODS},
+        amounts::{CPU, Dimension, MEMORY, PODS},
         volume::Attachable,
     },
 };
@@ -249,7 +249,7 @@ impl<'a> Simulation<'a> {
     /// No set of nodes that holds the demand can cost less than this.
     pub fn least_price(&self, demand: Amounts) -> Price {
         let containers = || self.orderable.ones().map(|spot| &self.scheduler.containers[spot]);
-        let of_dimension = |dimension: usize| {
+        let of_dimension = |dimension: Dimension| {
             containers()
                 .map(|it| (it.price as f64 * demand[dimension] as f64 / it.room[dimension].max(1) as f64) as i64)
                 .min()

@@ -23,7 +23,7 @@ use crate::{
         fleet::{NodeIndex, StateNode},
         volume::Attachable,
     },
-    plan::capacity::ceiling::Use,
+    plan::capacity::usage::Usage,
 };
 
 #[derive(Clone)]
@@ -93,7 +93,7 @@ impl<'a> Scheduler<'a> {
             affordable: None,
             most_nodes: i64::MAX,
             counts,
-            left: self.ceilings.iter().map(|(ceiling, _)| ceiling.left).collect(),
+            left: self.ceilings.iter().map(|(ceiling, _)| ceiling.remaining()).collect(),
             orderable: FixedBitSet::with_capacity(self.containers.len()),
             open: FixedBitSet::with_capacity(state_nodes.len()),
             free: self.spots.hosts.iter().map(|host| host.free).collect(),
@@ -137,9 +137,9 @@ impl<'a> Simulation<'a> {
     /// Gives back what the host takes from limits and quotas.
     pub fn refund(&mut self, host: usize) {
         let fleet = self.scheduler.fleet;
-        let used = Use::of_state_node(fleet, &fleet[host]);
+        let used = Usage::of_node(fleet, &fleet[host]);
         for ((ceiling, _), left) in self.scheduler.ceilings.iter().zip(&mut self.left) {
-            *left = ceiling.left_without(*left, &used);
+            *left = ceiling.remaining_after_deleting(*left, &used);
         }
     }
 

@@ -1,11 +1,14 @@
 //! A packing problem in the form that the solvers share: equal items merged, useless containers dropped.
 
-use std::{array, collections::HashMap, rc::Rc};
+use std::{collections::HashMap, rc::Rc};
 
 use fixedbitset::FixedBitSet;
 
 use super::{Bin, Container, Item, Tally};
-use crate::model::{Amounts, amounts::DIMENSIONS};
+use crate::model::{
+    Amounts,
+    amounts::{DIMENSIONS, per_dimension},
+};
 
 /// Items that are alike.
 pub struct Class<'a> {
@@ -164,5 +167,5 @@ pub fn merge(lots: impl IntoIterator<Item = Lot>) -> Vec<Lot> {
 }
 
 pub fn shares(demand: Amounts, room: Amounts) -> [f64; DIMENSIONS] {
-    array::from_fn(|dimension| demand[dimension] as f64 / room[dimension].max(1) as f64)
+    per_dimension(|dimension| demand[dimension] as f64 / room[dimension].max(1) as f64)
 }

@@ -3,13 +3,14 @@
 //! Rounding decides the price of a small fleet, and of the tail of a large one. So this lists the sets of containers
 //! that are cheaper and large enough in sum, and searches for a way to really fit the items in.
 
-use std::array;
-
 use super::{
     Tally,
     problem::{Lot, Pattern, Problem, merge},
 };
-use crate::model::{Amounts, amounts::DIMENSIONS};
+use crate::model::{
+    Amounts,
+    amounts::{CPU, DIMENSIONS, Dimension, MEMORY, per_dimension},
+};
 
 const STEPS_PER_FIT: usize = 20_000;
 const STEPS_PER_LISTING: usize = 10_000;
@@ -38,7 +39,8 @@ pub fn improve(problem: &Problem, mut patterns: Vec<Pattern>, mut steps: usize) 
 fn waste(problem: &Problem, pattern: &Pattern) -> i64 {
     let demand = problem.demand(&pattern.lots);
     let room = problem.containers[pattern.container].room;
-    let unused = (0..2).map(|dimension| 1.0 - demand[dimension] as f64 / room[dimension].max(1) as f64);
+    let unused =
+        [CPU, MEMORY].into_iter().map(|dimension| 1.0 - demand[dimension] as f64 / room[dimension].max(1) as f64);
     (unused.sum::<f64>() * problem.price(pattern) as f64) as i64
 }
 
@@ -95,7 +97,7 @@ impl<'p> Listing<'p> {
         let mut cheapest = vec![[f64::MAX; DIMENSIONS]; containers.len() + 1];
         for (index, container) in containers.iter().map(|it| problem.containers[*it]).enumerate().rev() {
             cheapest[index] =
-                array::from_fn(|it| cheapest[index + 1][it].min(container.price as f64 / container.room[it] as f64));
+                per_dimension(|it| cheapest[index + 1][it].min(container.price as f64 / container.room[it] as f64));
         }
         let capacity = |container: usize, lot: &Lot| match problem.holds(container, lot.class) {
             true => problem.room_for(*lot, &problem.containers[container].room, &Tally::default()),
@@ -173,11 +175,11 @@ impl<'p> Fit<'p> {
         let room = problem.containers[container].room;
         let all_room: Amounts = self.set[bin..].iter().map(|it| problem.containers[*it].room).sum();
         let spare = all_room - problem.demand(&self.left);
-        let fair = |it: usize, leniency: f64| {
+        let fair = |it: Dimension, leniency: f64| {
             (spare[it] as f64 * leniency * room[it] as f64 / all_room[it].max(1) as f64).ceil() as i64
         };
         let wastable =
-            Amounts(array::from_fn(|it| self.leniency.map_or(spare[it], |leniency| fair(it, leniency).min(spare[it]))));
+            Amounts(per_dimension(|it| self.leniency.map_or(spare[it], |leniency| fair(it, leniency).min(spare[it]))));
         // What the lots from each index on could still add to this bin.
         let mut to_come = vec![Amounts::default(); self.left.len() + 1];
         for (index, lot) in self.left.iter().enumerate().rev() {

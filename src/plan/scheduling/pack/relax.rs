@@ -8,7 +8,10 @@ use super::{
     Tally,
     problem::{Lot, Pattern, Problem},
 };
-use crate::model::{Amounts, amounts::DIMENSIONS};
+use crate::model::{
+    Amounts,
+    amounts::{CPU, DIMENSIONS, MEMORY, per_dimension},
+};
 
 /// Beyond this many classes the relaxation costs more time than it saves money.
 pub const MOST_CLASSES: usize = 48;
@@ -100,7 +103,11 @@ fn best_pattern(problem: &Problem, wanted: &[Lot], prices: &[f64], steps: &mut u
 
 /// CPU and memory in one number, as shares of the room.
 fn bulk(amounts: Amounts, room: Amounts) -> f64 {
-    (0..2).map(|dimension| amounts[dimension] as f64 / room[dimension].max(1) as f64).sum::<f64>().max(1e-12)
+    [CPU, MEMORY]
+        .into_iter()
+        .map(|dimension| amounts[dimension] as f64 / room[dimension].max(1) as f64)
+        .sum::<f64>()
+        .max(1e-12)
 }
 
 struct Knapsack<'p> {
@@ -124,8 +131,7 @@ impl<'p> Knapsack<'p> {
         let mut densest = vec![[0.0_f64; DIMENSIONS]; lots.len() + 1];
         for (index, lot) in lots.iter().enumerate().rev() {
             let demand = problem.classes[lot.class].demand;
-            densest[index] =
-                std::array::from_fn(|it| densest[index + 1][it].max(prices[lot.class] / demand[it] as f64));
+            densest[index] = per_dimension(|it| densest[index + 1][it].max(prices[lot.class] / demand[it] as f64));
         }
         let bulks = lots.iter().map(|lot| bulk(problem.classes[lot.class].demand, room)).collect();
         Self {

@@ -1,0 +1,143 @@
+use std::{sync::Arc, time::Duration};
+
+use serde_json::{Value, json};
+
+use super::*;
+use crate::{
+    api::{Meta, names::annotation, records::LaunchFailures, span},
+    model::cloud::Unavailable,
+    plan::{
+        provisioning::{self, baseline},
+        scheduling::{Outcome, Scheduler},
+    },
+    simulate::world::{World, server_type},
+};
+
+/// The pool `web` with one running node of two shared cores, and a pending pod that needs another.
+fn one_node_and_a_pending_pod(pool_spec: Value) -> World {
+    let mut world = World::new(vec![server_type("cx23", 2, 4.0, 0.01)]);
+    world.set_pool("web", pool_spec);
+    add_pod(&mut world, "running");
+    world.carry_out(provisioning::plan(&world.snapshot).orders);
+    add_pod(&mut world, "pending");
+    world
+}
+
+fn add_pod(world: &mut World, name: &str) {
+    let container = json!({"name": "app", "resources": {"requests": {"cpu": "1500m"}}});
+    let pod = world.read_pod(json!({"metadata": {"name": name}, "spec": {"containers": [container]}}));
+    world.put_pod(pod);
+}
+
+fn fail_two_launches(world: &mut World) {
+    let snapshot = &mut world.snapshot;
+    let none = LaunchFailures::of(&snapshot.pools["web"], &snapshot.classes["default"]);
+    let failures = LaunchFailures { count: 2, last_cause: "no join".to_owned(), last_at: snapshot.now, ..none };
+    let annotations = &mut Arc::make_mut(snapshot.pools.get_mut("web").unwrap()).metadata.annotations;
+    *annotations = Some([(annotation::LAUNCH_FAILURES.to_owned(), json!(failures).to_string())].into());
+}
+
+/// Has Hetzner refuse a server of four shared cores.
+fn reach_quota(world: &mut World, name: &str, network: Option<i64>) {
+    let refusal = Unavailable::Quota { name: name.to_owned(), cores: 4, dedicated: false, network };
+    let until = span::after(world.snapshot.now, Duration::from_secs(60));
+    world.snapshot.unavailable_offerings.insert(refusal, until);
+}
+
+/// For each cap: what remains, what the first node costs, and what remains once that node is deleted.
+fn figures(world: &World) -> Vec<[i64; 3]> {
+    let fleet = Fleet::new(&world.snapshot);
+    let node = Usage::of_node(&fleet, fleet.state_nodes.iter().next().unwrap());
+    let of_cap = |cap: &Cap| [cap.remaining(), cap.cost(&node), cap.remaining_after_deleting(cap.remaining(), &node)];
+    Cap::on_new_claims(&fleet).iter().map(of_cap).collect()
+}
+
+fn messages(world: &World) -> Vec<String> {
+    Cap::on_new_claims(&Fleet::new(&world.snapshot)).iter().map(Cap::message).collect()
+}
+
+fn new_nodes_after_a_refund(world: &World) -> usize {
+    let fleet = Fleet::new(&world.snapshot);
+    let pods = baseline::unsettled(&fleet);
+    let scheduler = Scheduler::new(&fleet, &pods);
+    let mut simulation = scheduler.simulation();
+    let (node, _) = fleet.indexed().next().unwrap();
+    simulation.remove_node(node);
+    simulation.refund(node);
+    let mut outcome = Outcome::default();
+    simulation.place(pods, &mut outcome);
+    outcome.new_nodes.len()
+}
+
+#[test]
+fn a_limit_counts_the_pools_nodes_and_a_deletion_gives_their_share_back() {
+    let world = one_node_and_a_pending_pod(json!({"limits": {"cpu": "3", "nodes": "5", "example.com/gpu": "1"}}));
+    assert_eq!(figures(&world), [[1000, 2000, 3000], [4, 1, 5]]);
+    assert_eq!(messages(&world)[0], "limits.cpu (3) of NodePool web is reached");
+    assert_eq!(provisioning::plan(&world.snapshot).orders.len(), 0);
+    assert_eq!(new_nodes_after_a_refund(&world), 1);
+}
+
+#[test]
+fn a_limit_counts_neither_other_pools_nor_the_claim_that_is_being_launched() {
+    let mut world = one_node_and_a_pending_pod(json!({"limits": {"nodes": "1"}}));
+    world.set_pool("other", json!({"limits": {"nodes": "1"}}));
+    assert_eq!(figures(&world), [[1, 0, 1], [0, 1, 1]]);
+    let claim = world.snapshot.claims.values().next().unwrap();
+    let caps = Cap::on_launch_of(&Fleet::new(&world.snapshot), claim.name());
+    assert_eq!(caps.iter().map(Cap::remaining).collect::<Vec<_>>(), [1, 1]);
+}
+
+#[test]
+fn a_quota_counts_by_its_kind_and_a_deletion_frees_only_the_nodes_own_share() {
+    let cases = [
+        ("shared_core_limit", None, [3, 2, 2]),
+        ("primary_ip_limit", None, [0, 2, 2]),
+        ("server_limit", None, [0, 1, 1]),
+        // The node is not in that network.
+        ("servers_per_network", Some(7), [0, 0, 0]),
+        ("something_new", None, [0, 1, 0]),
+    ];
+    for (name, network, expected) in cases {
+        let mut world = one_node_and_a_pending_pod(json!({}));
+        reach_quota(&mut world, name, network);
+        assert_eq!(figures(&world), [expected], "{name}");
+        world.wait(Duration::from_secs(60));
+        assert!(figures(&world).is_empty(), "{name} is remembered for too long");
+    }
+}
+
+#[test]
+fn a_quota_of_shared_cores_leaves_room_for_smaller_and_for_dedicated_servers() {
+    let mut world = one_node_and_a_pending_pod(json!({}));
+    reach_quota(&mut world, "shared_core_limit", None);
+    assert_eq!(messages(&world), ["the Hetzner quota shared_core_limit is reached"]);
+    let quota = &Quota::all(&world.snapshot)[0];
+    for (name, cores, has_room) in [("cx23", 2, true), ("cx33", 4, false), ("ccx33", 8, true)] {
+        let server_type = server_type(name, cores, 8.0, 0.01);
+        let usage = Usage { server_type: Some(&server_type), ..Usage::default() };
+        assert_eq!(quota.has_room_for(&usage), has_room, "{name}");
+    }
+}
+
+#[test]
+fn deleting_a_node_does_not_lift_a_launch_backoff() {
+    let mut world = one_node_and_a_pending_pod(json!({}));
+    fail_two_launches(&mut world);
+    assert_eq!(figures(&world), [[0, 1, 0]]);
+    assert_eq!(messages(&world), ["the pool launches one server at a time after failed launches (no join)"]);
+    assert_eq!(new_nodes_after_a_refund(&world), 0);
+}
+
+#[test]
+fn a_launch_backoff_allows_one_claim_after_the_wait_and_does_not_hold_up_its_launch() {
+    let mut world = one_node_and_a_pending_pod(json!({}));
+    add_pod(&mut world, "also-pending");
+    fail_two_launches(&mut world);
+    world.wait(world.snapshot.policy.launch_backoff);
+    let mut planned = provisioning::plan(&world.snapshot).orders;
+    assert_eq!(planned.len(), 1);
+    let claim = world.order(planned.remove(0));
+    assert_eq!(figures(&world), [[0, 1, 0]]);
+    assert!(Cap::on_launch_of(&Fleet::new(&world.snapshot), &claim).is_empty());
+}
