@@ -3,6 +3,7 @@
 pub mod bootstrap;
 pub mod condition;
 pub mod crds;
+mod drift_reason;
 pub mod hash;
 pub mod names;
 pub mod node_claim;
@@ -20,6 +21,7 @@ pub mod validate;
 use std::collections::BTreeMap;
 
 pub use condition::Conditions;
+pub use drift_reason::DriftReason;
 use jiff::Timestamp;
 use kube::Resource;
 pub use node_claim::NodeClaim;

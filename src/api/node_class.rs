@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{
     Conditions, Labels, Meta, SecretRef,
@@ -265,7 +265,7 @@ pub struct ClassStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network_gateway: Option<String>,
     /// What registered Nodes of this class reported. It corrects the predictions for new ones.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "default_if_unreadable")]
     pub learned: Learned,
     /// Ready sums up the others, and its message names the field at fault.
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
@@ -323,14 +323,19 @@ impl HCloudNodeClass {
 
     /// `Ready`, unless that verdict is about an earlier generation of the spec.
     pub fn readiness(&self) -> State {
-        let checked = self.conditions().get(condition::READY).and_then(|ready| ready.observed_generation);
         if self.deleted().is_some() {
             State::False(Cause::new("NodeClassTerminating", "it is being deleted"))
-        } else if checked == Some(self.generation()) {
-            self.conditions().state(condition::READY)
-        } else {
+        } else if self.awaits_check() {
             State::Unknown(Cause::new("NodeClassReadinessUnknown", "its latest spec has not been checked yet"))
+        } else {
+            self.conditions().state(condition::READY)
         }
+    }
+
+    /// Every edit leaves the class unchecked for a moment.
+    pub fn awaits_check(&self) -> bool {
+        let checked = self.conditions().get(condition::READY).and_then(|ready| ready.observed_generation);
+        self.deleted().is_none() && checked != Some(self.generation())
     }
 
     /// Only answers for a ready class, so that an image never belongs to an earlier selector.
@@ -338,4 +343,9 @@ impl HCloudNodeClass {
         let status = self.status.as_ref().filter(|_| self.readiness() == State::True)?;
         status.resolved_images.iter().find(|image| image.architecture == architecture)
     }
+}
+
+/// What a later release has learned may be beyond this one. It is then learned again, and the class stays usable.
+fn default_if_unreadable<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Learned, D::Error> {
+    Ok(serde_json::from_value(serde_json::Value::deserialize(deserializer)?).unwrap_or_default())
 }

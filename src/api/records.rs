@@ -1,18 +1,22 @@
-//! The controller's durable notes, kept as JSON in annotations. Later releases must keep reading them.
+//! The controller's durable records, kept as JSON in annotations.
+//!
+//! Later releases must keep reading them. And since a release can be rolled back, each reader here must cope with what
+//! a later one may write: it ignores unknown fields, and says what an unreadable record counts as.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{HCloudNodeClass, Meta, NodeClaim, NodePool, Price, names::annotation, node_pool::BudgetReason, span};
+use super::{HCloudNodeClass, Meta, NodeClaim, NodePool, Price, names::annotation, span};
 
 pub const OWNER: &str = "zimmerer";
-/// This many failures in a row pause a pool and halt its rollout.
-const TOLERATED: u32 = 2;
+/// After this many failed launches in a row, a pool backs off and its rollout halts.
+const FAILURES_BEFORE_BACKOFF: u32 = 2;
 const MOST_DOUBLINGS: u32 = 6;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Why a node is disrupted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reason {
     Drifted,
     Empty,
@@ -21,31 +25,39 @@ pub enum Reason {
     Unhealthy,
     /// A static pool has more nodes than `replicas`.
     Surplus,
+    /// One that a later release has stored.
+    #[default]
+    #[serde(other)]
+    Unknown,
 }
 
 impl Reason {
-    /// `None` obeys only the budgets that name no reasons.
-    pub fn budget(self) -> Option<BudgetReason> {
+    /// As conditions and events spell it.
+    pub fn name(self) -> &'static str {
         match self {
-            Self::Drifted | Self::Expired => Some(BudgetReason::Drifted),
-            Self::Empty => Some(BudgetReason::Empty),
-            Self::Underutilized | Self::Surplus => Some(BudgetReason::Underutilized),
-            Self::Unhealthy => None,
+            Self::Drifted => "Drifted",
+            Self::Empty => "Empty",
+            Self::Underutilized => "Underutilized",
+            Self::Expired => "Expired",
+            Self::Unhealthy => "Unhealthy",
+            Self::Surplus => "Surplus",
+            Self::Unknown => "Unknown",
         }
     }
 
-    /// Whether the node is replaced for being out of date, which is what `rollout` in the class governs.
-    pub fn is_rollout(self) -> bool {
-        matches!(self, Self::Drifted | Self::Expired)
-    }
-
     pub fn metric_label(self) -> String {
-        format!("{self:?}").to_lowercase()
+        self.name().to_lowercase()
     }
 }
 
-/// Written on a Node together with the `disrupted` taint: who claimed it, why, and what it waits for.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+impl fmt::Display for Reason {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.name())
+    }
+}
+
+/// Written on a Node together with the `disrupted` taint: who marked it, why, and what it waits for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DisruptionRecord {
     pub owner: String,
@@ -56,18 +68,35 @@ pub struct DisruptionRecord {
     /// The claims that must be initialized first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replacements: Vec<String>,
-    /// The node leaves before its replacement is ordered, to make room for it.
+    /// The node leaves before its replacement is launched, to make room for it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub delete_first: bool,
-    /// The most that the replacements may cost an hour, if the move is to save money.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub affordable: Option<Price>,
+    /// The most that the replacements may cost an hour, if the disruption is to save money.
+    #[serde(rename = "affordable", default, skip_serializing_if = "Option::is_none")]
+    pub max_price: Option<Price>,
+}
+
+impl DisruptionRecord {
+    /// `None` only if the record names another owner. One that cannot be read is ours, with an unknown reason: nobody
+    /// else would ever take its taint off.
+    pub fn read(json: &str) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct OwnerOnly {
+            owner: String,
+        }
+
+        if let Ok(record) = serde_json::from_str::<Self>(json) {
+            return (record.owner == OWNER).then_some(record);
+        }
+        let has_other_owner = serde_json::from_str(json).is_ok_and(|record: OwnerOnly| record.owner != OWNER);
+        (!has_other_owner).then(Self::default)
+    }
 }
 
 /// Written on a pool: how things stood at its last attempt to consolidate.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Attempt {
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ConsolidationBackoff {
     pub at: Timestamp,
     /// A digest of the pool's claims.
     pub nodes: String,
@@ -79,11 +108,18 @@ pub struct Attempt {
     pub doublings: u32,
 }
 
+impl ConsolidationBackoff {
+    /// An unreadable record counts as none, which costs at most one early attempt. That attempt overwrites it.
+    pub fn of(pool: &NodePool) -> Option<Self> {
+        serde_json::from_str(pool.annotation(annotation::CONSOLIDATION)?).ok()
+    }
+}
+
 /// Written on a pool: its launches that failed since the last success or edit.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", default)]
 pub struct LaunchFailures {
-    /// The generations of the pool and its class. An edit of either starts afresh.
+    /// The generations of the pool and its class. An edit of either starts the count afresh.
     pub generations: (i64, i64),
     pub count: u32,
     pub last_claim: String,
@@ -92,37 +128,46 @@ pub struct LaunchFailures {
 }
 
 impl LaunchFailures {
+    /// An unreadable record counts as no failures. The next launch overwrites it, whether that works or fails.
     pub fn of(pool: &NodePool, class: &HCloudNodeClass) -> Self {
         let generations = (pool.generation(), class.generation());
-        let stored = pool.annotation(annotation::LAUNCH_FAILURES).and_then(|json| serde_json::from_str(json).ok());
-        stored
-            .filter(|stored: &Self| stored.generations == generations)
-            .unwrap_or(Self { generations, ..Self::default() })
+        let stored = pool.annotation(annotation::LAUNCH_FAILURES).map(serde_json::from_str::<Self>);
+        match stored {
+            Some(Ok(stored)) if stored.generations == generations => stored,
+            _ => Self { generations, ..Self::default() },
+        }
     }
 
-    /// The record once `claim` has failed too. The claims of one burst count as two attempts at most.
+    /// The record once `claim` has failed too. The claims of one burst count as two failures at most.
     pub fn and(self, claim: &NodeClaim, cause: &str, now: Timestamp) -> Self {
         if self.last_claim == claim.name() {
             return self;
         }
-        let counts = self.count < TOLERATED || claim.created() >= self.last_at;
-        let last_claim = claim.name().to_owned();
-        let last_cause = cause.to_owned();
-        let last_at = Timestamp::from_second(now.as_second()).unwrap_or(now);
-        Self { count: self.count.saturating_add(counts.into()), last_claim, last_cause, last_at, ..self }
+        let is_new_try = !self.is_backing_off() || claim.created() >= self.last_at;
+        Self {
+            generations: self.generations,
+            count: self.count.saturating_add(is_new_try.into()),
+            last_claim: claim.name().to_owned(),
+            last_cause: cause.to_owned(),
+            last_at: Timestamp::from_second(now.as_second()).unwrap_or(now),
+        }
     }
 
-    /// When a paused pool may try again.
+    pub fn is_backing_off(&self) -> bool {
+        self.count >= FAILURES_BEFORE_BACKOFF
+    }
+
+    /// When a pool that is backing off may try again.
     pub fn next_try(&self, backoff: Duration) -> Option<Timestamp> {
-        let doublings = self.count.checked_sub(TOLERATED)?.min(MOST_DOUBLINGS);
+        let doublings = self.count.checked_sub(FAILURES_BEFORE_BACKOFF)?.min(MOST_DOUBLINGS);
         Some(span::after(self.last_at, backoff.saturating_mul(1 << doublings)))
     }
 
-    /// Why nodes are no longer replaced, if so.
+    /// Why drifted nodes are no longer replaced, if so.
     pub fn halt(&self) -> Option<String> {
-        (self.count >= TOLERATED).then(|| {
+        self.is_backing_off().then(|| {
             format!(
-                "{} launches in a row failed, last {}: {}; the pool now orders one server at a time, with growing \
+                "{} launches in a row failed, last {}: {}; the pool now launches one server at a time, with growing \
                  waits, and replaces no drifted node until one joins or you edit the class or the pool",
                 self.count, self.last_claim, self.last_cause
             )

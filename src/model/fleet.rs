@@ -19,6 +19,7 @@ use crate::api::{
 pub type NodeIndex = usize;
 
 /// One machine: a claim that may have a Node, or a Node that is not ours.
+#[derive(Clone)]
 pub struct StateNode<'a> {
     pub claim: Option<&'a NodeClaim>,
     pub node: Option<&'a Node>,

@@ -9,7 +9,7 @@ use super::Amounts;
 use crate::api::{
     Labels, Taint,
     names::{TERMINATION_FINALIZER, annotation},
-    records::{DisruptionRecord, OWNER},
+    records::DisruptionRecord,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -46,10 +46,9 @@ impl Node {
         self.annotations.get(annotation).is_some_and(|value| value == "true")
     }
 
-    /// The move that we claimed this node for.
+    /// The disruption that we have marked this node for.
     pub fn disruption_record(&self) -> Option<DisruptionRecord> {
-        let record: DisruptionRecord = serde_json::from_str(self.annotations.get(annotation::DISRUPTION)?).ok()?;
-        (record.owner == OWNER).then_some(record)
+        DisruptionRecord::read(self.annotations.get(annotation::DISRUPTION)?)
     }
 }
 

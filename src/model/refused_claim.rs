@@ -10,7 +10,7 @@ const MOST_DOUBLINGS: u32 = 4;
 
 #[derive(Clone, Debug)]
 pub struct RefusedClaim {
-    at: Timestamp,
+    pub at: Timestamp,
     doublings: u32,
     pub cause: String,
 }

@@ -11,7 +11,12 @@ use crate::{
         fleet::{Fleet, NodeIndex},
     },
     plan::{
-        disruption::{self, rollout, surplus},
+        disruption::{
+            self,
+            method::surplus::{self, SurplusChoice},
+            replacement::{self, Replacement},
+            rollout,
+        },
         nodeclaim::drift::{self, Drift},
         provisioning::{
             self,
@@ -139,9 +144,9 @@ pub fn of(before: &Snapshot, after: &Snapshot) -> Preview {
     let mut removed = Vec::new();
     let mut due_to_go = Vec::new();
     for pool in after.pools.values() {
-        let (going, held) = surplus::choose(&fleet, pool, &surplus);
+        let SurplusChoice { leaving, passed_over } = surplus::choose(&fleet, pool, &surplus);
         // Where too few are free to go, the held ones follow once they are.
-        let indexes = going.into_iter().chain(held.into_iter().map(|(index, _)| index));
+        let indexes = leaving.into_iter().chain(passed_over.into_iter().map(|(index, _)| index));
         let indexes: Vec<NodeIndex> = indexes.take(surplus::too_many(&fleet, pool)).collect();
         let already = before.pools.get(pool.name()).map_or(0, |pool| surplus::too_many(&fleet_before, pool));
         due_to_go.extend(indexes.iter().copied().take(already));
@@ -170,8 +175,8 @@ pub fn of(before: &Snapshot, after: &Snapshot) -> Preview {
             already_due: action == was || due_to_go.contains(&index),
             blocker: blocked
                 .iter()
-                .find(|it| it.target.claim == claim.name() && !it.is_queued)
-                .map(|it| it.cause.clone()),
+                .find(|it| it.target.claim == claim.name() && !it.cause.is_routine())
+                .map(|it| it.cause.to_string()),
         });
     }
 
@@ -214,12 +219,13 @@ fn carry_out<'a>(
             let mut refunded = simulation.clone();
             refunded.refund(index);
             if removed.contains(&index) {
-                ordered.extend(surplus::vacate(&mut refunded, fleet, index).new_nodes);
+                ordered.extend(surplus::remove_node(&mut refunded, fleet, index).new_nodes);
                 simulation = refunded;
             } else {
                 refunded.remove_node(index);
                 let is_canary = !pools_served.iter().any(|it| state_node.is_in(it)) && !rollout::is_proven(fleet, pool);
-                let Ok((after, outcome)) = rollout::find_room(refunded, state_node, pool, is_canary) else { continue };
+                let kind = if is_canary { Replacement::Canary } else { Replacement::Ordinary };
+                let Ok((after, outcome)) = replacement::find_room(refunded, state_node, pool, kind) else { continue };
                 simulation = after;
                 ordered.extend(outcome.new_nodes);
                 pools_served.push(pool);

@@ -98,7 +98,7 @@ fn of_change(node: &NodeChange) -> Option<Intent> {
     let (verb, cause) = match node.action {
         Action::Replace => ("replace", drift()),
         Action::UpdateInPlace => ("mend", drift()),
-        Action::Remove => ("remove", format!("{:?}", Reason::Surplus)),
+        Action::Remove => ("remove", Reason::Surplus.to_string()),
         Action::Keep => return None,
     };
     let blocker = node.blocker.as_ref().map(|blocker| format!("; blocked, as {blocker}"));
@@ -110,7 +110,7 @@ fn of_command(step: &Command) -> Vec<Intent> {
     match step {
         Command::Begin { targets, record, orders, .. } if !is_previewed(&record.reason) => {
             let verb = if orders.is_empty() && !record.delete_first { "remove" } else { "replace" };
-            let leaving = targets.iter().map(|target| Intent::new(verb, &target.claim, format!("{:?}", record.reason)));
+            let leaving = targets.iter().map(|target| Intent::new(verb, &target.claim, record.reason.name()));
             let ordered = orders.iter().enumerate().map(|(index, order)| {
                 // Numbered, or two servers of a kind would be told as one.
                 let cause = format!("replacement {} for {}", index + 1, record.leaving.join(", "));
@@ -119,15 +119,18 @@ fn of_command(step: &Command) -> Vec<Intent> {
             leaving.chain(ordered).collect()
         }
         Command::Delete { claim, reason, cause } if !is_previewed(reason) => {
-            vec![Intent::new("remove", claim, format!("{reason:?}: {cause}"))]
+            vec![Intent::new("remove", claim, format!("{reason}: {cause}"))]
         }
         Command::Finish { targets, record } => {
-            let cause = format!("{:?}: its move has come to its end", record.reason);
+            let cause = format!("{}: it is ready to be drained", record.reason);
             targets.iter().map(|target| Intent::new("remove", &target.claim, &cause)).collect()
         }
-        Command::Release { discard, cause, .. } => {
-            discard.iter().map(|claim| Intent::new("remove", claim, format!("its move is undone: {cause}"))).collect()
-        }
+        Command::Release { discard, cause, .. } => discard
+            .iter()
+            .map(|claim| {
+                Intent::new("remove", claim, format!("the disruption that it was launched for is undone: {cause}"))
+            })
+            .collect(),
         Command::Begin { .. } | Command::Delete { .. } => Vec::new(),
     }
 }
@@ -163,7 +166,7 @@ mod tests {
     use super::*;
     use crate::{
         api::condition,
-        plan::{disruption::refusal, provisioning},
+        plan::{disruption::mark, provisioning},
         simulate::world::{World, server_type},
     };
 
@@ -203,9 +206,9 @@ mod tests {
             panic!("no move")
         };
         let node = Arc::make_mut(&mut world.snapshot.nodes[&name]);
-        let edit = refusal::mark_disrupted(node, &record);
+        let edit = mark::mark_disrupted(node, &record);
         node.taints = edit.taints.unwrap();
         node.annotations.extend(edit.annotations.into_iter().map(|(key, value)| (key, value.unwrap())));
-        assert_eq!(removals(&world), "Empty: its move has come to its end");
+        assert_eq!(removals(&world), "Empty: it is ready to be drained");
     }
 }

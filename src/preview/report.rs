@@ -100,8 +100,7 @@ fn of_node(snapshot: &Snapshot, state_node: &StateNode, blocked: Option<&Blocked
         condition::VOLUMES_DETACHED,
     ];
     let pending = steps.iter().filter_map(|step| claim.conditions().get(step)).find(|step| step.status == "Unknown");
-    let cause =
-        |is_queued| blocked.filter(|blocked| blocked.is_queued == is_queued).map(|blocked| blocked.cause.clone());
+    let cause = blocked.map(|blocked| &blocked.cause);
     Some(NodeReport {
         claim: claim.name().to_owned(),
         node: state_node.node.map(|node| node.name.clone()),
@@ -114,8 +113,11 @@ fn of_node(snapshot: &Snapshot, state_node: &StateNode, blocked: Option<&Blocked
         adopted: claim.is_adopted(),
         drift_reason: drift.condition(claim).map(|cause| cause.reason),
         drifted_fields: drift.fields(),
-        blocker: cause(false),
-        waiting_for: cause(true).or(pending.map(|step| step.message.clone())),
+        blocker: cause.filter(|cause| !cause.is_routine()).map(ToString::to_string),
+        waiting_for: cause
+            .filter(|cause| cause.is_routine())
+            .map(ToString::to_string)
+            .or(pending.map(|step| step.message.clone())),
     })
 }
 

@@ -15,7 +15,7 @@ use crate::{
         pod::PodRef,
     },
     plan::{
-        disruption::{self, Command, TargetNode, refusal},
+        disruption::{self, Command, TargetNode, mark},
         provisioning::{self, planned_claim::PlannedNodeClaim},
     },
 };
@@ -125,7 +125,7 @@ impl VirtualCluster {
         match step {
             Command::Begin { targets, mut record, orders, attempt } => {
                 record.replacements.extend(orders.into_iter().map(|order| self.order(order)).collect::<Vec<_>>());
-                self.edit(&targets, |node| refusal::mark_disrupted(node, &record));
+                self.edit(&targets, |node| mark::mark_disrupted(node, &record));
                 if let Some((pool, attempt)) = attempt {
                     let note = labels([(annotation::CONSOLIDATION, &serde_json::to_string(&attempt).unwrap())]);
                     Arc::make_mut(self.world.snapshot.pools.get_mut(&pool).unwrap()).metadata.annotations = Some(note);
@@ -134,7 +134,7 @@ impl VirtualCluster {
             Command::Finish { targets, .. } => targets.iter().for_each(|target| self.delete(&target.claim)),
             Command::Delete { claim, .. } => self.delete(&claim),
             Command::Release { targets, discard, .. } => {
-                self.edit(&targets, refusal::release);
+                self.edit(&targets, mark::release);
                 discard.iter().for_each(|claim| self.delete(claim));
             }
         }

@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 
 use self::stamp::{Scheme, Version};
 use super::{
-    Meta, NodeClaim, SecretRef, Taint,
+    DriftReason, Meta, NodeClaim, SecretRef, Taint,
     bootstrap::{self, Agent, Bootstrap, Kubeadm, Part},
     names::annotation,
     node_claim::{ClassRef, NodeSpec},
@@ -29,7 +29,7 @@ pub const CLASS: Scheme<ClassSpec> = Scheme {
     hash_key: annotation::CLASS_HASH,
     version_key: annotation::CLASS_HASH_VERSION,
     fields_key: annotation::CLASS_FIELD_HASHES,
-    drift_reason: "NodeClassDrift",
+    drift_reason: DriftReason::NodeClass,
     current: Version { name: CURRENT, form: class_form },
     earlier: &[
         #[cfg(test)]
@@ -41,7 +41,7 @@ pub const POOL: Scheme<PoolSpec> = Scheme {
     hash_key: annotation::POOL_HASH,
     version_key: annotation::POOL_HASH_VERSION,
     fields_key: annotation::POOL_FIELD_HASHES,
-    drift_reason: "NodePoolDrifted",
+    drift_reason: DriftReason::NodePool,
     current: Version { name: CURRENT, form: pool_form },
     earlier: &[
         #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Form;
-use crate::api::{Labels, Meta, NodeClaim, condition, labels};
+use crate::api::{DriftReason, Labels, Meta, NodeClaim, labels};
 
 /// Stands in for the hash of a claim that had already drifted under a version we cannot compute.
 const DRIFTED_BEFORE_ADOPTION: &str = "drifted-before-adoption";
@@ -18,7 +18,7 @@ pub struct Scheme<Spec: 'static> {
     pub hash_key: &'static str,
     pub version_key: &'static str,
     pub fields_key: &'static str,
-    pub drift_reason: &'static str,
+    pub drift_reason: DriftReason,
     pub current: Version<Spec>,
     pub earlier: &'static [Version<Spec>],
 }
@@ -68,7 +68,7 @@ impl<Spec> Scheme<Spec> {
 
     fn adoption(&self, claim: &NodeClaim, spec: &Spec) -> Labels {
         let mut stamp = self.stamp(spec);
-        if claim.conditions().if_true(condition::DRIFTED).is_some_and(|drifted| drifted.reason == self.drift_reason) {
+        if DriftReason::stored_on(claim) == Some(self.drift_reason) {
             stamp.extend(labels([(self.hash_key, DRIFTED_BEFORE_ADOPTION), (self.fields_key, "")]));
         }
         stamp

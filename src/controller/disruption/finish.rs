@@ -1,33 +1,35 @@
-//! Ends a move by deleting its claims. That cannot be undone, so all that it rests on is read from its source first.
+//! Ends a disruption by deleting its claims. That cannot be undone, so all that it rests on is read from its source first.
+
+use std::{collections::BTreeSet, sync::Arc};
 
 use futures::future::join_all;
 use k8s_openapi::api::core::v1 as core;
 
-use super::{NAME, release, tell};
+use super::{NAME, mark::release, publish};
 use crate::{
-    api::{
-        HCloudNodeClass, Meta, NodeClaim, NodePool,
-        records::{DisruptionRecord, Reason},
-    },
+    api::{HCloudNodeClass, Meta, NodeClaim, NodePool, records::DisruptionRecord},
     controller::{Context, worker},
-    model::Pod,
-    plan::disruption::{self, Command, TargetNode, refusal, rollout},
+    model::{Pod, fleet::Fleet},
+    plan::disruption::{self, Command, TargetNode, mark},
 };
 
-/// Reads the servers of the moves that are to finish, and returns those that still are. Hetzner's request budget can
-/// hold the reads up for minutes, so the decision is made again after them.
-pub async fn confirm(context: &Context, commands: Vec<Command>) -> Vec<Command> {
-    let read = async |step: Command| {
-        let Command::Finish { targets, record } = step else { return None };
-        let read = read_servers(context, &targets).await;
-        read.map_err(|error| worker::report(NAME, "", &error)).ok().map(|()| record)
+/// Reads the servers of the disruptions that are to finish, and returns the commands that still stand. Hetzner's
+/// request budget can hold the reads up for minutes, so the decision is made again after them.
+pub async fn decide_again(context: &Context, commands: Vec<Command>) -> Vec<Command> {
+    let read = async |command: Command| {
+        let Command::Finish { targets, record } = command else { return None };
+        if let Err(error) = read_servers(context, &targets).await {
+            worker::report(NAME, "", &error);
+            return None;
+        }
+        Some(record)
     };
     let records: Vec<DisruptionRecord> = join_all(commands.into_iter().map(read)).await.into_iter().flatten().collect();
     if records.is_empty() {
         return Vec::new();
     }
     let mut commands = context.decide(NAME, disruption::plan_without_consolidation).await.commands;
-    commands.retain(|step| matches!(step, Command::Finish { record, .. } if records.contains(record)));
+    commands.retain(|command| matches!(command, Command::Finish { record, .. } if records.contains(record)));
     commands
 }
 
@@ -42,32 +44,52 @@ async fn read_servers(context: &Context, targets: &[TargetNode]) -> anyhow::Resu
     Ok(())
 }
 
-/// Where a check fails, the next pass sees the same and gives the nodes back.
+/// Where a check fails nothing is deleted. The reads have updated the cache, so the next pass sees why.
 pub async fn finish(context: &Context, targets: &[TargetNode], record: &DisruptionRecord) -> anyhow::Result<()> {
-    let mut claims = Vec::new();
+    let mut leaving: Vec<(Arc<NodeClaim>, Vec<Pod>)> = Vec::new();
     for target in targets {
         let node = context.cluster.read::<core::Node>(&target.node).await?;
-        if let Err(refusal) = refusal::recheck(&context.snapshot(), target, node.as_deref()) {
-            tell(context, target, "DisruptionBlocked", &refusal.to_string());
-            return release(context, targets, &refusal.to_string()).await;
+        if let Err(blocker) = mark::recheck(&context.snapshot(), target, node.as_deref()) {
+            publish(context, target, "DisruptionBlocked", &blocker.to_string());
+            return release(context, targets, &blocker.to_string()).await;
         }
         let Some(claim) = context.cluster.read::<NodeClaim>(&target.claim).await? else { return Ok(()) };
-        if node.and_then(|node| node.disruption_record()).as_ref() != Some(record)
-            || refusal::of_claim(&claim).is_err()
-            || !still_holds(context, target, &claim, record.reason).await?
-        {
-            return Ok(());
-        }
-        claims.push(claim);
+        read_specs(context, &claim).await?;
+        leaving.push((claim, context.cluster.read_pods_on(&target.node).await?));
     }
     for name in &record.replacements {
         if !is_ready(context, name).await? {
             return Ok(());
         }
     }
-    for (target, claim) in targets.iter().zip(claims) {
-        tell(context, target, "DisruptionTerminating", &format!("{:?}: draining and deleting the node", record.reason));
-        context.delete_claim(&claim, &record.reason.metric_label(), "its move is complete").await?;
+    if !are_all_confirmed(context, &leaving, record) {
+        return Ok(());
+    }
+    for (target, (claim, _)) in targets.iter().zip(leaving) {
+        let message = format!("{}: draining and deleting the node", record.reason);
+        publish(context, target, "DisruptionTerminating", &message);
+        context.delete_claim(&claim, &record.reason.metric_label(), "it is ready to be drained").await?;
+    }
+    Ok(())
+}
+
+fn are_all_confirmed(context: &Context, leaving: &[(Arc<NodeClaim>, Vec<Pod>)], record: &DisruptionRecord) -> bool {
+    let snapshot = context.snapshot();
+    let fleet = Fleet::new(&snapshot);
+    leaving.iter().all(|(claim, pods)| disruption::is_confirmed(&fleet, claim.name(), record, pods))
+}
+
+/// Brings the claim's pool and class up to date in the cache.
+async fn read_specs(context: &Context, claim: &NodeClaim) -> anyhow::Result<()> {
+    let mut classes = BTreeSet::from([claim.class_name().to_owned()]);
+    if let Some(name) = claim.pool_name()
+        && let Some(pool) = context.cluster.read::<NodePool>(name).await?
+    {
+        // The pool may name another class by now, which then governs the rollout.
+        classes.insert(pool.class_name().to_owned());
+    }
+    for class in &classes {
+        context.cluster.read::<HCloudNodeClass>(class).await?;
     }
     Ok(())
 }
@@ -76,39 +98,4 @@ async fn is_ready(context: &Context, replacement: &str) -> anyhow::Result<bool> 
     let claim = context.cluster.read::<NodeClaim>(replacement).await?.filter(|claim| claim.deleted().is_none());
     let Some(name) = claim.and_then(|claim| claim.status.as_ref()?.node_name.clone()) else { return Ok(false) };
     Ok(context.cluster.read::<core::Node>(&name).await?.is_some_and(|node| node.ready && node.deleted.is_none()))
-}
-
-async fn still_holds(
-    context: &Context,
-    target: &TargetNode,
-    claim: &NodeClaim,
-    reason: Reason,
-) -> anyhow::Result<bool> {
-    let read_pool = || context.cluster.read::<NodePool>(claim.pool_name().unwrap_or_default());
-    Ok(match reason {
-        Reason::Empty | Reason::Underutilized => {
-            let pods = context.cluster.read_pods_on(&target.node).await?;
-            let planned_on = context.snapshot();
-            let is_planned_for = |pod: &Pod| {
-                reason == Reason::Underutilized && planned_on.pods_on(&target.node).any(|known| known.uid == pod.uid)
-            };
-            pods.iter().all(|pod| {
-                (is_planned_for(pod) || !pod.needs_another_node()) && refusal::of_pod(&planned_on, pod, reason).is_ok()
-            })
-        }
-        Reason::Unhealthy => context.snapshot().nodes.get(&target.node).is_some_and(|node| !node.ready),
-        Reason::Surplus => {
-            let known = context.snapshot().pool_of(claim).map(|pool| pool.spec.replicas);
-            read_pool().await?.map(|pool| pool.spec.replicas) == known
-        }
-        Reason::Drifted | Reason::Expired => {
-            let pool = read_pool().await?;
-            // The pool may name another class by now, which then steers the rollout.
-            let next_class = pool.as_ref().map(|pool| pool.class_name()).filter(|name| *name != claim.class_name());
-            for class in next_class.into_iter().chain([claim.class_name()]) {
-                context.cluster.read::<HCloudNodeClass>(class).await?;
-            }
-            rollout::is_due(&context.snapshot(), claim, reason)
-        }
-    })
 }

@@ -29,7 +29,7 @@ use crate::{
     },
     plan::{
         capacity::readiness,
-        disruption::{self, Command, refusal},
+        disruption::{self, Command, mark},
         nodeclaim::{drift, expiry, orphan},
     },
 };
@@ -103,7 +103,7 @@ pub fn released_labels(server: &Server) -> Labels {
 
 /// Takes off what zimmerer put on the Node for its own use.
 pub fn released_node(node: &Node) -> NodeEdit {
-    let mut edit = refusal::release(node);
+    let mut edit = mark::release(node);
     edit.drop_finalizer(node);
     JOINING_TAINTS.iter().for_each(|key| edit.untaint(node, key));
     [label::POOL, label::CLASS, label::REGISTERED, label::INITIALIZED].iter().for_each(|key| edit.unlabel(node, key));
@@ -261,7 +261,7 @@ pub fn adopt(snapshot: &Snapshot, servers: &[Server]) -> Vec<Verdict> {
                     verdict.notes.push(format!("it is empty, and is removed if it stays so for {}", span::show(wait)));
                 }
                 _ => verdict.skip(format!(
-                    "it would be consolidated ({reason:?}); set the pool's consolidateAfter to Never until it is adopted"
+                    "it would be consolidated ({reason}); set the pool's consolidateAfter to Never until it is adopted"
                 )),
             }
         }

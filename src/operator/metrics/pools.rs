@@ -9,7 +9,7 @@ use crate::{
         amounts::{self, NAMES},
         fleet::Fleet,
     },
-    plan::disruption::{budget, eligible},
+    plan::disruption::{self, budget},
     runtime::metrics::text::{Lines, gauge, in_base_units},
 };
 
@@ -75,7 +75,7 @@ pub fn describe(fleet: &Fleet) -> String {
     }));
     let name = "karpenter_voluntary_disruption_eligible_nodes";
     let help = "Nodes that nothing shields from a move.";
-    text.extend(gauge(name, help, eligible::count(fleet), |lines, (reason, nodes)| {
+    text.extend(gauge(name, help, disruption::count_eligible(fleet), |lines, (reason, nodes)| {
         lines.add(&[("reason", &*reason.metric_label())], nodes as f64);
     }));
     text

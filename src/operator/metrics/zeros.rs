@@ -1,6 +1,6 @@
 //! Starts counters at zero. `increase()` misses the first increment of a series that appears with it.
 
-use crate::{model::Snapshot, runtime::METRICS};
+use crate::{api::DriftReason, model::Snapshot, runtime::METRICS};
 
 const CONTROLLERS: [&str; 7] =
     ["nodeclass", "nodepool", "nodeclaim", "provisioner", "disruption", "steering", "garbagecollection"];
@@ -9,18 +9,6 @@ const REPLACED_FOR: [&str; 4] = ["drifted", "expired", "underutilized", "unhealt
 const REMOVED_FOR: [&str; 4] = ["empty", "surplus", "garbage_collected", "insufficient_capacity"];
 const LAUNCH_FAILURES: [&str; 5] =
     ["launch_failed", "launch_timeout", "create_timeout", "registration_timeout", "initialization_timeout"];
-const DRIFTS: [&str; 10] = [
-    "NodeClassDrift",
-    "NodePoolDrifted",
-    "RequirementsDrifted",
-    "ReplacementRequested",
-    "LocationDrift",
-    "NetworkDrift",
-    "ServerTypeDrift",
-    "ImageDrift",
-    "FirewallDrift",
-    "LabelsDrift",
-];
 
 /// Asking for a series makes it, and leaves one that exists as it is.
 pub fn seed(snapshot: &Snapshot) {
@@ -40,7 +28,7 @@ pub fn seed(snapshot: &Snapshot) {
             (&METRICS.claims_disrupted, &REPLACED_FOR),
             (&METRICS.claims_disrupted, &REMOVED_FOR),
             (&METRICS.claims_disrupted, &LAUNCH_FAILURES),
-            (&METRICS.drifts, &DRIFTS),
+            (&METRICS.drifts, &DriftReason::ALL.map(DriftReason::name)),
         ] {
             reasons.iter().for_each(|reason| _ = counter.with_label_values(&[reason, pool]));
         }

@@ -1,195 +1,209 @@
-//! Takes the moves that have begun to their end: on to deletion, or back to where they started.
+//! Takes the disruptions that have begun to their end: on to deletion, or back to where they started.
 
 use super::{
-    Command, Planner, Terms, consolidate,
-    refusal::{self, Refusal},
-    repair, rollout,
+    Blocker, Command, delete_first,
+    method::{self, Method, Objection, WhenPodsDoNotFit},
+    pass::{Pass, Proposal, destinations},
+    replacement,
 };
 use crate::{
-    api::{Price, condition, names::taint, records::Reason},
-    model::fleet::{NodeIndex, StateNode},
-    plan::{
-        nodeclaim::{drift, expiry},
-        provisioning::{baseline::InProgress, replicas},
+    api::{Price, names::taint, records::DisruptionRecord, span},
+    model::{
+        Pod,
+        fleet::{Fleet, NodeIndex, StateNode},
     },
+    plan::{nodeclaim::drift, provisioning::baseline::InProgress},
 };
 
-enum Verdict {
+/// How a disruption goes on when nothing speaks against it.
+enum WayOn {
     Finish,
-    Wait {
-        cause: String,
-        is_queued: bool,
-    },
     /// The replacements are ready, and more are needed.
-    Extend,
-    Release(String),
-    /// Release, and the replacements are of no use any more.
-    Undo(String),
+    LaunchMore,
 }
 
-impl<'a> Planner<'a> {
-    pub(super) fn advance(&mut self, moves: Vec<InProgress<'a>>) {
-        let fleet = self.fleet;
-        let verdicts: Vec<Verdict> = moves.iter().map(|underway| self.judge(underway)).collect();
-        let replacements = |underway: &InProgress| -> Vec<usize> {
-            underway.record.replacements.iter().filter_map(|name| fleet.index_of(name)).collect()
+pub(super) fn advance<'a>(pass: &mut Pass<'a>, disruptions: Vec<InProgress<'a>>) {
+    let fleet = pass.fleet;
+    let verdicts: Vec<_> = disruptions.iter().map(|disruption| judge(fleet, disruption)).collect();
+    // First, so that no disruption that is undone discards a replacement that another one counts on.
+    for (disruption, verdict) in disruptions.iter().zip(&verdicts) {
+        if !matches!(verdict, Err(Objection::Undo(_))) {
+            pass.nominate(destinations(&disruption.outcome));
+            pass.nominate(replacements(fleet, &disruption.record));
+        }
+    }
+    for (disruption, verdict) in disruptions.into_iter().zip(verdicts) {
+        let targets = pass.targets(&disruption.indexes);
+        match verdict {
+            Ok(WayOn::Finish) => pass.push(Command::Finish { targets, record: disruption.record }),
+            Ok(WayOn::LaunchMore) => {
+                if let Err(blocker) = launch_more(pass, disruption) {
+                    pass.push(Command::Release { targets, cause: blocker.to_string(), discard: Vec::new() });
+                }
+            }
+            Err(Objection::Wait(blocker)) => {
+                for index in disruption.indexes {
+                    pass.block(index, blocker.clone());
+                }
+            }
+            Err(Objection::Release(cause)) => pass.push(Command::Release { targets, cause, discard: Vec::new() }),
+            Err(Objection::Undo(cause)) => {
+                let discard = unused_replacements(pass, &disruption.record);
+                pass.push(Command::Release { targets, cause, discard });
+            }
+        }
+    }
+}
+
+/// The last check before a marked node's claim is deleted. The Node, its claim, pool and class in `fleet` and its
+/// `pods` have all just been read from the API server.
+pub fn is_confirmed(fleet: &Fleet, claim: &str, record: &DisruptionRecord, pods: &[Pod]) -> bool {
+    let Some(method) = method::of(record.reason) else { return false };
+    let Some(index) = fleet.index_of(claim) else { return false };
+    let cached = &fleet[index];
+    let node = StateNode { pods: pods.iter().collect(), ..cached.clone() };
+    let has_planned_room = |pod: &Pod| cached.pods.iter().any(|known| known.uid == pod.uid);
+    node.disruption_record.as_ref() == Some(record)
+        && node.movable_pods().all(has_planned_room)
+        && judge_node(fleet, method, record, &node).is_ok()
+        && node.pool.is_some_and(|pool| method.check_pool(fleet.snapshot, pool).is_ok())
+}
+
+fn replacements(fleet: &Fleet, record: &DisruptionRecord) -> impl Iterator<Item = NodeIndex> {
+    record.replacements.iter().filter_map(|name| fleet.index_of(name))
+}
+
+fn unused_replacements(pass: &Pass, record: &DisruptionRecord) -> Vec<String> {
+    let mut names = Vec::new();
+    for index in replacements(pass.fleet, record) {
+        let node = &pass.fleet[index];
+        if !pass.is_nominated(index) && node.is_empty() && !node.is_deleting() {
+            names.push(node.name().to_owned());
+        }
+    }
+    names
+}
+
+fn launch_more<'a>(pass: &mut Pass<'a>, disruption: InProgress<'a>) -> Result<(), Blocker> {
+    let mut after = pass.simulation().clone();
+    let mut outcome = replacement::place_all(&mut after, disruption.outcome.unplaced)?;
+    outcome.on_existing_nodes.extend(disruption.outcome.on_existing_nodes);
+    pass.begin(disruption.record.reason, Proposal::new(disruption.indexes, outcome, after))
+}
+
+fn judge(fleet: &Fleet, disruption: &InProgress) -> Result<WayOn, Objection> {
+    let InProgress { record, indexes, outcome } = disruption;
+    let snapshot = fleet.snapshot;
+    let Some(method) = method::of(record.reason) else {
+        let cause = "this release cannot read the record of its disruption, so the node is judged afresh";
+        return Err(Objection::Release(cause.to_owned()));
+    };
+    // A cause to give up outranks one to wait, so the rest is checked first.
+    let mut node_blocker = None;
+    for index in indexes {
+        match judge_node(fleet, method, record, &fleet[*index]) {
+            Err(Objection::Wait(blocker)) => node_blocker = Some(blocker),
+            other => other?,
+        }
+    }
+    check_all_are_marked(fleet, record)?;
+    check_replacements(fleet, record)?;
+    let do_pods_fit = outcome.unplaced.is_empty();
+    if !do_pods_fit && method.when_pods_do_not_fit() == WhenPodsDoNotFit::Undo {
+        return Err(Objection::Undo("its pods no longer fit elsewhere".to_owned()));
+    }
+
+    let has_timed_out = snapshot.has_passed(record.since, snapshot.policy.disruption_timeout());
+    if let Some(pool) = indexes.first().and_then(|index| fleet[*index].pool)
+        && let Err(blocker) = method.check_pool(snapshot, pool)
+    {
+        // Only a pause is meant to last, with its taint and its idle replacement.
+        let may_last = blocker.is_routine() || matches!(blocker, Blocker::RolloutPaused(_));
+        return Err(if has_timed_out && !may_last {
+            Objection::Undo(format!("timed out: {blocker}"))
+        } else {
+            Objection::Wait(blocker)
+        });
+    }
+    let mut needed = replacements(fleet, record).chain(destinations(outcome)).map(|index| &fleet[index]);
+    let awaited = needed.find(|node| !node.is_serving()).map(|node| Blocker::AwaitsNode(node.name().to_owned()));
+    if let Some(blocker) = awaited.or(node_blocker) {
+        return Err(if has_timed_out {
+            Objection::Release(format!("timed out: {blocker}"))
+        } else {
+            Objection::Wait(blocker)
+        });
+    }
+
+    if !do_pods_fit && !record.delete_first && method.when_pods_do_not_fit() == WhenPodsDoNotFit::LaunchMore {
+        return Ok(WayOn::LaunchMore);
+    }
+    check_validation_period(fleet, disruption)?;
+    Ok(WayOn::Finish)
+}
+
+/// Whether the node still has to go, and still may.
+fn judge_node(
+    fleet: &Fleet,
+    method: &dyn Method,
+    record: &DisruptionRecord,
+    node: &StateNode,
+) -> Result<(), Objection> {
+    let Some(pool) = node.pool else {
+        return Err(Objection::Release("its NodeClaim or NodePool is gone".to_owned()));
+    };
+    method.validate(fleet, node, pool)?;
+    let is_working = node.node.is_some_and(|node| node.ready);
+    if record.delete_first && is_working {
+        delete_first::check_launches_work(fleet.snapshot, pool).map_err(|it| Objection::Release(it.to_string()))?;
+    }
+    match method.check_node(fleet.snapshot, node) {
+        // Other drains use up such a budget for a moment, and a listing may have missed the server.
+        Err(blocker @ (Blocker::PodDisruptionBudget { .. } | Blocker::ServerUnknown)) => Err(Objection::Wait(blocker)),
+        Err(blocker) => Err(Objection::Release(blocker.to_string())),
+        Ok(()) if node.node.is_some_and(|node| node.has_taint(taint::DISRUPTED)) => Ok(()),
+        Ok(()) => Err(Objection::Release(format!("someone removed the taint {}", taint::DISRUPTED))),
+    }
+}
+
+/// Nodes that were planned to leave together leave together or not at all.
+fn check_all_are_marked(fleet: &Fleet, record: &DisruptionRecord) -> Result<(), Objection> {
+    for name in &record.leaving {
+        if fleet.index_of(name).is_some_and(|index| !fleet[index].is_leaving()) {
+            return Err(Objection::Release(format!("{name} was to leave with it, and is no longer marked")));
+        }
+    }
+    Ok(())
+}
+
+fn check_replacements(fleet: &Fleet, record: &DisruptionRecord) -> Result<(), Objection> {
+    let snapshot = fleet.snapshot;
+    let mut price = Price::default();
+    for name in &record.replacements {
+        let Some(node) = fleet.index_of(name).map(|index| &fleet[index]).filter(|node| !node.is_deleting()) else {
+            let cause = format!("its replacement {name} is gone");
+            // The other replacements serve the next try, unless they were only meant to save money.
+            return Err(if record.max_price.is_some() { Objection::Undo(cause) } else { Objection::Release(cause) });
         };
-        for (underway, _) in moves.iter().zip(&verdicts).filter(|(_, verdict)| !matches!(verdict, Verdict::Undo(_))) {
-            self.shielded.extend(
-                underway.outcome.on_existing_nodes.iter().map(|(_, index)| *index).chain(replacements(underway)),
-            );
+        if node.claim.is_some_and(|claim| drift::of(snapshot, claim).needs_replacement()) {
+            return Err(Objection::Undo(format!("its replacement {name} was outdated by another edit")));
         }
-        for (underway, verdict) in moves.into_iter().zip(verdicts) {
-            let targets = self.targets(&underway.indexes);
-            let step = match verdict {
-                Verdict::Finish => Command::Finish { targets, record: underway.record },
-                Verdict::Wait { cause, is_queued } => {
-                    underway.indexes.iter().for_each(|index| self.block(*index, &cause, is_queued));
-                    continue;
-                }
-                Verdict::Extend => match self.extend(underway) {
-                    Ok(()) => continue,
-                    Err(cause) => Command::Release { targets, cause, discard: Vec::new() },
-                },
-                Verdict::Release(cause) => Command::Release { targets, cause, discard: Vec::new() },
-                Verdict::Undo(cause) => {
-                    let unused = replacements(&underway).into_iter().filter(|index| !self.shielded.contains(index));
-                    let unused = unused.map(|index| &fleet[index]).filter(|it| it.is_empty() && !it.is_deleting());
-                    Command::Release { targets, cause, discard: unused.map(|it| it.name().to_owned()).collect() }
-                }
-            };
-            self.decided.commands.push(step);
-        }
+        price = price + node.price(snapshot).unwrap_or_default();
     }
+    if record.max_price.is_some_and(|max_price| price > max_price) {
+        return Err(Objection::Undo(format!("its replacements came to {price} an hour, which saves too little")));
+    }
+    Ok(())
+}
 
-    fn extend(&mut self, underway: InProgress<'a>) -> Result<(), String> {
-        let mut simulation = self.simulation.clone();
-        let mut outcome = rollout::rehouse(&mut simulation, underway.outcome.unplaced)?;
-        self.may_order(&outcome)?;
-        outcome.on_existing_nodes.extend(underway.outcome.on_existing_nodes);
-        self.simulation = simulation;
-        self.begin(&underway.indexes, underway.record.reason, &outcome, Terms::default());
-        Ok(())
+/// Room that was not launched for this disruption may belong to an evicted pod whose successor has yet to appear, so it
+/// has to stay free for a while.
+fn check_validation_period(fleet: &Fleet, disruption: &InProgress) -> Result<(), Objection> {
+    let InProgress { record, outcome, .. } = disruption;
+    let until = span::after(record.since, fleet.snapshot.policy.validation_period);
+    let is_replacement = |index: NodeIndex| record.replacements.iter().any(|name| name == fleet[index].name());
+    if fleet.snapshot.now < until && !destinations(outcome).all(is_replacement) {
+        return Err(Objection::Wait(Blocker::Validating { until }));
     }
-
-    fn judge(&self, underway: &InProgress) -> Verdict {
-        let fleet = self.fleet;
-        let snapshot = self.fleet.snapshot;
-        let record = &underway.record;
-        let member_named = |name: &String| fleet.index_of(name).map(|index| &fleet[index]);
-        let state_nodes: Vec<&StateNode> = underway.indexes.iter().map(|index| &fleet[*index]).collect();
-        let mut obstacle = None;
-        for state_node in &state_nodes {
-            match self.judge_member(state_node, record.reason) {
-                Some(Verdict::Wait { cause, .. }) => obstacle = Some(cause),
-                Some(verdict) => return verdict,
-                None => {}
-            }
-        }
-        if let Some(left_out) =
-            record.leaving.iter().filter_map(member_named).find(|state_node| !state_node.is_leaving())
-        {
-            return Verdict::Release(format!("{} is no longer claimed with it", left_out.name()));
-        }
-        for name in &record.replacements {
-            match member_named(name).filter(|state_node| !state_node.is_deleting()) {
-                None if record.affordable.is_some() => return Verdict::Undo(format!("its replacement {name} is gone")),
-                None => return Verdict::Release(format!("its replacement {name} is gone")),
-                Some(state_node)
-                    if state_node.claim.is_some_and(|claim| drift::of(snapshot, claim).needs_replacement()) =>
-                {
-                    return Verdict::Undo(format!("its replacement {name} was outdated by another edit"));
-                }
-                Some(_) => {}
-            }
-        }
-        let cost: Price = record.replacements.iter().filter_map(|name| member_named(name)?.price(snapshot)).sum();
-        if record.affordable.is_some_and(|affordable| cost > affordable) {
-            return Verdict::Undo(format!("its replacements came to {cost} an hour, which saves too little"));
-        } else if record.reason == Reason::Underutilized && !underway.outcome.unplaced.is_empty() {
-            return Verdict::Undo("its pods no longer fit elsewhere".to_owned());
-        }
-        let pool = state_nodes.first().and_then(|state_node| state_node.pool).filter(|_| record.reason.is_rollout());
-        if let Some(pool) = pool
-            && let Err(cause) = rollout::clearance(snapshot, pool, record.reason)
-        {
-            // Only a pause is meant to last, with its taint and its idle replacement.
-            let is_paused = snapshot.class(pool.class_name()).is_some_and(|class| class.spec.rollout.paused);
-            let is_queued = rollout::awaits_check(snapshot, pool);
-            let has_timed_out =
-                !is_paused && !is_queued && snapshot.has_passed(record.since, snapshot.policy.disruption_timeout());
-            return if has_timed_out {
-                Verdict::Undo(format!("timed out: {cause}"))
-            } else {
-                Verdict::Wait { cause, is_queued }
-            };
-        }
-        let receivers = underway.outcome.on_existing_nodes.iter().map(|(_, index)| &fleet[*index]);
-        let mut awaited = record.replacements.iter().filter_map(member_named).chain(receivers);
-        let awaited = awaited.find(|state_node| !state_node.is_serving());
-        let waiting = awaited.map(|state_node| (format!("{} must be ready first", state_node.name()), true));
-        match waiting.or(obstacle.map(|cause| (cause, false))) {
-            Some((cause, _)) if snapshot.has_passed(record.since, snapshot.policy.disruption_timeout()) => {
-                Verdict::Release(format!("timed out: {cause}"))
-            }
-            Some((cause, is_queued)) => Verdict::Wait { cause, is_queued },
-            None if !underway.outcome.unplaced.is_empty()
-                && !record.delete_first
-                && record.reason != Reason::Surplus =>
-            {
-                Verdict::Extend
-            }
-            None if self.counts_on_unproven_room(underway) => {
-                Verdict::Wait { cause: "the room for its pods must stay free for a while".to_owned(), is_queued: true }
-            }
-            None => Verdict::Finish,
-        }
-    }
-
-    /// Room that was not ordered for this move may belong to an evicted pod whose successor has yet to appear.
-    fn counts_on_unproven_room(&self, underway: &InProgress) -> bool {
-        let snapshot = self.fleet.snapshot;
-        let record = &underway.record;
-        let is_ordered = |index: NodeIndex| record.replacements.iter().any(|name| name == self.fleet[index].name());
-        !snapshot.has_passed(record.since, snapshot.policy.validation_period)
-            && underway.outcome.on_existing_nodes.iter().any(|(_, index)| !is_ordered(*index))
-    }
-
-    /// Whether the node may still go, and still has to.
-    fn judge_member(&self, state_node: &StateNode, reason: Reason) -> Option<Verdict> {
-        let snapshot = self.fleet.snapshot;
-        let Some((claim, pool)) = state_node.claim.zip(state_node.pool) else {
-            return Some(Verdict::Release("its NodeClaim or NodePool is gone".to_owned()));
-        };
-        let wait = |cause: String| Some(Verdict::Wait { cause, is_queued: false });
-        let undo = |cause: &str| Some(Verdict::Undo(cause.to_owned()));
-        match reason {
-            Reason::Empty if !state_node.is_empty() => return undo("it is no longer empty"),
-            Reason::Drifted if !rollout::is_drifted(snapshot, state_node) => {
-                let drift = drift::of(snapshot, claim);
-                let is_in_doubt = drift.mismatches.is_empty() && drift.condition(claim).is_some();
-                if is_in_doubt && claim.conditions().is_true(condition::DRIFTED) {
-                    return wait("its drift cannot be confirmed".to_owned());
-                }
-                return undo("it no longer needs replacing");
-            }
-            Reason::Expired if !expiry::is_expired(snapshot, claim) => return undo("it has not expired after all"),
-            Reason::Underutilized if !consolidate::is_allowed(pool) => return undo("its pool no longer consolidates"),
-            Reason::Surplus if replicas::missing(self.fleet, pool) > 0 => return undo("its pool needs it again"),
-            // A change between NotReady and Unknown resets the condition's time, so the wait is not checked again.
-            Reason::Unhealthy if !repair::is_unhealthy(state_node) => return undo("it is Ready again"),
-            Reason::Unhealthy if repair::wait(state_node).is_none() => {
-                return undo("its class no longer repairs nodes");
-            }
-            Reason::Unhealthy if let Err(cause) = repair::outage(self.fleet, pool) => return wait(cause),
-            _ => {}
-        }
-        match refusal::of_state_node(snapshot, state_node, reason) {
-            // Other drains use up such a budget for a moment, and a listing may have missed the server.
-            Err(refusal @ (Refusal::BudgetExhausted { .. } | Refusal::ServerUnknown)) => wait(refusal.to_string()),
-            Err(refusal) => Some(Verdict::Release(refusal.to_string())),
-            Ok(()) if state_node.node.is_some_and(|node| node.has_taint(taint::DISRUPTED)) => None,
-            Ok(()) => Some(Verdict::Release(format!("someone removed the taint {}", taint::DISRUPTED))),
-        }
-    }
+    Ok(())
 }

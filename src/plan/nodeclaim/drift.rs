@@ -1,58 +1,57 @@
 //! Whether a claim still matches its class and pool. Only a proven mismatch is drift.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use ipnet::Ipv4Net;
 
 use crate::{
     api::{
-        HCloudNodeClass, Labels, Meta, NodeClaim, NodePool,
+        DriftReason, HCloudNodeClass, Labels, Meta, NodeClaim, NodePool,
         condition::{self, Cause},
         hash::{
             self,
             stamp::{Scheme, Verdict},
         },
         names::{annotation, label},
+        span,
     },
     model::{Snapshot, cloud::Server, zone},
     plan::capacity::offering,
 };
 
-const LIVE_REASONS: [&str; 6] =
-    ["LocationDrift", "NetworkDrift", "ServerTypeDrift", "ImageDrift", "FirewallDrift", "LabelsDrift"];
-
-const RECURRENCE: Duration = Duration::from_secs(24 * 3600);
+/// How long a replacement that has drifted like its predecessor is left alone.
+const RECURRENCE_WAIT: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mismatch {
-    pub reason: &'static str,
-    /// The fields at odds. Never their values, which may be secret.
+    pub reason: DriftReason,
+    /// The fields that differ. Never their values, which may be secret.
     pub fields: Vec<String>,
     message: String,
 }
 
 impl Mismatch {
-    fn new(reason: &'static str, field: &str, message: String) -> Self {
+    fn new(reason: DriftReason, field: &str, message: String) -> Self {
         Self { reason, fields: vec![field.to_owned()], message }
     }
 
-    /// Whether `rollout.inPlace` can put it right on the running server.
-    pub fn can_update_in_place(&self) -> bool {
-        matches!(self.reason, "FirewallDrift" | "LabelsDrift")
+    fn of_server(reason: DriftReason, field: &str, problem: String) -> Self {
+        Self::new(reason, field, format!("{field}: the server {problem}"))
     }
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Drift {
     pub mismatches: Vec<Mismatch>,
-    in_place: bool,
-    /// The class or the server could not be read, so that the absence of a mismatch proves nothing.
-    incomplete: bool,
+    may_update_in_place: bool,
+    /// The class or the server could not be read, so the absence of a mismatch proves nothing.
+    is_incomplete: bool,
 }
 
 impl Drift {
     pub fn needs_replacement(&self) -> bool {
-        self.mismatches.iter().any(|mismatch| !(self.in_place && mismatch.can_update_in_place()))
+        let is_updated_in_place = |it: &Mismatch| self.may_update_in_place && it.reason.can_be_updated_in_place();
+        !self.mismatches.iter().all(is_updated_in_place)
     }
 
     pub fn needs_update_in_place(&self) -> bool {
@@ -63,60 +62,73 @@ impl Drift {
         self.mismatches.iter().flat_map(|mismatch| mismatch.fields.clone()).collect()
     }
 
+    /// Whether the claim's condition says that its server has drifted, and that can be neither confirmed nor denied now.
+    pub fn is_unconfirmed(&self, claim: &NodeClaim) -> bool {
+        self.mismatches.is_empty()
+            && self.is_incomplete
+            && DriftReason::stored_on(claim).is_some_and(DriftReason::is_of_server)
+    }
+
     /// What the `Drifted` condition should say. What cannot be checked stays as it was.
     pub fn condition(&self, claim: &NodeClaim) -> Option<Cause> {
-        let Some(first) = self.mismatches.first() else {
-            let present = claim.conditions().if_true(condition::DRIFTED).filter(|_| self.incomplete)?;
-            return LIVE_REASONS.contains(&&*present.reason).then(|| Cause::new(&present.reason, &present.message));
-        };
+        if self.is_unconfirmed(claim) {
+            let stored = claim.conditions().get(condition::DRIFTED)?;
+            return Some(Cause::new(&stored.reason, &stored.message));
+        }
         let messages: Vec<&str> = self.mismatches.iter().map(|mismatch| &*mismatch.message).collect();
-        Some(Cause::new(first.reason, messages.join("; ")))
+        Some(Cause::new(self.mismatches.first()?.reason.name(), messages.join("; ")))
     }
 }
 
 pub fn of(snapshot: &Snapshot, claim: &NodeClaim) -> Drift {
     let class = snapshot.class(claim.class_name());
+    let server = settled_server(snapshot, claim);
     let mut mismatches = Vec::new();
     if let Some(pool) = snapshot.pool_of(claim) {
         mismatches.extend(by_hash(&hash::POOL, claim, &pool.spec, "NodePool", pool.name()));
         mismatches.extend(by_requirements(claim, pool));
     }
-    let server = settled_server(snapshot, claim);
     if let Some(class) = class {
         mismatches.extend(by_hash(&hash::CLASS, claim, &class.spec, "HCloudNodeClass", class.name()));
-        mismatches.extend(server.into_iter().flat_map(|server| by_server(snapshot, claim, class, server)));
+        if let Some(server) = server {
+            mismatches.extend(by_server(snapshot, claim, class, server));
+        }
     }
     if claim.annotation(annotation::REPLACE).is_some() {
         let message = "an operator asked for this node to be replaced".to_owned();
-        mismatches.push(Mismatch::new("ReplacementRequested", annotation::REPLACE, message));
+        mismatches.push(Mismatch::new(DriftReason::ReplacementRequested, annotation::REPLACE, message));
     }
-    let in_place = class.is_some_and(|class| class.spec.rollout.in_place);
-    Drift { mismatches, in_place, incomplete: class.is_none() || server.is_none() }
+    Drift {
+        mismatches,
+        may_update_in_place: class.is_some_and(|class| class.spec.rollout.in_place),
+        is_incomplete: class.is_none() || server.is_none(),
+    }
 }
 
-/// The annotation for the claim's replacement, if the claim's server has drifted and not its specs.
-pub fn replaced_drift_reason(snapshot: &Snapshot, claim: &NodeClaim) -> Option<(String, String)> {
-    let drifted = claim.conditions().if_true(condition::DRIFTED).filter(|it| LIVE_REASONS.contains(&&*it.reason))?;
-    let class = snapshot
-        .class(claim.class_name())
-        .filter(|class| !class.spec.rollout.follow_image || drifted.reason != "ImageDrift")?;
-    Some((annotation::REPLACED_DRIFT_REASON.to_owned(), format!("{}@{}", drifted.reason, class.generation())))
+/// If the claim's server has drifted, and not its specs: the annotation that tells its replacement how.
+pub fn annotation_for_replacement(snapshot: &Snapshot, claim: &NodeClaim) -> Option<(String, String)> {
+    let reason = DriftReason::stored_on(claim).filter(|reason| reason.is_of_server())?;
+    let class = snapshot.class(claim.class_name())?;
+    // A class that follows its image is meant to drift with every new one.
+    if reason == DriftReason::Image && class.spec.rollout.follow_image {
+        return None;
+    }
+    Some((annotation::REPLACED_DRIFT_REASON.to_owned(), format!("{}@{}", reason.name(), class.generation())))
 }
 
 /// Whether a new replacement has drifted just as its predecessor had. Something then keeps changing the servers, and
 /// replacing them at once would never end.
 pub fn has_recurred(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
-    !snapshot.has_passed(claim.created(), RECURRENCE)
-        && replaced_drift_reason(snapshot, claim)
-            .is_some_and(|(key, replaced_drift_reason)| claim.annotation(&key) == Some(&replaced_drift_reason))
+    !snapshot.has_passed(claim.created(), RECURRENCE_WAIT)
+        && annotation_for_replacement(snapshot, claim).is_some_and(|(key, own)| claim.annotation(&key) == Some(&own))
 }
 
 /// The annotations that bring a claim's stamps up to date without replacing it.
 pub fn restamp(snapshot: &Snapshot, claim: &NodeClaim) -> Labels {
-    let class = snapshot.class(claim.class_name()).map(|class| hash::CLASS.judge(claim, &class.spec));
-    let pool = snapshot.pool_of(claim).map(|pool| hash::POOL.judge(claim, &pool.spec));
+    let of_class = snapshot.class(claim.class_name()).map(|class| hash::CLASS.judge(claim, &class.spec));
+    let of_pool = snapshot.pool_of(claim).map(|pool| hash::POOL.judge(claim, &pool.spec));
     let mut annotations = Labels::new();
-    for verdict in class.into_iter().chain(pool) {
+    for verdict in [of_class, of_pool].into_iter().flatten() {
         match verdict {
             Verdict::Restamp(stamp) => annotations.extend(stamp),
             Verdict::Adopt(stamp) => {
@@ -127,6 +139,15 @@ pub fn restamp(snapshot: &Snapshot, claim: &NodeClaim) -> Labels {
         }
     }
     annotations
+}
+
+/// The claim's server, if it was read after the launch had finished attaching things to it.
+pub fn settled_server<'a>(snapshot: &'a Snapshot, claim: &NodeClaim) -> Option<&'a Server> {
+    // Condition times are cut to the second.
+    let launched = span::after(claim.conditions().true_since(condition::LAUNCHED)?, Duration::from_secs(1));
+    let server = snapshot.server_of(claim)?;
+    let is_its_own = server.claim(&snapshot.policy.cluster_name) == Some(claim.name());
+    (is_its_own && server.seen >= launched).then_some(server)
 }
 
 fn by_hash<Spec>(scheme: &Scheme<Spec>, claim: &NodeClaim, spec: &Spec, kind: &str, name: &str) -> Option<Mismatch> {
@@ -143,85 +164,87 @@ fn by_hash<Spec>(scheme: &Scheme<Spec>, claim: &NodeClaim, spec: &Spec, kind: &s
 }
 
 fn by_requirements(claim: &NodeClaim, pool: &NodePool) -> Option<Mismatch> {
-    // Other providers put fewer labels on a claim. One that is merely missing proves nothing.
     let mut labels = claim.metadata.labels.clone().unwrap_or_default();
     if let Some(location) = zone::location_of(claim) {
         for key in [label::REGION, label::ZONE, label::CSI_LOCATION] {
             labels.entry(key.to_owned()).or_insert_with(|| location.to_owned());
         }
     }
+    // Other providers put fewer labels on a claim. One that is merely missing proves nothing.
     let is_known = |key: &str| !offering::is_offering_label(key) || labels.contains_key(label::canonical(key));
-    let unmet = pool
-        .spec
-        .template
-        .spec
-        .requirements
-        .iter()
-        .filter(|requirement| is_known(&requirement.key) && !offering::meets(requirement, &labels));
+    let requirements = pool.spec.template.spec.requirements.iter();
+    let unmet = requirements.filter(|requirement| is_known(&requirement.key) && !offering::meets(requirement, &labels));
     let keys: Vec<&str> = unmet.map(|requirement| &*requirement.key).collect();
+    if keys.is_empty() {
+        return None;
+    }
     let message =
         format!("the requirements of NodePool {} no longer allow this node's {}", pool.name(), keys.join(", "));
-    (!keys.is_empty()).then(|| Mismatch::new("RequirementsDrifted", "requirements", message))
-}
-
-/// The claim's server, if it was read after the launch had finished attaching things to it.
-pub fn settled_server<'a>(snapshot: &'a Snapshot, claim: &NodeClaim) -> Option<&'a Server> {
-    // Condition times are cut to the second.
-    let launched = crate::api::span::after(claim.conditions().true_since(condition::LAUNCHED)?, Duration::from_secs(1));
-    let server = snapshot.server_of(claim).filter(|server| server.seen >= launched)?;
-    (server.claim(&snapshot.policy.cluster_name) == Some(claim.name())).then_some(server)
+    Some(Mismatch::new(DriftReason::Requirements, "requirements", message))
 }
 
 fn by_server(snapshot: &Snapshot, claim: &NodeClaim, class: &HCloudNodeClass, server: &Server) -> Vec<Mismatch> {
-    let spec = &class.spec;
     let mut found = Vec::new();
-    let mut mismatch = |reason, field: &str, problem: String| {
-        found.push(Mismatch::new(reason, field, format!("{field}: the server {problem}")));
-    };
-    if !spec.locations.contains(&server.location) {
-        mismatch("LocationDrift", "locations", format!("is in {}", server.location));
+    if !class.spec.locations.contains(&server.location) {
+        found.push(Mismatch::of_server(DriftReason::Location, "locations", format!("is in {}", server.location)));
     }
-    if let Some(wanted) = spec.network_id {
-        let subnet = spec.subnet.as_ref().and_then(|subnet| subnet.parse::<Ipv4Net>().ok());
-        match (server.networks.iter().find(|(network, _)| *network == wanted), subnet) {
-            (None, _) => mismatch("NetworkDrift", "networkID", format!("is not in network {wanted}")),
-            (Some((_, Some(address))), Some(subnet)) if !subnet.contains(address) => {
-                mismatch("NetworkDrift", "subnet", format!("has the address {address}"));
-            }
-            _ => {}
-        }
+    found.extend(by_network(class, server));
+    if claim.label(label::INSTANCE_TYPE).is_some_and(|launched_as| launched_as != server.server_type) {
+        let problem = format!("was rescaled to {}", server.server_type);
+        found.push(Mismatch::of_server(DriftReason::ServerType, "serverType", problem));
     }
-    if claim.label(label::INSTANCE_TYPE).is_some_and(|ordered| ordered != server.server_type) {
-        mismatch("ServerTypeDrift", "serverType", format!("was rescaled to {}", server.server_type));
-    }
-    let image = server.image.map(|(id, _)| id);
-    // Until a claim is adopted, its image is another provider's note and proves nothing.
-    if let (Some(ordered), Some(image)) = (claim.image_id(), image)
-        && ordered != image
-        && !restamp(snapshot, claim).contains_key(annotation::ADOPTED)
-    {
-        mismatch("ImageDrift", "image", format!("was rebuilt from image {image}"));
-    }
-    let server_type = snapshot.catalogue.server_type(&server.server_type).filter(|_| spec.rollout.follow_image);
-    if let Some(latest) = server_type.and_then(|server_type| class.image_for(&server_type.architecture)) {
-        let built_from = server.image.map_or(server.created, |(_, created)| created);
-        if image != Some(latest.image_id) && latest.created.as_ref().is_some_and(|created| created.0 > built_from) {
-            mismatch("ImageDrift", "imageSelector", format!("predates image {}", latest.image_id));
-        }
-    }
+    found.extend(by_rebuild(snapshot, claim, server));
+    found.extend(by_newer_image(snapshot, class, server));
     let firewalls: Vec<String> = missing_firewalls(class, server).map(|id| id.to_string()).collect();
     if !firewalls.is_empty() {
-        mismatch("FirewallDrift", "firewallIDs", format!("lacks firewall {}", firewalls.join(", ")));
+        let problem = format!("lacks firewall {}", firewalls.join(", "));
+        found.push(Mismatch::of_server(DriftReason::Firewall, "firewallIDs", problem));
     }
     let labels: Vec<&str> = missing_labels(class, server).collect();
     if !labels.is_empty() {
-        mismatch("LabelsDrift", "labels", format!("differs in {}", labels.join(", ")));
+        found.push(Mismatch::of_server(DriftReason::Labels, "labels", format!("differs in {}", labels.join(", "))));
     }
     found
 }
 
+fn by_network(class: &HCloudNodeClass, server: &Server) -> Option<Mismatch> {
+    let wanted = class.spec.network_id?;
+    let Some((_, address)) = server.networks.iter().find(|(network, _)| *network == wanted) else {
+        return Some(Mismatch::of_server(DriftReason::Network, "networkID", format!("is not in network {wanted}")));
+    };
+    let address = address.as_ref()?;
+    let subnet: Ipv4Net = class.spec.subnet.as_ref()?.parse().ok()?;
+    if subnet.contains(address) {
+        return None;
+    }
+    Some(Mismatch::of_server(DriftReason::Network, "subnet", format!("has the address {address}")))
+}
+
+fn by_rebuild(snapshot: &Snapshot, claim: &NodeClaim, server: &Server) -> Option<Mismatch> {
+    let (image, _) = server.image?;
+    // Until a claim is adopted, its image is another provider's note and proves nothing.
+    if claim.image_id()? == image || restamp(snapshot, claim).contains_key(annotation::ADOPTED) {
+        return None;
+    }
+    Some(Mismatch::of_server(DriftReason::Image, "image", format!("was rebuilt from image {image}")))
+}
+
+fn by_newer_image(snapshot: &Snapshot, class: &HCloudNodeClass, server: &Server) -> Option<Mismatch> {
+    if !class.spec.rollout.follow_image {
+        return None;
+    }
+    let server_type = snapshot.catalogue.server_type(&server.server_type)?;
+    let latest = class.image_for(&server_type.architecture)?;
+    let has_latest = server.image.is_some_and(|(id, _)| id == latest.image_id);
+    let own_image_created = server.image.map_or(server.created, |(_, created)| created);
+    if has_latest || latest.created.as_ref()?.0 <= own_image_created {
+        return None;
+    }
+    Some(Mismatch::of_server(DriftReason::Image, "imageSelector", format!("predates image {}", latest.image_id)))
+}
+
 pub fn missing_firewalls(class: &HCloudNodeClass, server: &Server) -> impl Iterator<Item = i64> {
-    let wanted: std::collections::BTreeSet<i64> = class.spec.firewall_ids.iter().copied().collect();
+    let wanted: BTreeSet<i64> = class.spec.firewall_ids.iter().copied().collect();
     wanted.into_iter().filter(|id| !server.firewalls.contains(id))
 }
 

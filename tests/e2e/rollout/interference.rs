@@ -142,7 +142,8 @@ async fn a_refusal_after_reading_the_node_again_states_its_cause() {
     ];
     for (node, cause) in nodes.iter().zip(causes) {
         event_on(&sandbox, node, "DisruptionBlocked", cause).await;
-        let is_refusal = |record: &Value| record["message"] == "did not claim a node" && record["node"] == *node;
+        let is_refusal =
+            |record: &Value| record["message"] == "did not mark a node for disruption" && record["node"] == *node;
         let refusal = controller.log_records().into_iter().find(is_refusal).expect("the refusal is logged");
         assert!(refusal["cause"].as_str().unwrap().contains(cause), "{refusal}");
     }

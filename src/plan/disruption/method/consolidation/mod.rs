@@ -1,0 +1,156 @@
+//! Saves money by deleting nodes whose pods fit elsewhere, and by replacing several nodes with cheaper ones.
+
+mod backoff;
+mod search;
+
+use std::{cmp::Reverse, collections::HashSet};
+
+use self::search::{SHORTLIST, Saving, Search, Wastes};
+use super::{Method, Objection, WhenPodsDoNotFit};
+use crate::{
+    api::{
+        Meta, NodePool, Price,
+        node_pool::{BudgetReason, ConsolidationPolicy},
+        records::Reason,
+    },
+    model::{
+        Snapshot,
+        fleet::{Fleet, NodeIndex, StateNode},
+    },
+    plan::disruption::{
+        Blocker,
+        consolidatable::{is_consolidatable, is_quiet},
+        pass::{Pass, Proposal, destinations},
+        protection::{self, Purpose},
+    },
+};
+
+/// The most nodes that one consolidation removes.
+const MOST_NODES: usize = 100;
+
+pub struct Consolidation;
+
+impl Method for Consolidation {
+    fn reason(&self) -> Reason {
+        Reason::Underutilized
+    }
+
+    fn candidates(&self, fleet: &Fleet) -> Vec<NodeIndex> {
+        fleet.indexes_where(|node| {
+            node.pool.is_some_and(consolidates)
+                && node.is_serving()
+                && !node.is_empty()
+                && is_consolidatable(fleet.snapshot, node)
+        })
+    }
+
+    fn compute(&self, pass: &mut Pass, candidates: &[NodeIndex]) {
+        // The cluster is about to grow, which changes what is worth doing.
+        if !pass.pending.new_nodes.is_empty() {
+            return;
+        }
+        let fleet = pass.fleet;
+        let removed_later = fleet.indexes_where(|node| may_be_removed_later(fleet.snapshot, node));
+        let wastes = Wastes::new(pass, candidates, &removed_later);
+        for pool in fleet.snapshot.pools.values() {
+            self.consolidate_pool(pass, pool, candidates, &wastes);
+        }
+    }
+
+    fn validate(&self, _: &Fleet, _: &StateNode, pool: &NodePool) -> Result<(), Objection> {
+        if consolidates(pool) { Ok(()) } else { Err(Objection::Undo("its pool no longer consolidates".to_owned())) }
+    }
+
+    fn check_node(&self, snapshot: &Snapshot, node: &StateNode) -> Result<(), Blocker> {
+        protection::check(snapshot, node, Purpose::SaveMoney)
+    }
+
+    /// A node whose pods are still changing may need its room, and a drifted one is about to go.
+    fn unsuitable_destinations(&self, fleet: &Fleet) -> HashSet<NodeIndex> {
+        let is_changing = |node: &StateNode| node.pool.is_some_and(consolidates) && !is_quiet(fleet.snapshot, node);
+        HashSet::from_iter(fleet.indexes_where(|node| node.is_in_flight() || node.has_drifted() || is_changing(node)))
+    }
+
+    fn when_pods_do_not_fit(&self) -> WhenPodsDoNotFit {
+        WhenPodsDoNotFit::Undo
+    }
+}
+
+impl Consolidation {
+    /// Begins at most one consolidation, so that the next is judged by what this one really came to.
+    fn consolidate_pool(&self, pass: &mut Pass, pool: &NodePool, candidates: &[NodeIndex], wastes: &Wastes) {
+        let fleet = pass.fleet;
+        let mut candidates = candidates.to_vec();
+        candidates.retain(|&index| {
+            let node = &fleet[index];
+            node.is_in(pool) && !node.has_drifted() && !pass.is_nominated(index) && !pass.has_begun(index)
+        });
+        if candidates.is_empty() {
+            return;
+        }
+        let most_nodes = pass.budget_left(pool, Some(BudgetReason::Underutilized)).min(MOST_NODES);
+        if most_nodes == 0 {
+            return;
+        }
+        let Some(backoff) = backoff::next(fleet, pool) else { return };
+
+        candidates.sort_by_key(|index| Reverse(wastes.of_candidate(*index)));
+        let mut unprotected = Vec::new();
+        let mut protected = Vec::new();
+        for index in candidates {
+            match self.check_node(fleet.snapshot, &fleet[index]) {
+                Ok(()) => unprotected.push(index),
+                Err(blocker) => protected.push((index, blocker)),
+            }
+        }
+        let search = Search { pass, pool, wastes };
+        let Some(saving) = search.best(&unprotected, most_nodes) else {
+            // Only where the protection costs money is it worth telling of.
+            protected.truncate(SHORTLIST);
+            protected.retain(|(index, _)| search.saves_alone(*index));
+            for (index, blocker) in protected {
+                pass.block(index, Blocker::NotConsolidated(Box::new(blocker)));
+            }
+            return;
+        };
+        let nodes = saving.nodes.clone();
+        let proposal = Proposal { backoff: Some((pool.name().to_owned(), backoff)), ..propose(pass, saving) };
+        if let Err(blocker) = pass.begin(self.reason(), proposal) {
+            for index in nodes {
+                pass.block(index, blocker.clone());
+            }
+        }
+    }
+}
+
+fn propose<'a>(pass: &Pass<'a>, saving: Saving<'a>) -> Proposal<'a> {
+    let Saving { nodes, mut outcome, price_after, max_price, .. } = saving;
+    // A launch may fall back to a dearer server type, as long as all of them together still save enough.
+    let spare_per_node = Price((max_price - price_after).0 / outcome.new_nodes.len().max(1) as i64);
+    for new_node in &mut outcome.new_nodes {
+        new_node.cap_price(new_node.price() + spare_per_node);
+    }
+    // The next pool's consolidation must stay off the room that this one counts on.
+    let mut after = pass.simulation().clone();
+    for index in &nodes {
+        after.remove_node(*index);
+    }
+    after.charge_for(&outcome);
+    let receivers: HashSet<NodeIndex> = destinations(&outcome).collect();
+    after.exclude_nodes(|index, _| receivers.contains(&index));
+    Proposal { max_price: Some(max_price), ..Proposal::new(nodes, outcome, after) }
+}
+
+fn removes_empty_nodes(pool: &NodePool) -> bool {
+    !pool.is_static() && pool.spec.disruption.consolidate_after.duration().is_some()
+}
+
+fn consolidates(pool: &NodePool) -> bool {
+    removes_empty_nodes(pool) && pool.spec.disruption.consolidation_policy != ConsolidationPolicy::WhenEmpty
+}
+
+/// Whether the node is no candidate now, and only waits for its turn to be removed.
+fn may_be_removed_later(snapshot: &Snapshot, node: &StateNode) -> bool {
+    let Some(pool) = node.pool else { return false };
+    if node.is_empty() { removes_empty_nodes(pool) } else { consolidates(pool) && !is_consolidatable(snapshot, node) }
+}

@@ -1,0 +1,172 @@
+//! Searches one pool for the set of nodes whose removal saves the most.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use jiff::Timestamp;
+
+use crate::{
+    api::{NodePool, Price, node_pool::ConsolidationPolicy},
+    model::{
+        Snapshot,
+        fleet::{NodeIndex, StateNode},
+    },
+    plan::{
+        disruption::pass::Pass,
+        scheduling::{NewNode, Outcome, pack::Effort},
+    },
+};
+
+/// This many of the most wasteful nodes are tried alone with some effort, and in pairs. The others get a glance each.
+pub const SHORTLIST: usize = 8;
+/// Servers created before 2026-06-16 UTC may keep a lower price than the API shows: Hetzner raised it the day before.
+const PRICE_RISE: Timestamp = Timestamp::constant(1_781_568_000, 0);
+/// Under `Balanced`, the share of the pool's price that is saved must be at least this times the share of pods evicted.
+const BALANCE: f64 = 0.5;
+
+/// A node's waste is the share of its price, in thousandths, that its pods could do without at best.
+pub struct Wastes {
+    of_candidates: BTreeMap<NodeIndex, i64>,
+    of_nodes_removed_later: BTreeMap<NodeIndex, i64>,
+}
+
+impl Wastes {
+    pub fn new(pass: &Pass, candidates: &[NodeIndex], removed_later: &[NodeIndex]) -> Self {
+        let with_waste = |index: &NodeIndex| (*index, waste(pass, &pass.fleet[*index]));
+        Self {
+            of_candidates: candidates.iter().map(with_waste).collect(),
+            of_nodes_removed_later: removed_later.iter().map(with_waste).collect(),
+        }
+    }
+
+    pub fn of_candidate(&self, index: NodeIndex) -> Option<i64> {
+        self.of_candidates.get(&index).copied()
+    }
+}
+
+fn waste(pass: &Pass, node: &StateNode) -> i64 {
+    let Some(price) = known_price(pass.fleet.snapshot, node) else { return 0 };
+    let needed = pass.simulation().least_price(node.movable_pods().map(|pod| pod.requests).sum());
+    1000 - needed.0.saturating_mul(1000) / price.0.max(1)
+}
+
+/// `None` where we cannot know what the server really costs.
+fn known_price(snapshot: &Snapshot, node: &StateNode) -> Option<Price> {
+    let pays_list_price = node.server.is_some_and(|server| server.created >= PRICE_RISE);
+    if pays_list_price { node.price(snapshot) } else { node.recorded_price() }
+}
+
+/// Nodes that can go for less than they cost. All prices are hourly.
+pub struct Saving<'a> {
+    pub nodes: Vec<NodeIndex>,
+    /// Where their pods go.
+    pub outcome: Outcome<'a>,
+    pub price_before: Price,
+    pub price_after: Price,
+    /// The most that the replacements may come to.
+    pub max_price: Price,
+}
+
+impl Saving<'_> {
+    /// Favours large savings, but not at the cost of draining nodes that add little to them.
+    fn merit(&self) -> i64 {
+        let saved = (self.price_before - self.price_after).as_f64();
+        (saved * saved / self.price_before.as_f64().max(1e-6) * 1e9) as i64
+    }
+}
+
+pub struct Search<'s, 'a> {
+    pub pass: &'s Pass<'a>,
+    pub pool: &'s NodePool,
+    pub wastes: &'s Wastes,
+}
+
+impl<'a> Search<'_, 'a> {
+    /// `candidates` are sorted by waste, the most wasteful first. Each stage runs only if those before found nothing.
+    pub fn best(&self, candidates: &[NodeIndex], most_nodes: usize) -> Option<Saving<'a>> {
+        let (shortlist, others) = candidates.split_at(candidates.len().min(SHORTLIST));
+
+        // Ever smaller sets of the most wasteful nodes, and then each node of the shortlist alone.
+        let mut sets = Vec::new();
+        let mut size = most_nodes.min(candidates.len());
+        while size > 1 {
+            sets.push(&candidates[..size]);
+            size -= (size / 4).max(1);
+        }
+        sets.extend(shortlist.chunks(1));
+        if let Some(saving) = self.best_of(sets, Effort::SOME) {
+            return Some(saving);
+        }
+
+        if let Some(saving) = others.iter().find_map(|index| self.try_removing(&[*index], Effort::GLANCE)) {
+            return Some(saving);
+        }
+
+        if most_nodes < 2 {
+            return None;
+        }
+        let mut pairs = Vec::new();
+        for (position, second) in shortlist.iter().enumerate() {
+            pairs.extend(shortlist[..position].iter().map(|first| [*first, *second]));
+        }
+        self.best_of(pairs.iter().map(|pair| &pair[..]).collect(), Effort::GLANCE)
+    }
+
+    pub fn saves_alone(&self, index: NodeIndex) -> bool {
+        self.try_removing(&[index], Effort::GLANCE).is_some()
+    }
+
+    fn best_of(&self, sets: Vec<&[NodeIndex]>, effort: Effort) -> Option<Saving<'a>> {
+        let savings = sets.into_iter().filter_map(|set| self.try_removing(set, effort));
+        savings.min_by_key(|saving| Reverse(saving.merit()))
+    }
+
+    fn try_removing(&self, indexes: &[NodeIndex], effort: Effort) -> Option<Saving<'a>> {
+        let fleet = self.pass.fleet;
+        let snapshot = fleet.snapshot;
+        let nodes = || indexes.iter().map(|index| &fleet[*index]);
+        let percent = snapshot.class(self.pool.class_name())?.spec.scale_down.min_savings_percent;
+        let less_min_savings = |price: Price| Price(price.0 - (price.0.saturating_mul(percent.into()) / 100).max(1));
+        let known_price: Option<Price> = nodes().map(|node| known_price(snapshot, node)).sum();
+
+        let mut simulation = self.pass.simulation().clone();
+        for index in indexes {
+            simulation.remove_node(*index);
+        }
+        // Filling a node that is emptier than these, and only waits for its turn to go, evicts pods for nothing.
+        let least_waste = indexes.iter().filter_map(|index| self.wastes.of_candidate(*index)).min()?;
+        let removed_later = &self.wastes.of_nodes_removed_later;
+        simulation.exclude_nodes(|index, _| removed_later.get(&index).is_some_and(|waste| *waste > least_waste));
+        simulation.effort = effort;
+        simulation.affordable = Some(known_price.map(less_min_savings).unwrap_or_default());
+        let mut outcome = Outcome::default();
+        simulation.place(nodes().flat_map(StateNode::movable_pods).collect(), &mut outcome);
+        if !outcome.unplaced.is_empty() {
+            return None;
+        }
+
+        // A plain deletion saves money at any price. A replacement is only safe if we know what we pay now.
+        let is_deletion = outcome.new_nodes.is_empty();
+        let price_before =
+            if is_deletion { nodes().filter_map(|node| node.price(snapshot)).sum() } else { known_price? };
+        let price_after: Price = outcome.new_nodes.iter().map(NewNode::price).sum();
+        let max_price = less_min_savings(price_before);
+        if !is_deletion && price_after > max_price {
+            return None;
+        }
+        let max_price = max_price.max(price_after);
+        let saving = Saving { nodes: indexes.to_vec(), outcome, price_before, price_after, max_price };
+        self.is_worth_its_evictions(&saving).then_some(saving)
+    }
+
+    fn is_worth_its_evictions(&self, saving: &Saving) -> bool {
+        if self.pool.spec.disruption.consolidation_policy != ConsolidationPolicy::Balanced {
+            return true;
+        }
+        let fleet = self.pass.fleet;
+        let in_pool = || fleet.in_pool(self.pool).filter(|node| !node.is_deleting());
+        let pool_price: Price = in_pool().filter_map(|node| node.price(fleet.snapshot)).sum();
+        let disrupted: f64 = saving.nodes.iter().map(|index| fleet[*index].disruption_cost()).sum();
+        let share_disrupted = disrupted / in_pool().map(StateNode::disruption_cost).sum::<f64>();
+        (saving.price_before - saving.price_after).as_f64() >= BALANCE * share_disrupted * pool_price.as_f64()
+    }
+}

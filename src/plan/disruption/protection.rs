@@ -1,0 +1,103 @@
+//! What protects a node from disruption: annotations, a cordon, other controllers, and its pods' disruption budgets.
+
+use super::Blocker;
+use crate::{
+    api::{
+        Meta,
+        names::{annotation, taint},
+    },
+    model::{Node, Pod, Snapshot, fleet::StateNode, pod::Owner},
+};
+
+/// What a disruption is for. The less it is needed, the more can protect a node from it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// Also gives way to pods that are not safe to evict, or that nothing would create again.
+    SaveMoney,
+    ShrinkPool,
+    /// With a `terminationGracePeriod`, the operator has said that this outranks whatever protects the pods.
+    ReplaceNode,
+}
+
+pub fn check(snapshot: &Snapshot, state_node: &StateNode, purpose: Purpose) -> Result<(), Blocker> {
+    let node = state_node.node.ok_or(Blocker::NodeGone)?;
+    check_node_object(node, || state_node.is_empty())?;
+    if state_node.claim.is_some_and(|claim| claim.annotation(annotation::DO_NOT_DISRUPT) == Some("true")) {
+        return Err(Blocker::Annotated(annotation::DO_NOT_DISRUPT));
+    }
+    check_server(snapshot, state_node)?;
+    if purpose == Purpose::ReplaceNode && state_node.has_drain_deadline() {
+        return Ok(());
+    }
+    for pod in &state_node.pods {
+        check_pod(snapshot, pod, purpose)?;
+    }
+    for pod in state_node.movable_pods().filter(|pod| pod.deleted.is_none()) {
+        check_pod_disruption_budgets(snapshot, pod)?;
+    }
+    Ok(())
+}
+
+/// What the Node object itself has against being marked, or against staying marked.
+pub fn check_node_object(node: &Node, is_empty: impl FnOnce() -> bool) -> Result<(), Blocker> {
+    if node.deleted.is_some() {
+        return Err(Blocker::NodeDeleting);
+    }
+    if node.has_taint(taint::AUTOSCALER_DELETING) {
+        return Err(Blocker::MarkedByOther(taint::AUTOSCALER_DELETING));
+    }
+    if node.disruption_record().is_none() {
+        if node.annotations.contains_key(annotation::DISRUPTION) {
+            return Err(Blocker::MarkedByOther(annotation::DISRUPTION));
+        }
+        if node.has_taint(taint::DISRUPTED) {
+            return Err(Blocker::MarkedByOther(taint::DISRUPTED));
+        }
+    }
+    if node.cordoned && !is_empty() {
+        return Err(Blocker::Cordoned);
+    }
+    for key in [annotation::DO_NOT_DISRUPT, annotation::SCALE_DOWN_DISABLED] {
+        if node.is_marked(key) {
+            return Err(Blocker::Annotated(key));
+        }
+    }
+    Ok(())
+}
+
+fn check_server(snapshot: &Snapshot, state_node: &StateNode) -> Result<(), Blocker> {
+    let server = state_node.server.ok_or(Blocker::ServerUnknown)?;
+    if server.claim(&snapshot.policy.cluster_name) != Some(state_node.name()) {
+        Err(Blocker::ServerUnknown)
+    } else if server.protected {
+        Err(Blocker::ServerProtected)
+    } else {
+        Ok(())
+    }
+}
+
+fn check_pod(snapshot: &Snapshot, pod: &Pod, purpose: Purpose) -> Result<(), Blocker> {
+    if pod.is_protected(snapshot.now) {
+        return Err(Blocker::PodProtected(pod.key()));
+    }
+    let is_evicted_for_money = purpose == Purpose::SaveMoney && pod.needs_another_node() && pod.deleted.is_none();
+    match pod.profile.safe_to_evict {
+        Some(false) if is_evicted_for_money => Err(Blocker::PodUnsafeToEvict(pod.key())),
+        None if is_evicted_for_money && pod.profile.owner == Owner::Nobody => {
+            Err(Blocker::PodWithoutController(pod.key()))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_pod_disruption_budgets(snapshot: &Snapshot, pod: &Pod) -> Result<(), Blocker> {
+    let mut budgets = snapshot.disruption_budgets.values().filter(|budget| budget.guards(pod));
+    let Some(budget) = budgets.next() else { return Ok(()) };
+    if budgets.next().is_some() {
+        Err(Blocker::SeveralPodDisruptionBudgets(pod.key()))
+    } else if budget.allowed < 1 {
+        Err(Blocker::PodDisruptionBudget { budget: budget.name.clone(), pod: pod.key() })
+    } else {
+        Ok(())
+    }
+}
