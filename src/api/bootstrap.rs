@@ -80,10 +80,12 @@ pub struct Agent {
     {"rule": "has(self.inline) != has(self.secretRef)", "message": "set either inline or secretRef"},
 ]))]
 pub struct Part {
-    /// The document itself. Editing it replaces every node.
+    /// The document itself. Editing it replaces every node. Put secrets in secretRef instead: every NodeClaim carries a
+    /// hash of this text, against which a guess can be checked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inline: Option<String>,
-    /// The Secret that holds the document. Editing the reference replaces every node; editing the Secret replaces none.
+    /// The Secret that holds the document. Editing the reference replaces every node; editing the Secret replaces
+    /// none, as its content is never hashed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<SecretRef>,
 }
@@ -130,7 +132,8 @@ impl Bootstrap {
 /// An https URL with a host, and with no credentials, since it is shown to every server.
 pub fn parse_url(text: &str) -> Option<Url> {
     let url: Url = text.trim().parse().ok()?;
-    (url.scheme() == "https" && url.has_host() && url.username().is_empty() && url.password().is_none()).then_some(url)
+    let has_credentials = !url.username().is_empty() || url.password().is_some();
+    if url.scheme() == "https" && url.has_host() && !has_credentials { Some(url) } else { None }
 }
 
 /// Drops what editors on Windows add, which would keep a script from starting.

@@ -25,9 +25,15 @@ fn tidy(value: &mut Value) {
             if let Some(Value::String(description)) = fields.get_mut("description") {
                 *description = description.split_whitespace().collect::<Vec<_>>().join(" ");
             }
-            fields.values_mut().for_each(tidy);
+            for field in fields.values_mut() {
+                tidy(field);
+            }
         }
-        Value::Array(items) => items.iter_mut().for_each(tidy),
+        Value::Array(items) => {
+            for item in items {
+                tidy(item);
+            }
+        }
         Value::Number(number) => {
             if let Some(whole) = number.as_f64().filter(|number| number.fract() == 0.0) {
                 *number = (whole as i64).into();

@@ -108,12 +108,12 @@ impl ClassRef {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ClaimResources {
-    /// The requests of the pods that the node was ordered for, DaemonSets included.
+    /// The requests of the pods that the node was launched for, DaemonSets included.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub requests: Quantities,
 }
 
-/// What has become of the claim.
+/// What has become of the NodeClaim.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClaimStatus {

@@ -78,11 +78,12 @@ pub struct ClassSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bootstrap: Option<Bootstrap>,
     /// Your own user data, in place of bootstrap. It is passed on untouched, and compressed if it is over 32 KiB.
-    /// Editing it replaces every node.
+    /// Editing it replaces every node. Put secrets in userDataSecretRef instead: every NodeClaim carries a hash of this
+    /// text, against which a guess can be checked.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub user_data: String,
     /// Takes the user data from a Secret, in place of userData. Editing the reference replaces every node;
-    /// editing the Secret replaces none.
+    /// editing the Secret replaces none, as its content is never hashed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user_data_secret_ref: Option<SecretRef>,
     /// Gives servers a public IPv4 address, which is billed. Editing it replaces every node.
@@ -340,7 +341,10 @@ impl HCloudNodeClass {
 
     /// Only answers for a ready class, so that an image never belongs to an earlier selector.
     pub fn image_for(&self, architecture: &str) -> Option<&ResolvedImage> {
-        let status = self.status.as_ref().filter(|_| self.readiness() == State::True)?;
+        if self.readiness() != State::True {
+            return None;
+        }
+        let status = self.status.as_ref()?;
         status.resolved_images.iter().find(|image| image.architecture == architecture)
     }
 }

@@ -59,7 +59,7 @@ pub struct PoolSpec {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Template {
-    /// Labels and annotations for every claim and Node.
+    /// Labels and annotations for every NodeClaim and Node.
     #[serde(default, skip_serializing_if = "is_default")]
     pub metadata: TemplateMetadata,
     pub spec: NodeSpec,

@@ -11,7 +11,9 @@ pub struct Price(pub i64);
 impl Price {
     pub fn parse(decimal: &str) -> Option<Self> {
         let decimal = decimal.trim();
-        decimal.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.').then_some(())?;
+        if !decimal.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') {
+            return None;
+        }
         super::quantity::parse(decimal, 6).map(Self)
     }
 

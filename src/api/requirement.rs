@@ -54,7 +54,7 @@ pub struct Requirement {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(inner(length(max = 63)))]
     pub values: Vec<String>,
-    /// A claim must be able to choose among at least this many values of the label.
+    /// A NodeClaim must be able to choose among at least this many values of the label.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 50))]
     pub min_values: Option<i32>,

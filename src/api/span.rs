@@ -24,9 +24,13 @@ impl Span {
 pub fn parse(text: &str) -> Result<Duration, String> {
     // Twelve digits of hours would overflow the parser's arithmetic, and nobody means them.
     let sane = text.len() <= 32 && text.split(|c: char| !c.is_ascii_digit()).all(|digits| digits.len() <= 9);
-    let parsed = sane.then(|| text.parse::<kube::core::Duration>().ok()).flatten();
-    let parsed = parsed.filter(|duration| !duration.is_negative()).map(Duration::from);
-    parsed.ok_or_else(|| format!("{text:?} is not a duration; write it like 500ms, 30s or 1h30m"))
+    if sane
+        && let Ok(duration) = text.parse::<kube::core::Duration>()
+        && !duration.is_negative()
+    {
+        return Ok(duration.into());
+    }
+    Err(format!("{text:?} is not a duration; write it like 500ms, 30s or 1h30m"))
 }
 
 pub fn show(duration: Duration) -> String {

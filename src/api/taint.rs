@@ -64,7 +64,7 @@ impl Taint {
         self.key == other.key && self.effect == other.effect
     }
 
-    /// Whether someone has closed the node on purpose.
+    /// Whether the node was cordoned or marked for disruption on purpose.
     pub fn is_deliberate(&self) -> bool {
         [taint::UNSCHEDULABLE, taint::DISRUPTED].contains(&&*self.key)
     }

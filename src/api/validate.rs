@@ -140,7 +140,9 @@ pub fn class(spec: &ClassSpec) -> Result<(), String> {
             "spec.networkID is missing; a subnet needs it, and so does a server with no public address".to_owned()
         );
     }
-    spec.bootstrap.iter().try_for_each(|it| bootstrap(spec, it))?;
+    if let Some(given) = &spec.bootstrap {
+        bootstrap(spec, given)?;
+    }
     if !spec.repair.after.is_valid() {
         return Err("spec.repair.after is not a usable duration; write it like 10m, or Never".to_owned());
     }

@@ -13,7 +13,7 @@ use super::{
     Failure,
     control_plane::{self, ControlPlane},
     registration::{self, Registration},
-    token::Token,
+    token::JoinToken,
     yaml::Yaml,
 };
 use crate::api::{hash::sha256, node_class::ClassSpec};
@@ -28,14 +28,14 @@ const PRIVATE_ROUTE: &str = include_str!("scripts/private-route.sh");
 
 /// One distribution's join, or the operator's own.
 pub struct Join {
-    pub step: Step,
+    pub step: BootStep,
     /// `JOIN_TOKEN`, in the form that this join takes.
     pub token: String,
     /// What else it needs in `join.env`.
     pub variables: Vec<(&'static str, String)>,
 }
 
-pub enum Step {
+pub enum BootStep {
     Script(String),
     CloudConfig(String),
     /// A Jinja template or a boothook, which only cloud-init itself can run.
@@ -45,7 +45,7 @@ pub enum Step {
     },
 }
 
-impl Step {
+impl BootStep {
     pub fn generated(script: &str) -> Self {
         Self::Script([SHEBANG, METADATA, PRELUDE, script].concat())
     }
@@ -80,13 +80,13 @@ pub struct Document<'a> {
     pub class: &'a ClassSpec,
     pub control_plane: &'a ControlPlane,
     pub node: &'a Registration,
-    pub token: &'a Token,
-    pub before: Option<Step>,
+    pub token: &'a JoinToken,
+    pub before: Option<BootStep>,
     pub join: Join,
-    pub after: Option<Step>,
+    pub after: Option<BootStep>,
 }
 
-struct Part {
+struct MimePart {
     filename: &'static str,
     content_type: &'static str,
     text: String,
@@ -106,12 +106,12 @@ impl Document<'_> {
         ];
         parts.extend(steps.into_iter().filter_map(|(name, filename, step)| {
             Some(match step? {
-                Step::Script(text) => {
+                BootStep::Script(text) => {
                     let command = format!("{FOLDER}/{name} || exit");
                     cloud_config(filename, json!({"write_files": [file(name, "0700", &text)], "runcmd": [command]}))
                 }
-                Step::CloudConfig(text) => Part { filename, content_type: "cloud-config", text },
-                Step::Handled { content_type, text } => Part { filename, content_type, text },
+                BootStep::CloudConfig(text) => MimePart { filename, content_type: "cloud-config", text },
+                BootStep::Handled { content_type, text } => MimePart { filename, content_type, text },
             })
         }));
         multipart(&parts)
@@ -148,22 +148,30 @@ fn file(name: &str, permissions: &str, content: &str) -> Value {
     json!({"path": format!("{FOLDER}/{name}"), "permissions": permissions, "content": content})
 }
 
-fn cloud_config(filename: &'static str, content: Value) -> Part {
-    Part { filename, content_type: "cloud-config", text: format!("#cloud-config\n{}", Yaml::from(content).render()) }
+fn cloud_config(filename: &'static str, content: Value) -> MimePart {
+    MimePart {
+        filename,
+        content_type: "cloud-config",
+        text: format!("#cloud-config\n{}", Yaml::from(content).render()),
+    }
 }
 
-/// A boothook, because it runs at every boot, and before cloud-init installs any package.
-fn private_route(class: &ClassSpec) -> Option<Part> {
-    let network = class.network_id.filter(|_| !class.enable_public_ipv4)?;
+/// The route of a server without a public IPv4 address. It is a boothook, because
+/// it runs at every boot, and before cloud-init installs any package.
+fn private_route(class: &ClassSpec) -> Option<MimePart> {
+    if class.enable_public_ipv4 {
+        return None;
+    }
+    let network = class.network_id?;
     let text = [SHEBANG, &format!("NETWORK_ID={network}\n"), METADATA, PRIVATE_ROUTE].concat();
-    Some(Part { filename: "00-private-route", content_type: "cloud-boothook", text })
+    Some(MimePart { filename: "00-private-route", content_type: "cloud-boothook", text })
 }
 
-fn multipart(parts: &[Part]) -> String {
+fn multipart(parts: &[MimePart]) -> String {
     // No text can contain its own digest.
     let boundary = &sha256(parts.iter().map(|part| part.text.as_str()).collect::<String>())[..32];
     let mut out = format!("Content-Type: multipart/mixed; boundary=\"{boundary}\"\nMIME-Version: 1.0\n");
-    for Part { filename, content_type, text } in parts {
+    for MimePart { filename, content_type, text } in parts {
         // cloud-init garbles anything but ASCII in a part that is not encoded.
         let (encoding, body) =
             if text.is_ascii() { ("7bit", text.clone()) } else { ("base64", BASE64_STANDARD.encode(text)) };

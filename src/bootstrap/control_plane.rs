@@ -107,7 +107,8 @@ async fn advertised(cluster: &Cluster) -> Result<Option<Url>, Failure> {
     let addresses = ready.flat_map(|endpoint| &endpoint.addresses).filter_map(|it| it.parse::<IpAddr>().ok());
     let is_public = |address: &IpAddr| !matches!(address, IpAddr::V4(address) if address.is_private());
     let address = addresses.filter(|address| !address.is_loopback()).min_by_key(|it| (is_public(it), *it));
-    Ok(address.zip(port).and_then(|socket| parse_url(&format!("https://{}", std::net::SocketAddr::from(socket)))))
+    let (Some(address), Some(port)) = (address, port) else { return Ok(None) };
+    Ok(parse_url(&format!("https://{}", std::net::SocketAddr::new(address, port))))
 }
 
 /// The cluster's certificate authority, and the fingerprints by which a joining server recognises it.

@@ -5,25 +5,25 @@ use serde_json::json;
 
 use super::{
     Failure,
-    cloud_init::{Join, Step},
+    cloud_init::{BootStep, Join},
     control_plane::{self, ControlPlane},
     size,
-    token::Token,
+    token::JoinToken,
 };
 
 /// k0s tells a worker's token from a controller's by this name.
 const USER: &str = "kubelet-bootstrap";
 
-pub fn join(version: &str, control_plane: &ControlPlane, token: &Token) -> Result<Join, Failure> {
+pub fn join(version: &str, control_plane: &ControlPlane, token: &JoinToken) -> Result<Join, Failure> {
     Ok(Join {
-        step: Step::generated(include_str!("scripts/k0s.sh")),
+        step: BootStep::generated(include_str!("scripts/k0s.sh")),
         token: worker_token(control_plane, token),
         variables: vec![("RELEASE", control_plane.release("k0sVersion", Some(version), "+k0s")?)],
     })
 }
 
 /// A kubeconfig, compressed and encoded.
-pub fn worker_token(control_plane: &ControlPlane, token: &Token) -> String {
+pub fn worker_token(control_plane: &ControlPlane, token: &JoinToken) -> String {
     let cluster = json!({
         "server": control_plane::origin(&control_plane.url),
         "certificate-authority-data": BASE64_STANDARD.encode(&control_plane.authority.pem),

@@ -2,16 +2,16 @@
 
 use super::{
     Failure,
-    cloud_init::{Join, Step},
+    cloud_init::{BootStep, Join},
     control_plane::ControlPlane,
-    token::Token,
+    token::JoinToken,
 };
 use crate::api::bootstrap::Kubeadm;
 
 /// The first whose kubeadm reads the `v1beta4` configuration that the script writes.
 const OLDEST_MINOR: u32 = 31;
 
-pub fn join(kubeadm: &Kubeadm, control_plane: &ControlPlane, token: &Token) -> Result<Join, Failure> {
+pub fn join(kubeadm: &Kubeadm, control_plane: &ControlPlane, token: &JoinToken) -> Result<Join, Failure> {
     let release = control_plane.release("kubeadm.version", kubeadm.version.as_deref(), "")?;
     let version = release.trim_start_matches('v').split(['-', '+']).next().unwrap_or_default();
     if version.split('.').nth(1).and_then(|minor| minor.parse().ok()) < Some(OLDEST_MINOR) {
@@ -19,7 +19,7 @@ pub fn join(kubeadm: &Kubeadm, control_plane: &ControlPlane, token: &Token) -> R
         return Err(Failure::fault("VersionUnusable", format!("spec.bootstrap.kubeadm.version: {problem}")));
     }
     Ok(Join {
-        step: Step::generated(include_str!("scripts/kubeadm.sh")),
+        step: BootStep::generated(include_str!("scripts/kubeadm.sh")),
         token: token.expose(),
         variables: vec![("RELEASE", version.to_owned())],
     })

@@ -15,14 +15,16 @@ mod tests;
 mod token;
 mod yaml;
 
+use std::collections::BTreeMap;
+
 use secrecy::SecretString;
 pub use token::revoke;
 
 use self::{
-    cloud_init::{Document, Join, Step},
+    cloud_init::{BootStep, Document, Join},
     control_plane::ControlPlane,
     registration::Registration,
-    token::Token,
+    token::JoinToken,
 };
 use crate::{
     api::{
@@ -87,8 +89,10 @@ pub async fn check(
     let Some(bootstrap) = &class.spec.bootstrap else { return plain(cluster, &class.spec).await.map(drop) };
     let sources = Sources::read(cluster, snapshot, &class.spec, Some(status), bootstrap).await?;
     token::check_access(cluster).await?;
-    let pools = snapshot.pools.values().filter(|pool| pool.class_name() == class.name()).map(|pool| Some(&**pool));
-    pools.chain([None]).try_for_each(|pool| sources.render(&Registration::sample(pool), &Token::sample()).map(drop))
+    for pool in snapshot.pools.values().filter(|pool| pool.class_name() == class.name()) {
+        sources.render(&Registration::sample(Some(pool)), &JoinToken::sample())?;
+    }
+    sources.render(&Registration::sample(None), &JoinToken::sample()).map(drop)
 }
 
 async fn plain(cluster: &Cluster, spec: &ClassSpec) -> Result<SecretString, Failure> {
@@ -99,15 +103,52 @@ async fn plain(cluster: &Cluster, spec: &ClassSpec) -> Result<SecretString, Fail
     }
 }
 
+/// Makes the step that joins a server with this token.
+type MakeJoin<'a> = Box<dyn Fn(&ControlPlane, &JoinToken) -> Result<Join, Failure> + Send + Sync + 'a>;
+
+enum Renderer<'a> {
+    /// Talos has the control plane's address in its own configuration.
+    Talos,
+    CloudInit {
+        control_plane: ControlPlane,
+        make_join: MakeJoin<'a>,
+    },
+}
+
+impl<'a> Renderer<'a> {
+    async fn of(cluster: &Cluster, snapshot: &Snapshot, method: Method<'a>, parts: &Parts) -> Result<Self, Failure> {
+        let make_join: MakeJoin<'a> = match method {
+            Method::Talos => return Ok(Self::Talos),
+            Method::Kubeadm(kubeadm) => Box::new(move |plane, token| kubeadm::join(kubeadm, plane, token)),
+            Method::K3s(agent) => Box::new(move |plane, token| rancher::join(&rancher::K3S, agent, plane, token)),
+            Method::Rke2(agent) => Box::new(move |plane, token| rancher::join(&rancher::RKE2, agent, plane, token)),
+            Method::K0s(version) => Box::new(move |plane, token| k0s::join(version, plane, token)),
+            Method::Custom => {
+                let text = parts.get("join").cloned().unwrap_or_default();
+                Box::new(move |plane, token| custom_join(&text, plane, token))
+            }
+        };
+        let control_plane = ControlPlane::discover(cluster, snapshot.policy.api_server_url.as_deref()).await?;
+        Ok(Self::CloudInit { control_plane, make_join })
+    }
+}
+
+/// The custom joins that were written for mikluko's provider expect a k0s token.
+fn custom_join(text: &str, control_plane: &ControlPlane, token: &JoinToken) -> Result<Join, Failure> {
+    let step = BootStep::parse("spec.bootstrap.join", text)?;
+    Ok(Join { step, token: k0s::worker_token(control_plane, token), variables: Vec::new() })
+}
+
+/// The text of each part, by the name of its field.
+type Parts = BTreeMap<&'static str, String>;
+
 /// Everything that a join is rendered from, apart from the node and its token.
 struct Sources<'a> {
     class: &'a ClassSpec,
     method: Method<'a>,
     gateway: Option<&'a str>,
-    /// Talos has it in its own configuration.
-    control_plane: Option<ControlPlane>,
-    /// The text of each part, by the name of its field.
-    parts: Vec<(&'static str, String)>,
+    renderer: Renderer<'a>,
+    parts: Parts,
 }
 
 impl<'a> Sources<'a> {
@@ -119,56 +160,51 @@ impl<'a> Sources<'a> {
         bootstrap: &'a Bootstrap,
     ) -> Result<Self, Failure> {
         let method = bootstrap.method().map_err(|problem| Failure::fault("InvalidSpec", problem))?;
-        let mut parts = Vec::new();
+        let mut parts = Parts::new();
         for (field, Part { inline, secret_ref }) in bootstrap.parts().collect::<Vec<_>>() {
             let text = match secret_ref {
                 Some(reference) => read_secret(cluster, &format!("spec.bootstrap.{field}"), reference).await?,
                 None => inline.clone().unwrap_or_default(),
             };
-            parts.push((field, bootstrap::clean(&text)));
+            parts.insert(field, bootstrap::clean(&text));
         }
-        let control_plane = match method {
-            Method::Talos => None,
-            _ => Some(ControlPlane::discover(cluster, snapshot.policy.api_server_url.as_deref()).await?),
-        };
+        let renderer = Renderer::of(cluster, snapshot, method, &parts).await?;
         let gateway = status.and_then(|status| status.network_gateway.as_deref());
-        Ok(Self { class, method, gateway, control_plane, parts })
+        Ok(Self { class, method, gateway, renderer, parts })
     }
 
-    fn part(&self, field: &str) -> Option<&str> {
-        self.parts.iter().find(|(name, _)| *name == field).map(|(_, text)| text.as_str())
-    }
-
-    fn render(&self, node: &Registration, token: &Token) -> Result<SecretString, Failure> {
-        let text = match &self.control_plane {
-            Some(control_plane) => self.for_cloud_init(control_plane, node, token)?,
-            None => talos::patch(self.part("talos").unwrap_or_default(), self.class, self.gateway, node, token)?,
+    fn render(&self, node: &Registration, token: &JoinToken) -> Result<SecretString, Failure> {
+        let text = match &self.renderer {
+            Renderer::Talos => {
+                let worker = self.parts.get("talos").map_or("", String::as_str);
+                talos::patch(worker, self.class, self.gateway, node, token)?
+            }
+            Renderer::CloudInit { control_plane, make_join } => {
+                self.for_cloud_init(control_plane, make_join(control_plane, token)?, node, token)?
+            }
         };
         size::fit("spec.bootstrap", text)
+    }
+
+    /// `None` if the part is absent or blank.
+    fn optional_step(&self, field: &str) -> Result<Option<BootStep>, Failure> {
+        match self.parts.get(field) {
+            Some(text) if !text.trim().is_empty() => {
+                BootStep::parse(&format!("spec.bootstrap.{field}"), text).map(Some)
+            }
+            _ => Ok(None),
+        }
     }
 
     fn for_cloud_init(
         &self,
         control_plane: &ControlPlane,
+        join: Join,
         node: &Registration,
-        token: &Token,
+        token: &JoinToken,
     ) -> Result<String, Failure> {
-        let parse = |field: &str, text: &str| Step::parse(&format!("spec.bootstrap.{field}"), text);
-        let optional = |field| self.part(field).filter(|text| !text.trim().is_empty()).map(|text| parse(field, text));
-        let join = match self.method {
-            Method::Kubeadm(kubeadm) => kubeadm::join(kubeadm, control_plane, token)?,
-            Method::K3s(agent) => rancher::join(&rancher::K3S, agent, control_plane, token)?,
-            Method::Rke2(agent) => rancher::join(&rancher::RKE2, agent, control_plane, token)?,
-            Method::K0s(version) => k0s::join(version, control_plane, token)?,
-            // The custom joins that were written for mikluko's provider expect a k0s token.
-            Method::Custom | Method::Talos => Join {
-                step: parse("join", self.part("join").unwrap_or_default())?,
-                token: k0s::worker_token(control_plane, token),
-                variables: Vec::new(),
-            },
-        };
-        let before = optional("beforeJoin").transpose()?;
-        let after = optional("afterJoin").transpose()?;
+        let before = self.optional_step("beforeJoin")?;
+        let after = self.optional_step("afterJoin")?;
         if join.step.runs_last() && after.as_ref().is_some_and(|after| !after.runs_last()) {
             let problem = "a script from a template would run after afterJoin; make it a #cloud-config with runcmd";
             return Err(Failure::fault("PartInvalid", format!("spec.bootstrap.join: {problem}")));

@@ -2,9 +2,9 @@
 
 use super::{
     Failure,
-    cloud_init::{Join, Step},
+    cloud_init::{BootStep, Join},
     control_plane::{self, ControlPlane},
-    token::Token,
+    token::JoinToken,
 };
 use crate::api::bootstrap::{Agent, parse_url};
 
@@ -20,7 +20,7 @@ pub struct Flavor {
 pub const K3S: Flavor = Flavor { name: "k3s", port: None, script: include_str!("scripts/k3s.sh") };
 pub const RKE2: Flavor = Flavor { name: "rke2", port: Some(9345), script: include_str!("scripts/rke2.sh") };
 
-pub fn join(flavor: &Flavor, agent: &Agent, control_plane: &ControlPlane, token: &Token) -> Result<Join, Failure> {
+pub fn join(flavor: &Flavor, agent: &Agent, control_plane: &ControlPlane, token: &JoinToken) -> Result<Join, Failure> {
     let name = flavor.name;
     let release = control_plane.release(&format!("{name}.version"), agent.version.as_deref(), &format!("+{name}"))?;
     let server = match &agent.server {
@@ -34,7 +34,7 @@ pub fn join(flavor: &Flavor, agent: &Agent, control_plane: &ControlPlane, token:
         }
     };
     Ok(Join {
-        step: Step::generated(&[AGENT, flavor.script].concat()),
+        step: BootStep::generated(&[AGENT, flavor.script].concat()),
         // With the digest of the CA in front, the agent checks the server before it shows the token.
         token: format!("K10{}::{}", control_plane.authority.bundle_digest, token.expose()),
         variables: vec![("RELEASE", release), ("SERVER_URL", control_plane::origin(&server))],

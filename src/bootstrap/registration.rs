@@ -21,7 +21,7 @@ impl Registration {
         Self::new(claim.name(), claim.metadata.labels.clone().unwrap_or_default(), Some(&claim.spec.node))
     }
 
-    /// As long as that of any claim of the pool.
+    /// A registration that is as long as that of any claim of the pool.
     pub fn sample(pool: Option<&NodePool>) -> Self {
         let longest = "n".repeat(63);
         let mut labels = pool.map(|pool| pool.spec.template.metadata.labels.clone()).unwrap_or_default();
@@ -82,6 +82,10 @@ pub fn kubelet_flags(kubelet: &Kubelet) -> BTreeMap<&'static str, String> {
 
 /// Setting one threshold would switch the others off, so the defaults go along.
 fn eviction_hard(kubelet: &Kubelet) -> Labels {
-    let defaults = Kubelet::EVICTION_DEFAULTS.iter().filter(|_| !kubelet.eviction_hard.is_empty());
-    defaults.map(|(signal, at)| ((*signal).to_owned(), (*at).to_owned())).chain(kubelet.eviction_hard.clone()).collect()
+    if kubelet.eviction_hard.is_empty() {
+        return Labels::new();
+    }
+    let mut thresholds = crate::api::labels(Kubelet::EVICTION_DEFAULTS);
+    thresholds.extend(kubelet.eviction_hard.clone());
+    thresholds
 }

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{
     Failure,
     registration::{self, Registration},
-    token::Token,
+    token::JoinToken,
     yaml::Yaml,
 };
 use crate::api::node_class::ClassSpec;
@@ -26,7 +26,7 @@ fn invalid(problem: impl std::fmt::Display) -> Failure {
     Failure::fault("PartInvalid", format!("spec.bootstrap.talos: {problem}"))
 }
 
-struct Config {
+struct TalosConfig {
     documents: Vec<Yaml>,
     /// The document with `machine` and `cluster`.
     main: usize,
@@ -35,19 +35,21 @@ struct Config {
 /// Where a setting lives: a document, and the path in it.
 type Place = (usize, Vec<&'static str>);
 
-impl Config {
+impl TalosConfig {
     fn parse(text: &str) -> Result<Self, Failure> {
         let documents = Yaml::parse(text).map_err(|problem| invalid(format!("{problem}; correct it")))?;
         let role = |document: &Yaml| {
             document.get(&["machine"]).map(|it| it.get(&["type"]).and_then(Yaml::text) == Some("worker"))
         };
+        let machines = documents.iter().filter_map(role).count();
         // A control plane's configuration holds the cluster's keys, and any pod could read them from the metadata.
-        let (Some(main), 1) =
-            (documents.iter().position(|it| role(it) == Some(true)), documents.iter().filter_map(role).count())
-        else {
-            return Err(invalid(
-                "it needs one machine, with machine.type: worker; give the worker.yaml of your cluster",
-            ));
+        let main = match documents.iter().position(|it| role(it) == Some(true)) {
+            Some(worker) if machines == 1 => worker,
+            _ => {
+                return Err(invalid(
+                    "it needs one machine, with machine.type: worker; give the worker.yaml of your cluster",
+                ));
+            }
         };
         let config = Self { documents, main };
         let hostname = config.find("HostnameConfig").and_then(|at| config.documents[at].get(&["hostname"]));
@@ -90,22 +92,24 @@ pub fn patch(
     class: &ClassSpec,
     gateway: Option<&str>,
     node: &Registration,
-    token: &Token,
+    token: &JoinToken,
 ) -> Result<String, Failure> {
-    let mut config = Config::parse(text)?;
+    let mut config = TalosConfig::parse(text)?;
     config.set(&(config.main, vec!["cluster"]), "token", json!(token.expose()));
     register(&mut config, class, node);
     if class.network_id.is_some() {
         pick_node_ip(&mut config, class)?;
     }
-    if let Some(gateway) = gateway.filter(|_| !class.enable_public_ipv4) {
+    if !class.enable_public_ipv4
+        && let Some(gateway) = gateway
+    {
         route_through(&mut config, class, gateway)?;
     }
     Ok(config.documents.iter().map(Yaml::render).collect::<Vec<_>>().join("---\n"))
 }
 
 /// The provider ID is left to the cloud controller manager, as the server has no ID yet.
-fn register(config: &mut Config, class: &ClassSpec, node: &Registration) {
+fn register(config: &mut TalosConfig, class: &ClassSpec, node: &Registration) {
     let flags = config.place("KubeletConfig", "extraArgs");
     let settings = match config.find("KubeletConfig") {
         Some(_) => config.place("KubeletConfig", "config"),
@@ -133,7 +137,7 @@ fn register(config: &mut Config, class: &ClassSpec, node: &Registration) {
     config.set(&settings, "registerWithTaints", Yaml::List(taints));
 }
 
-fn pick_node_ip(config: &mut Config, class: &ClassSpec) -> Result<(), Failure> {
+fn pick_node_ip(config: &mut TalosConfig, class: &ClassSpec) -> Result<(), Failure> {
     if config.find("KubeletConfig").is_some() && config.find("KubeNodeConfig").is_none() {
         if let Some(path) = MOVED_TO_NODE_CONFIG.iter().find(|path| config.documents[config.main].get(*path).is_some())
         {
@@ -156,7 +160,7 @@ fn pick_node_ip(config: &mut Config, class: &ClassSpec) -> Result<(), Failure> {
 }
 
 /// Gives a server without public IPv4 its way to the registries, unless the operator has set the links up.
-fn route_through(config: &mut Config, class: &ClassSpec, gateway: &str) -> Result<(), Failure> {
+fn route_through(config: &mut TalosConfig, class: &ClassSpec, gateway: &str) -> Result<(), Failure> {
     let network = (config.main, vec!["machine", "network"]);
     if config.get(&network, "interfaces").is_some() || LINK_KINDS.iter().any(|kind| config.find(kind).is_some()) {
         return Ok(());

@@ -5,7 +5,7 @@ use std::process::Command;
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
-use super::{cloud_init::quote, registration::Registration, talos, token::Token, yaml::Yaml};
+use super::{cloud_init::quote, registration::Registration, talos, token::JoinToken, yaml::Yaml};
 use crate::api::{NodeClaim, node_class::ClassSpec};
 
 /// Any text, with the characters and words that mean something to a shell or to YAML made likely.
@@ -28,7 +28,7 @@ fn patched(worker: &str, claim: &NodeClaim) -> Vec<Value> {
     let class =
         json!({"locations": [], "imageSelector": {"family": "talos"}, "networkID": 1, "kubelet": {"maxPods": 50}});
     let class: ClassSpec = serde_json::from_value(class).unwrap();
-    let text = talos::patch(worker, &class, None, &Registration::of(claim), &Token::sample()).unwrap();
+    let text = talos::patch(worker, &class, None, &Registration::of(claim), &JoinToken::sample()).unwrap();
     serde_saphyr::from_multiple(&text).unwrap()
 }
 
@@ -67,7 +67,10 @@ fn talos_documents_of_the_newer_layout_are_patched_in_place_of_machine_kubelet()
     let worker = "machine: {type: worker}\n---\nkind: KubeletConfig\nconfig:\n  registerWithTaints:\n    \
                   - {key: own, effect: NoSchedule}\n    - {key: karpenter.sh/unregistered, effect: NoExecute}\n";
     let documents = patched(worker, &claim(json!({"k": "v"}), json!([])));
-    assert_eq!(documents[0], json!({"machine": {"type": "worker"}, "cluster": {"token": Token::sample().expose()}}));
+    assert_eq!(
+        documents[0],
+        json!({"machine": {"type": "worker"}, "cluster": {"token": JoinToken::sample().expose()}})
+    );
     assert_eq!(
         documents[1]["extraArgs"],
         json!({"node-labels": "k=v", "cloud-provider": "external", "max-pods": "50"})

@@ -1,4 +1,4 @@
-//! A claim's own bootstrap token: issued before the order, revoked at registration.
+//! A claim's own bootstrap token: issued before the launch, revoked at registration.
 //!
 //! The token's ID follows from the claim's UID, so the claim records nothing of it, and a restart finds it again.
 
@@ -24,12 +24,12 @@ use crate::{
 const NAMESPACE: &str = "kube-system";
 const ALPHABET: &[u8; 36] = b"abcdefghijklmnopqrstuvwxyz0123456789";
 
-pub struct Token {
+pub struct JoinToken {
     id: String,
     secret: SecretString,
 }
 
-impl Token {
+impl JoinToken {
     /// Stands in where only the size and the shape of the user data matter.
     pub fn sample() -> Self {
         Self { id: "000000".to_owned(), secret: "0123456789abcdef".into() }
@@ -61,13 +61,13 @@ fn groups(method: Method<'_>) -> String {
 }
 
 /// The place of one token among the cluster's Secrets.
-struct Slot<'a> {
+struct TokenSecret<'a> {
     cluster: &'a Cluster,
     secrets: Api<Secret>,
     id: String,
 }
 
-impl<'a> Slot<'a> {
+impl<'a> TokenSecret<'a> {
     fn new(cluster: &'a Cluster, claim_uid: &str) -> Self {
         let id = Sha256::digest(claim_uid).iter().take(6).map(|byte| letter(usize::from(*byte))).collect();
         Self { cluster, secrets: Api::namespaced(cluster.client(), NAMESPACE), id }
@@ -89,8 +89,9 @@ impl<'a> Slot<'a> {
             ),
             ClusterError::Refused { code, message } => ClusterError::Refused { code, message: hide(message) }.into(),
             ClusterError::Stale(message) => ClusterError::Stale(hide(message)).into(),
+            ClusterError::NotFound(message) => ClusterError::NotFound(hide(message)).into(),
             ClusterError::NoAnswer(message) => ClusterError::NoAnswer(hide(message)).into(),
-            other => other.into(),
+            error @ ClusterError::NotLeading(_) => error.into(),
         }
     }
 
@@ -99,15 +100,17 @@ impl<'a> Slot<'a> {
     }
 
     async fn create(&self, secret: &Secret) -> Result<(), Failure> {
-        let created = self.cluster.write(self.secrets.create(&PostParams::default(), secret)).await;
+        let write = format!("create Secret {}", self.name());
+        let created = self.cluster.write_guarded(&write, self.secrets.create(&PostParams::default(), secret)).await;
         created.map(drop).map_err(|error| self.explain(error))
     }
 
     async fn delete(&self, secret: &Secret) -> Result<(), Failure> {
         let this_one =
             DeleteParams::default().preconditions(Preconditions { uid: secret.uid(), resource_version: None });
-        match self.cluster.write(self.secrets.delete(&self.name(), &this_one)).await {
-            Ok(_) | Err(ClusterError::Stale(_)) => Ok(()),
+        let write = format!("delete Secret {}", self.name());
+        match self.cluster.write_guarded(&write, self.secrets.delete(&self.name(), &this_one)).await {
+            Ok(_) | Err(ClusterError::NotFound(_)) => Ok(()),
             Err(error) => Err(self.explain(error)),
         }
     }
@@ -123,34 +126,34 @@ fn field<'a>(secret: &'a Secret, key: &str) -> Option<&'a str> {
 
 /// Fails if tokens are out of our reach, and writes nothing.
 pub async fn check_access(cluster: &Cluster) -> Result<(), Failure> {
-    Slot::new(cluster, "").read().await.map(drop)
+    TokenSecret::new(cluster, "").read().await.map(drop)
 }
 
-/// The claim's token, good for as long as a server that is ordered now may take to register.
+/// The claim's token, good for as long as a server that is launched now may take to register.
 pub async fn issue(
     cluster: &Cluster,
     claim: &NodeClaim,
     method: Method<'_>,
     policy: &Policy,
-) -> Result<Token, Failure> {
-    let slot = Slot::new(cluster, &claim.uid().unwrap_or_default());
+) -> Result<JoinToken, Failure> {
+    let stored = TokenSecret::new(cluster, &claim.uid().unwrap_or_default());
     let needed: Duration = policy.create_timeout.saturating_add(policy.registration_timeout);
     let needed_until = span::after(Timestamp::now(), needed);
     let mut secret: String = (0..16).map(|_| letter(rand::rng().random_range(0..ALPHABET.len()))).collect();
-    if let Some(existing) = slot.read().await? {
+    if let Some(existing) = stored.read().await? {
         if !belongs_to(&existing, claim) {
             return Err(Failure::fault("JoinTokenTaken", "another token has this claim's token ID; delete the claim"));
         }
-        // An earlier order with this token may still arrive, so the value stays even when the expiry must move.
+        // An earlier launch with this token may still succeed, so the value stays even when the expiry must change.
         secret = field(&existing, "token-secret").map_or(secret, str::to_owned);
         if field(&existing, "expiration").and_then(|at| at.parse::<Timestamp>().ok()) >= Some(needed_until) {
-            return Ok(Token { id: slot.id, secret: secret.into() });
+            return Ok(JoinToken { id: stored.id, secret: secret.into() });
         }
-        slot.delete(&existing).await?;
+        stored.delete(&existing).await?;
     }
     let signs = matches!(method, Method::Kubeadm(_) | Method::Custom);
     let data = [
-        ("token-id", slot.id.clone()),
+        ("token-id", stored.id.clone()),
         ("token-secret", secret.clone()),
         ("expiration", format!("{:.0}", span::after(needed_until, policy.launch_timeout))),
         ("description", format!("Joins the server of NodeClaim {}", claim.name())),
@@ -159,26 +162,27 @@ pub async fn issue(
         ("auth-extra-groups", groups(method)),
     ];
     let data = data.into_iter().filter(|(_, value)| !value.is_empty());
-    slot.create(&Secret {
-        metadata: ObjectMeta {
-            name: Some(slot.name()),
-            labels: Some(labels([(label::TOKEN_CLAIM, claim.name())])),
-            // Kubernetes then deletes the token of a claim that never registers.
-            owner_references: claim.owner_ref(&()).map(|owner| vec![owner]),
-            ..ObjectMeta::default()
-        },
-        type_: Some("bootstrap.kubernetes.io/token".to_owned()),
-        data: Some(data.map(|(key, value)| (key.to_owned(), ByteString(value.into_bytes()))).collect()),
-        ..Secret::default()
-    })
-    .await?;
-    Ok(Token { id: slot.id, secret: secret.into() })
+    stored
+        .create(&Secret {
+            metadata: ObjectMeta {
+                name: Some(stored.name()),
+                labels: Some(labels([(label::TOKEN_CLAIM, claim.name())])),
+                // Kubernetes then deletes the token of a claim that never registers.
+                owner_references: claim.owner_ref(&()).map(|owner| vec![owner]),
+                ..ObjectMeta::default()
+            },
+            type_: Some("bootstrap.kubernetes.io/token".to_owned()),
+            data: Some(data.map(|(key, value)| (key.to_owned(), ByteString(value.into_bytes()))).collect()),
+            ..Secret::default()
+        })
+        .await?;
+    Ok(JoinToken { id: stored.id, secret: secret.into() })
 }
 
 pub async fn revoke(cluster: &Cluster, claim: &NodeClaim) -> Result<(), Failure> {
-    let slot = Slot::new(cluster, &claim.uid().unwrap_or_default());
-    match slot.read().await?.filter(|secret| belongs_to(secret, claim)) {
-        Some(secret) => slot.delete(&secret).await,
+    let stored = TokenSecret::new(cluster, &claim.uid().unwrap_or_default());
+    match stored.read().await?.filter(|secret| belongs_to(secret, claim)) {
+        Some(secret) => stored.delete(&secret).await,
         None => Ok(()),
     }
 }

@@ -108,7 +108,9 @@ impl Yaml {
             }
             Self::Text(text) if depth > 0 && is_block(text) => {
                 out.push_str(" |\n");
-                text.lines().for_each(|line| _ = writeln!(out, "{}{line}", if line.is_empty() { "" } else { &indent }));
+                for line in text.lines() {
+                    _ = writeln!(out, "{}{line}", if line.is_empty() { "" } else { &indent });
+                }
             }
             _ => _ = writeln!(out, " {}", self.inline()),
         }
@@ -147,14 +149,14 @@ fn quote(text: &str) -> String {
 #[derive(Default)]
 struct Reader {
     documents: Vec<Yaml>,
-    open: Vec<Open>,
+    open: Vec<OpenCollection>,
     /// Each anchored node with its size.
     anchors: HashMap<usize, (Yaml, usize)>,
     bytes: usize,
 }
 
 /// A list or a map whose end has not been read yet.
-struct Open {
+struct OpenCollection {
     items: Vec<Yaml>,
     anchor: usize,
     bytes_before: usize,
@@ -176,11 +178,11 @@ impl Reader {
             }
             Event::SequenceStart(_, anchor, _) | Event::MappingStart(_, anchor, _) => {
                 self.bytes += size_of::<Yaml>();
-                self.open.push(Open { items: Vec::new(), anchor, bytes_before });
+                self.open.push(OpenCollection { items: Vec::new(), anchor, bytes_before });
                 return if self.open.len() > DEEPEST { Err("is nested too deeply") } else { Ok(()) };
             }
             Event::SequenceEnd | Event::MappingEnd => {
-                let Open { items, anchor, bytes_before } = self.open.pop().ok_or("is not valid YAML")?;
+                let OpenCollection { items, anchor, bytes_before } = self.open.pop().ok_or("is not valid YAML")?;
                 (if event == Event::SequenceEnd { Yaml::List(items) } else { pair_up(items)? }, anchor, bytes_before)
             }
             _ => return Ok(()),
@@ -198,7 +200,7 @@ impl Reader {
 fn pair_up(items: Vec<Yaml>) -> Result<Yaml, &'static str> {
     let mut items = items.into_iter();
     let mut fields = Vec::new();
-    while let Some((key, value)) = items.next().zip(items.next()) {
+    while let (Some(key), Some(value)) = (items.next(), items.next()) {
         if matches!(key, Yaml::List(_) | Yaml::Map(_)) {
             return Err("ends a map with a key that is a list or a map; quote that key");
         }

@@ -8,13 +8,13 @@ use clap::Args;
 use crate::api::{Meta, crds};
 
 #[derive(Args)]
-pub struct Arguments {
+pub struct CrdsArguments {
     /// Write a file per CRD into this folder instead; may be repeated
     #[arg(long, value_name = "FOLDER")]
     write: Vec<PathBuf>,
 }
 
-pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
+pub fn run(arguments: &CrdsArguments) -> anyhow::Result<()> {
     for crd in crds::all() {
         let yaml = crds::to_yaml(&crd)?;
         if arguments.write.is_empty() {

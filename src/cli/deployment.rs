@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use anyhow::{Context as _, bail};
+use anyhow::bail;
 use k8s_openapi::api::{
     apps::v1::Deployment,
     core::v1::{ConfigMap, Container, EnvVar, KeyToPath, PodSpec, Secret},
@@ -20,7 +20,7 @@ enum Holder {
 }
 
 /// A Deployment's pod, with the means to follow its references.
-pub struct Template<'a> {
+pub struct DeployedPod<'a> {
     cluster: &'a Cluster,
     namespace: &'a str,
     pub pod: PodSpec,
@@ -38,7 +38,7 @@ fn expand(text: &str, variables: &Data) -> String {
     variables.iter().fold(text.to_owned(), |text, (name, value)| text.replace(&reference(name), value))
 }
 
-impl<'a> Template<'a> {
+impl<'a> DeployedPod<'a> {
     pub async fn read(cluster: &'a Cluster, namespace: &'a str, name: &str) -> anyhow::Result<Option<Self>> {
         let deployment = cluster.call(Api::<Deployment>::namespaced(cluster.client(), namespace).get_opt(name)).await?;
         Ok(deployment.and_then(|it| it.spec?.template.spec).map(|pod| Self { cluster, namespace, pod }))
@@ -47,7 +47,8 @@ impl<'a> Template<'a> {
     /// No Secret is opened for a value that is not used: a variable that is not `wanted` may be empty or left out.
     pub async fn source(&self, container: &Container, wanted: &[&str]) -> anyhow::Result<Source> {
         let env = container.env.as_deref().unwrap_or_default();
-        let (mut texts, mut used): (Vec<&String>, _) = (words(container).collect(), Vec::new());
+        let mut texts: Vec<&String> = words(container).collect();
+        let mut used = Vec::new();
         // A value can refer only to earlier ones.
         for variable in env.iter().rev() {
             let name = &*variable.name;
@@ -95,8 +96,11 @@ impl<'a> Template<'a> {
                 cluster.call(maps.get_opt(name)).await?.map(|map| map.data.unwrap_or_default())
             }
         };
-        let data = data.or_else(|| (optional == Some(true)).then(Data::new));
-        data.with_context(|| format!("{holder:?} {namespace}/{name} does not exist; restore it"))
+        match data {
+            Some(data) => Ok(data),
+            None if optional == Some(true) => Ok(Data::new()),
+            None => bail!("{holder:?} {namespace}/{name} does not exist; restore it"),
+        }
     }
 
     async fn value(&self, variable: &EnvVar, earlier: &Data, wanted: &[&str]) -> anyhow::Result<Option<String>> {

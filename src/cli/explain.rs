@@ -11,7 +11,7 @@ use crate::{
 };
 
 #[derive(Args)]
-pub struct Arguments {
+pub struct ExplainArguments {
     /// The pod, as NAME or NAMESPACE/NAME
     pod: String,
     #[command(flatten)]
@@ -20,7 +20,7 @@ pub struct Arguments {
     access: Access,
 }
 
-pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
+pub async fn run(arguments: ExplainArguments) -> anyhow::Result<()> {
     let cluster = view::read_only(&arguments.access).await?.cluster;
     let snapshot = cluster.store.snapshot();
     let client = cluster.client();
@@ -31,7 +31,8 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         pod.with_context(|| format!("no unfinished pod {name} is in namespace {namespace}; check the name and -n"))?;
     let mut explanation = explain::of(&snapshot, pod);
     if matches!(explanation.outlook, Outlook::NewNode { .. })
-        && let Some(reason) = view::recent_shortages(&cluster, namespace, "FailedScheduling").await.remove(name)
+        && let Some(reason) =
+            view::recent_unavailable_offerings(&cluster, namespace, "FailedScheduling").await.remove(name)
     {
         explanation.outlook = Outlook::Unschedulable;
         explanation.ruled_out = vec![Refusal { pool: None, reason }];

@@ -13,14 +13,14 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    deployment::{Template, words},
+    deployment::{DeployedPod, words},
     manifest,
     output::{count, say},
 };
 use crate::{
     api::{Meta, validate},
     cluster::Cluster,
-    hetzner::{self, Hetzner},
+    hetzner::{Hetzner, HetznerError},
     migrate::import::{
         self, Halt, Import, Lookup, Project,
         source::{CLUSTER_CONFIG, CLUSTER_CONFIG_FILE, Group, Source, VARIABLES},
@@ -37,7 +37,7 @@ HCLOUD_NETWORK, HCLOUD_FIREWALL, HCLOUD_SSH_KEY, HCLOUD_PUBLIC_IPV4 and HCLOUD_P
 A token, which may be read-only, turns names into IDs and has the classes checked.";
 
 #[derive(Args)]
-pub struct Arguments {
+pub struct ImportArguments {
     #[command(subcommand)]
     from: Origin,
 }
@@ -76,7 +76,7 @@ struct Autoscaler {
 
 fn dns_name(text: &str) -> Result<String, String> {
     let is_valid = !text.is_empty() && validate::is_label_value(text) && import::object_name(text) == text;
-    is_valid.then(|| text.to_owned()).ok_or_else(|| "use at most 63 lower-case letters, digits and dashes".to_owned())
+    if is_valid { Ok(text.to_owned()) } else { Err("use at most 63 lower-case letters, digits and dashes".to_owned()) }
 }
 
 fn namespaced(text: &str) -> Result<(String, String), String> {
@@ -85,16 +85,19 @@ fn namespaced(text: &str) -> Result<(String, String), String> {
     Ok((dns_name(namespace)?, name.to_owned()))
 }
 
+/// The file that holds the cluster config, unless a variable holds the config itself.
+fn config_file_of(source: &Source) -> Option<&str> {
+    if source.variable(CLUSTER_CONFIG).is_some() { None } else { source.variable(CLUSTER_CONFIG_FILE) }
+}
+
 /// With `wants_file`, a configuration file that the container mounts is read too.
 async fn read_deployment(cluster: &Cluster, namespace: &str, name: &str, wants_file: bool) -> anyhow::Result<Source> {
-    let template = Template::read(cluster, namespace, name).await?;
+    let template = DeployedPod::read(cluster, namespace, name).await?;
     let template = template.context("it does not exist; `kubectl get deployments -A` lists them")?;
     let container = template.pod.containers.iter().find(|it| words(it).any(|word| word.contains("--nodes")));
     let container = container.context("none of its containers has a --nodes flag; name cluster-autoscaler's")?;
     let mut source = template.source(container, &VARIABLES).await?;
-    if let Some(path) = source.variable(CLUSTER_CONFIG_FILE).filter(|_| source.variable(CLUSTER_CONFIG).is_none())
-        && wants_file
-    {
+    if wants_file && let Some(path) = config_file_of(&source) {
         let missing = || format!("no Secret or ConfigMap is mounted at {path}; pass a copy as --cluster-config-file");
         let config = template.mounted(container, Path::new(path)).await?.with_context(missing)?;
         source.variables.insert(CLUSTER_CONFIG.to_owned(), config);
@@ -112,7 +115,9 @@ impl Autoscaler {
             source = read.with_context(|| format!("cannot read Deployment {namespace}/{name}"))?;
         } else {
             let nodes = self.nodes.iter().map(|group| format!("--nodes={}", group.trim()));
-            self.nodes.iter().try_for_each(|group| Group::parse(group).map(drop)).map_err(anyhow::Error::msg)?;
+            for group in &self.nodes {
+                Group::parse(group).map_err(anyhow::Error::msg)?;
+            }
             source.arguments = nodes.chain(self.flags.clone()).collect();
             for name in VARIABLES.into_iter().chain(["HCLOUD_SERVER_CREATION_TIMEOUT", "HCLOUD_PLACEMENT_GROUP"]) {
                 match env::var(name) {
@@ -121,8 +126,7 @@ impl Autoscaler {
                     Err(VarError::NotUnicode(_)) => bail!("{name} is not UTF-8 text; base64-encode it"),
                 }
             }
-            let named = source.variable(CLUSTER_CONFIG_FILE).filter(|_| source.variable(CLUSTER_CONFIG).is_none());
-            file = file.or(named.map(PathBuf::from));
+            file = file.or(config_file_of(&source).map(PathBuf::from));
         }
         if let Some(file) = file {
             let text = manifest::read_text(&file).with_context(|| format!("cannot read {}", file.display()))?;
@@ -133,12 +137,14 @@ impl Autoscaler {
     }
 
     fn hetzner(&self) -> anyhow::Result<Option<Hetzner>> {
-        let has_token = self.access.hcloud_token.is_some() || self.access.hcloud_token_file.is_some();
-        has_token.then(|| operator::hetzner(&self.access, LeaderFence::closed())).transpose()
+        if !self.access.has_token() {
+            return Ok(None);
+        }
+        operator::hetzner(&self.access, LeaderFence::closed()).map(Some)
     }
 }
 
-pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
+pub async fn run(arguments: ImportArguments) -> anyhow::Result<()> {
     let Origin::ClusterAutoscaler(arguments) = arguments.from;
     if arguments.access.namespace.is_some() {
         bail!("--namespace is ambiguous here; use --deployment NAMESPACE/NAME or --secrets-namespace");
@@ -190,8 +196,13 @@ async fn look_up(hetzner: Option<&Hetzner>, lookup: &Lookup) -> anyhow::Result<i
     found.with_context(|| format!("the token's project has no {wanted}; check the name and the token"))
 }
 
-/// Notes what would keep a class unready, or a pool from ordering.
-async fn check(hetzner: &Hetzner, catalogue: &Catalogue, source: &Source, import: &mut Import) -> hetzner::Result<()> {
+/// Notes what would keep a class unready, or a pool from launching.
+async fn check(
+    hetzner: &Hetzner,
+    catalogue: &Catalogue,
+    source: &Source,
+    import: &mut Import,
+) -> Result<(), HetznerError> {
     let now = Timestamp::now();
     for class in &import.classes {
         let spec = &class.spec;

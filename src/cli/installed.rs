@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context as _, ensure};
 use k8s_openapi::api::core::v1::Container;
 
-use super::deployment::Template;
+use super::deployment::DeployedPod;
 use crate::{
     cluster::Cluster,
     operator,
@@ -16,13 +16,13 @@ const NAMESPACE: &str = "kube-system";
 const NAME: &str = "zimmerer";
 
 struct Installed<'a> {
-    template: Template<'a>,
+    template: DeployedPod<'a>,
     container: Container,
 }
 
 impl<'a> Installed<'a> {
     async fn find(cluster: &'a Cluster) -> anyhow::Result<Option<Self>> {
-        let Some(template) = Template::read(cluster, NAMESPACE, NAME).await? else { return Ok(None) };
+        let Some(template) = DeployedPod::read(cluster, NAMESPACE, NAME).await? else { return Ok(None) };
         let names_a_cluster = |it: &Container| it.env.iter().flatten().any(|variable| variable.name == "CLUSTER_NAME");
         let likeliest = template.pod.containers.iter().min_by_key(|it| (it.name != NAME, !names_a_cluster(it)));
         Ok(likeliest.cloned().map(|container| Self { template, container }))

@@ -6,6 +6,7 @@ mod completions;
 mod crds;
 mod deployment;
 mod explain;
+mod help;
 mod import;
 mod installed;
 mod manifest;
@@ -28,33 +29,33 @@ use crate::runtime::Settings;
 #[command(version)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: CliCommand,
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum CliCommand {
     /// Run the controller
     Run(Box<Settings>),
     /// Check the token, CRDs, permissions, classes and pools, and look for another autoscaler; changes nothing
     #[command(after_help = check::AFTER_HELP)]
-    Check(Box<check::Arguments>),
+    Check(Box<check::CheckArguments>),
     /// Show pools, nodes, cost, drift and what holds up a rollout
-    Status(Box<status::Arguments>),
-    /// Show what applying manifests would replace, order and cost; changes nothing
+    Status(Box<status::StatusArguments>),
+    /// Show what applying manifests would replace, launch and cost; changes nothing
     #[command(after_help = plan::EXIT_CODES)]
-    Plan(Box<plan::Arguments>),
+    Plan(Box<plan::PlanArguments>),
     /// Say where a pending pod is headed, or pool by pool why it gets no node
-    Explain(Box<explain::Arguments>),
+    Explain(Box<explain::ExplainArguments>),
     /// Have nodes replaced, within their pool's budgets
-    Replace(Box<replace::Arguments>),
+    Replace(Box<replace::ReplaceArguments>),
     /// Turn another autoscaler's configuration into classes and pools; changes nothing in the cluster
-    Import(Box<import::Arguments>),
+    Import(Box<import::ImportArguments>),
     /// Preview, or with --confirm take over, the running servers of cluster-autoscaler
-    Adopt(Box<adopt::Arguments>),
+    Adopt(Box<adopt::AdoptArguments>),
     /// Print the CustomResourceDefinitions
-    Crds(crds::Arguments),
+    Crds(crds::CrdsArguments),
     /// Print a shell completion script
-    Completions(completions::Arguments),
+    Completions(completions::CompletionsArguments),
 }
 
 pub fn main() -> ExitCode {
@@ -82,7 +83,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-impl Command {
+impl CliCommand {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Run(settings) => run::run(*settings).await?,
@@ -104,6 +105,6 @@ impl Command {
 mod tests {
     #[test]
     fn the_flags_are_consistent() {
-        <super::Cli as clap::CommandFactory>::command().debug_assert();
+        super::help::command().debug_assert();
     }
 }

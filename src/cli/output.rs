@@ -30,12 +30,14 @@ pub fn say(text: &str) -> anyhow::Result<()> {
     Ok(writeln!(io::stdout(), "{text}")?)
 }
 
-/// Nothing at all where there is no row.
+/// Returns `None` if there is no row.
 pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Option<String> {
     let mut table = Table::new();
     table.load_style(NOTHING).set_header(header).add_rows(rows);
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    (!table.is_empty()).then(|| table.trim_fmt())
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    if table.is_empty() { None } else { Some(table.trim_fmt()) }
 }
 
 /// Joins the parts that have something to say, with an empty line between them.

@@ -4,7 +4,7 @@ use std::{ffi::OsString, path::Path};
 
 use clap::{Arg, Command, CommandFactory, FromArgMatches, ValueHint};
 
-use super::Cli;
+use super::{Cli, help};
 
 const KUBECTL_FLAGS: [&str; 4] = ["--context", "--kubeconfig", "--namespace", "-n"];
 
@@ -25,8 +25,10 @@ pub fn parse() -> Cli {
     }
     let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
     words.splice(end..end, leading);
-    let command =
-        if is_run_as("kubectl-zimmerer") { Cli::command().bin_name("kubectl zimmerer") } else { Cli::command() };
+    let mut command = help::command();
+    if is_run_as("kubectl-zimmerer") {
+        command = command.bin_name("kubectl zimmerer");
+    }
     Cli::from_arg_matches(&command.get_matches_from(words)).unwrap_or_else(|error| error.exit())
 }
 
@@ -34,7 +36,9 @@ pub fn parse() -> Cli {
 pub fn completion() -> Option<String> {
     const OFFER_FILES: &str = ":0";
     const NO_FILES: &str = ":4";
-    is_run_as("kubectl_complete-zimmerer").then_some(())?;
+    if !is_run_as("kubectl_complete-zimmerer") {
+        return None;
+    }
     let mut words: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
     let begun = words.pop().unwrap_or_default();
     let mut root = Cli::command();

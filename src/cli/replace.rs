@@ -18,7 +18,7 @@ use crate::{
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("which").required(true).multiple(true))]
-pub struct Arguments {
+pub struct ReplaceArguments {
     /// Nodes or NodeClaims, by name
     #[arg(group = "which", value_name = "NODE")]
     nodes: Vec<String>,
@@ -42,7 +42,7 @@ fn is_named(claim: &NodeClaim, name: &str) -> bool {
     claim.name() == name || claim.status.as_ref().is_some_and(|status| status.node_name.as_deref() == Some(name))
 }
 
-impl Arguments {
+impl ReplaceArguments {
     fn select<'a>(&self, snapshot: &'a Snapshot) -> anyhow::Result<Vec<&'a NodeClaim>> {
         let claims = || snapshot.claims.values().map(|claim| &**claim);
         if let Some(unknown) = self.nodes.iter().find(|name| !claims().any(|claim| is_named(claim, name))) {
@@ -68,12 +68,12 @@ impl Arguments {
     }
 }
 
-pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
+pub async fn run(arguments: ReplaceArguments) -> anyhow::Result<()> {
     let (cluster, _) = operator::kubernetes(&arguments.access, LeaderFence::open()).await?;
     view::follow(&cluster).await?;
     let snapshot = cluster.store.snapshot();
     let selected = arguments.select(&snapshot)?;
-    let request = (!arguments.cancel).then(|| format!("{:.0}", snapshot.now));
+    let request = if arguments.cancel { None } else { Some(format!("{:.0}", snapshot.now)) };
     let api = Api::<NodeClaim>::all(cluster.client());
     for claim in &selected {
         if !arguments.dry_run {
@@ -86,10 +86,13 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         say(claim.name())?;
     }
     let nodes = count(selected.len(), "node");
-    say(&match (arguments.dry_run, arguments.cancel) {
-        _ if selected.is_empty() => "No node matches.".to_owned(),
-        (true, _) => format!("{nodes} selected; nothing was changed."),
-        (_, true) => format!("{nodes} no longer marked for replacement."),
-        _ => format!("{nodes} marked for replacement, within budgets. Follow it with `zimmerer status --watch`."),
+    say(&if selected.is_empty() {
+        "No node matches.".to_owned()
+    } else if arguments.dry_run {
+        format!("{nodes} selected; nothing was changed.")
+    } else if arguments.cancel {
+        format!("{nodes} no longer marked for replacement.")
+    } else {
+        format!("{nodes} marked for replacement, within budgets. Follow it with `zimmerer status --watch`.")
     })
 }

@@ -12,7 +12,7 @@ use super::{
     view,
 };
 use crate::{
-    operator::Connection,
+    operator::{Connection, OnOutage},
     preview::report::{self, NodeReport, Report, State},
     runtime::Access,
 };
@@ -22,7 +22,7 @@ const REDRAW: Duration = Duration::from_millis(500);
 const RELIST: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
-pub struct Arguments {
+pub struct StatusArguments {
     /// Follow the rollout until no node is drifted; fails if it halts
     #[arg(short, long, conflicts_with = "format")]
     watch: bool,
@@ -32,7 +32,7 @@ pub struct Arguments {
     access: Access,
 }
 
-pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
+pub async fn run(arguments: StatusArguments) -> anyhow::Result<()> {
     let connection = view::read_only(&arguments.access).await?;
     let report = if arguments.watch { watch(&connection).await? } else { read(&connection).await };
     arguments.output.print(&report, as_text)
@@ -40,19 +40,20 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
 
 async fn read(connection: &Connection) -> Report {
     let mut report = report::of(&connection.cluster.store.snapshot());
-    let is_unexplained =
-        |node: &&mut NodeReport| node.drift_reason.is_some() && node.state == State::Ready && node.blocker.is_none();
-    let mut unexplained = report.nodes.iter_mut().filter(is_unexplained).peekable();
-    if unexplained.peek().is_some() {
-        let told = view::recent_shortages(&connection.cluster, "default", "DisruptionBlocked").await;
-        unexplained.for_each(|node| node.blocker = told.get(&node.claim).cloned());
+    let mut unexplained: Vec<&mut NodeReport> = report.nodes.iter_mut().collect();
+    unexplained.retain(|node| node.drift_reason.is_some() && node.state == State::Ready && node.blocker.is_none());
+    if !unexplained.is_empty() {
+        let causes = view::recent_unavailable_offerings(&connection.cluster, "default", "DisruptionBlocked").await;
+        for node in unexplained {
+            node.blocker = causes.get(&node.claim).cloned();
+        }
     }
     report
 }
 
 async fn watch(connection: &Connection) -> anyhow::Result<Report> {
     let bar =
-        ProgressBar::new(0).with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} nodes rolled, {elapsed}")?);
+        ProgressBar::new(0).with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} nodes replaced, {elapsed}")?);
     let mut shown = BTreeMap::new();
     let mut drifted_ever = std::collections::BTreeSet::new();
     let mut listed = Instant::now();
@@ -87,7 +88,7 @@ async fn watch(connection: &Connection) -> anyhow::Result<Report> {
         if listed.elapsed() >= RELIST {
             listed = Instant::now();
             // The last listing serves until the next one.
-            _ = connection.load_servers(false).await;
+            _ = connection.load_servers(OnOutage::Fail).await;
         }
     }
 }
@@ -150,7 +151,7 @@ fn as_text(report: &Report) -> String {
         table(["NODE", "POOL", "TYPE", "LOCATION", "STATE", "PODS", &cost, "DRIFT"], nodes),
         lines(of_pools.chain(of_nodes).chain(report.unreadable.iter().map(|object| format!("Cannot read {object}")))),
         (adopted > 0).then(|| {
-            format!("{} adopted and unverified; `zimmerer replace --adopted` rolls them.", count(adopted, "node"))
+            format!("{} adopted and unverified; `zimmerer replace --adopted` replaces them.", count(adopted, "node"))
         }),
         (unpriced > 0).then(|| format!("The totals leave out {} of unknown price.", count(unpriced, "node"))),
         Some(format!(

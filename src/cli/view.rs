@@ -9,18 +9,22 @@ use kube::{Api, api::ListParams};
 use crate::{
     api::span,
     cluster::Cluster,
-    operator::Connection,
+    operator::{Connection, OnOutage},
     runtime::{Access, LeaderFence},
 };
 
 /// The controller repeats an event every five minutes for as long as it holds.
 const EVENT_HOLDS_FOR: Duration = Duration::from_secs(360);
 
-/// Its fence is closed, so nothing can be written through it.
+/// Its leader fence is closed, so nothing can be written through it.
 pub async fn read_only(access: &Access) -> anyhow::Result<Connection> {
     let mut connection = Connection::open(&super::installed::complete(access).await?, LeaderFence::closed()).await?;
     connection.changes = None;
-    tokio::try_join!(connection.load_catalogue(false), connection.load_servers(false), follow(&connection.cluster))?;
+    tokio::try_join!(
+        connection.load_catalogue(OnOutage::Fail),
+        connection.load_servers(OnOutage::Fail),
+        follow(&connection.cluster)
+    )?;
     Ok(connection)
 }
 
@@ -36,7 +40,11 @@ pub async fn follow(cluster: &Cluster) -> anyhow::Result<()> {
 /// The controller's current events with this reason that blame a stock-out or a quota, by the object's name.
 ///
 /// Only the controller knows what Hetzner has refused lately, and this is how it tells.
-pub async fn recent_shortages(cluster: &Cluster, namespace: &str, reason: &str) -> BTreeMap<String, String> {
+pub async fn recent_unavailable_offerings(
+    cluster: &Cluster,
+    namespace: &str,
+    reason: &str,
+) -> BTreeMap<String, String> {
     let events = Api::<Event>::namespaced(cluster.client(), namespace);
     let fields = ListParams::default().fields(&format!("source=zimmerer,reason={reason}"));
     // They only add detail, so a user who may not read events does without.

@@ -28,13 +28,13 @@ const QUEUE: usize = 2000;
 const AT_ONCE: usize = 4;
 const LONGEST_NOTE: usize = 2000;
 
-pub trait Subject {
+pub trait EventSubject {
     fn reference(&self) -> ObjectReference;
 }
 
 macro_rules! resources_are_subjects {
     ($($kind:ty),*) => {$(
-        impl Subject for $kind {
+        impl EventSubject for $kind {
             fn reference(&self) -> ObjectReference {
                 self.object_ref(&())
             }
@@ -49,13 +49,13 @@ fn core_reference(kind: &str, namespace: Option<&str>, name: &str, uid: &str) ->
     ObjectReference { api_version, kind, namespace: namespace.map(Into::into), name, uid, ..ObjectReference::default() }
 }
 
-impl Subject for Node {
+impl EventSubject for Node {
     fn reference(&self) -> ObjectReference {
         core_reference("Node", None, &self.name, &self.uid)
     }
 }
 
-impl Subject for PodRef {
+impl EventSubject for PodRef {
     fn reference(&self) -> ObjectReference {
         core_reference("Pod", Some(&self.namespace), &self.name, &self.uid)
     }
@@ -83,7 +83,7 @@ impl Events {
         (Self { queue, hasher: RandomState::new(), sent: Mutex::default() }, publisher)
     }
 
-    pub fn note(&self, about: &impl Subject, reason: &str, message: impl Into<String>) {
+    pub fn note(&self, about: &impl EventSubject, reason: &str, message: impl Into<String>) {
         self.publish(Note {
             about: about.reference(),
             kind: "Normal",
@@ -92,7 +92,7 @@ impl Events {
         });
     }
 
-    pub fn warn(&self, about: &impl Subject, reason: &str, message: impl Into<String>) {
+    pub fn warn(&self, about: &impl EventSubject, reason: &str, message: impl Into<String>) {
         self.publish(Note {
             about: about.reference(),
             kind: "Warning",

@@ -209,7 +209,9 @@ impl Cached for DaemonSet {
     built_in!("DaemonSet" => daemons: model::Pod);
 
     fn trim(self, profiles: &mut Profiles) -> Option<model::Pod> {
-        self.deleted().is_none().then_some(())?;
+        if self.deleted().is_some() {
+            return None;
+        }
         Some(pod::of_template(self.spec?.template, &self.metadata.namespace?, &self.metadata.name?, profiles))
     }
 }

@@ -1,15 +1,23 @@
 //! Kubernetes: watches and our own unseen writes, turned into a `Snapshot`, and the calls that change it.
 
 mod client;
+mod conflicts;
+mod error;
 mod events;
 mod kinds;
+pub mod other_autoscalers;
 pub mod permissions;
 pub mod pod;
-pub mod rivals;
+mod removal;
 mod store;
+#[cfg(test)]
+mod tests;
 mod watch;
 
-pub use client::{CALLS_AT_ONCE, Cluster, ClusterError, Eviction, retry_conflicts};
+pub use client::{CALLS_AT_ONCE, Cluster};
+pub use conflicts::retry_conflicts;
+pub use error::ClusterError;
 pub use events::Events;
 pub use kinds::Cached;
+pub use removal::PodRemoval;
 pub use store::{Change, Store};

@@ -35,7 +35,7 @@ const EVERYWHERE: [(&str, &str); 20] = [
     ("get", "customresourcedefinitions.apiextensions.k8s.io nodepools.karpenter.sh"),
 ];
 
-/// With the namespace.
+/// The verbs, the resource and its namespace.
 const FOR_GENERATED_JOINS: [(&str, &str, &str); 4] = [
     ("get create delete", "secrets", "kube-system"),
     ("get", "configmaps cluster-info", "kube-public"),
@@ -45,21 +45,24 @@ const FOR_GENERATED_JOINS: [(&str, &str, &str); 4] = [
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Permission {
-    pub target: Target,
+    pub target: PermissionTarget,
     pub verb: &'static str,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Target {
+pub struct PermissionTarget {
     /// `resource.group/subresource name`, of which only the resource is needed.
     resource: String,
     namespace: Option<String>,
 }
 
-impl fmt::Display for Target {
+impl fmt::Display for PermissionTarget {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(&self.resource)?;
-        self.namespace.as_ref().map_or(Ok(()), |namespace| write!(formatter, " in {namespace}"))
+        if let Some(namespace) = &self.namespace {
+            write!(formatter, " in {namespace}")?;
+        }
+        Ok(())
     }
 }
 
@@ -73,10 +76,12 @@ pub struct ServiceAccount {
 pub fn needed<'a>(classes: impl Iterator<Item = &'a ClassSpec>, lease: Option<(&str, &str)>) -> BTreeSet<Permission> {
     let mut needed = BTreeSet::new();
     let mut need = |verbs: &'static str, resource: &str, namespace: Option<&str>| {
-        let target = || Target { resource: resource.to_owned(), namespace: namespace.map(Into::into) };
+        let target = || PermissionTarget { resource: resource.to_owned(), namespace: namespace.map(Into::into) };
         needed.extend(verbs.split(' ').map(|verb| Permission { target: target(), verb }));
     };
-    EVERYWHERE.into_iter().for_each(|(verbs, resource)| need(verbs, resource, None));
+    for (verbs, resource) in EVERYWHERE {
+        need(verbs, resource, None);
+    }
     if let Some((namespace, name)) = lease {
         need("create", "leases.coordination.k8s.io", Some(namespace));
         need("get update", &format!("leases.coordination.k8s.io {name}"), Some(namespace));
@@ -86,8 +91,10 @@ pub fn needed<'a>(classes: impl Iterator<Item = &'a ClassSpec>, lease: Option<(&
         for secret in parts.chain(&class.user_data_secret_ref) {
             need("get", &format!("secrets {}", secret.name), Some(&secret.namespace));
         }
-        for (verbs, resource, namespace) in FOR_GENERATED_JOINS.into_iter().filter(|_| class.bootstrap.is_some()) {
-            need(verbs, resource, Some(namespace));
+        if class.bootstrap.is_some() {
+            for (verbs, resource, namespace) in FOR_GENERATED_JOINS {
+                need(verbs, resource, Some(namespace));
+            }
         }
     }
     needed
@@ -107,7 +114,8 @@ impl Permission {
         ResourceAttributes { verb, group, resource, subresource, name, namespace, ..ResourceAttributes::default() }
     }
 
-    /// To the account, or else to the caller. A review is posted but not stored, so it need not pass the fence.
+    /// Whether the account has the permission, or without one the caller. A review is posted but not stored, so it
+    /// need not pass the leader fence.
     pub async fn is_granted(&self, cluster: &Cluster, account: Option<&ServiceAccount>) -> Result<bool, ClusterError> {
         let resource_attributes = Some(self.attributes());
         let post = PostParams::default();

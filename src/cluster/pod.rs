@@ -31,7 +31,7 @@ use crate::{
     },
 };
 
-type Named = BTreeMap<String, i64>;
+type NamedAmounts = BTreeMap<String, i64>;
 
 /// Lets equal profiles share their memory.
 #[derive(Default)]
@@ -81,6 +81,7 @@ pub fn trim(pod: core::Pod, profiles: &mut Profiles) -> Pod {
         constraints.nodes = None;
     }
     let digest = hash::sha256(serde_json::json!([namespace, labels, constraints]).to_string());
+    let has_resource_claims = spec.resource_claims.is_some_and(|claims| !claims.is_empty());
     let profile = Profile {
         digest: u32::from_str_radix(&digest[..8], 16).unwrap_or_default(),
         priority: spec.priority.unwrap_or_default(),
@@ -90,10 +91,7 @@ pub fn trim(pod: core::Pod, profiles: &mut Profiles) -> Pod {
             Some("system-cluster-critical" | "system-node-critical")
         ),
         grace_period: Duration::from_secs(spec.termination_grace_period_seconds.unwrap_or(30).max(0) as u64),
-        unsupported: spec
-            .resource_claims
-            .is_some_and(|claims| !claims.is_empty())
-            .then_some("dynamic resource allocation (DRA)"),
+        unsupported: has_resource_claims.then_some("dynamic resource allocation (DRA)"),
         namespace,
         labels,
         owner,
@@ -147,18 +145,18 @@ fn protection(pod: &core::Pod) -> Protection {
     }
 }
 
-pub fn amounts(quantities: Option<&BTreeMap<String, Quantity>>) -> Named {
+pub fn amounts(quantities: Option<&BTreeMap<String, Quantity>>) -> NamedAmounts {
     quantities.into_iter().flatten().map(|(name, quantity)| (name.clone(), amounts::parse(name, &quantity.0))).collect()
 }
 
 /// The standard resources, and the extended ones.
-pub fn split(mut named: Named) -> (Amounts, Named) {
+pub fn split(mut named: NamedAmounts) -> (Amounts, NamedAmounts) {
     let standard = Amounts::of_named(named.iter().map(|(name, amount)| (name.as_str(), *amount)));
     named.retain(|name, amount| *amount > 0 && !NAMES.contains(&name.as_str()));
     (standard, named)
 }
 
-fn combine(mut into: Named, other: &Named, operation: fn(i64, i64) -> i64) -> Named {
+fn combine(mut into: NamedAmounts, other: &NamedAmounts, operation: fn(i64, i64) -> i64) -> NamedAmounts {
     for (name, amount) in other {
         into.entry(name.clone()).and_modify(|sum| *sum = operation(*sum, *amount)).or_insert(*amount);
     }
@@ -166,14 +164,14 @@ fn combine(mut into: Named, other: &Named, operation: fn(i64, i64) -> i64) -> Na
 }
 
 /// A limit stands in for a missing request, as the API server has it in pods but not in templates.
-fn requested(resources: Option<&core::ResourceRequirements>) -> Named {
+fn requested(resources: Option<&core::ResourceRequirements>) -> NamedAmounts {
     let mut named = amounts(resources.and_then(|it| it.limits.as_ref()));
     named.extend(amounts(resources.and_then(|it| it.requests.as_ref())));
     named
 }
 
 /// What kube-scheduler reserves for the pod.
-fn requests(spec: &core::PodSpec, status: &core::PodStatus) -> Named {
+fn requests(spec: &core::PodSpec, status: &core::PodStatus) -> NamedAmounts {
     let of_container = |container: &core::Container| {
         let mut statuses = status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
         let running =
@@ -185,8 +183,8 @@ fn requests(spec: &core::PodSpec, status: &core::PodStatus) -> Named {
             i64::max,
         )
     };
-    let mut running = Named::new();
-    let mut peak = Named::new();
+    let mut running = NamedAmounts::new();
+    let mut peak = NamedAmounts::new();
     for container in spec.init_containers.iter().flatten() {
         let meanwhile = combine(of_container(container), &running, i64::saturating_add);
         peak = combine(peak, &meanwhile, i64::max);
@@ -197,7 +195,9 @@ fn requests(spec: &core::PodSpec, status: &core::PodStatus) -> Named {
     let running = spec.containers.iter().fold(running, |sum, it| combine(sum, &of_container(it), i64::saturating_add));
     let mut total = combine(running, &peak, i64::max);
     if let Some(of_pod) = &spec.resources {
-        amounts(of_pod.limits.as_ref()).into_iter().for_each(|(name, limit)| _ = total.entry(name).or_insert(limit));
+        for (name, limit) in amounts(of_pod.limits.as_ref()) {
+            total.entry(name).or_insert(limit);
+        }
         total.extend(amounts(of_pod.requests.as_ref()));
     }
     combine(total, &amounts(spec.overhead.as_ref()), i64::saturating_add)
@@ -249,14 +249,16 @@ fn constraints(spec: &mut core::PodSpec, namespace: &str, labels: &Labels) -> Co
     let selected: Vec<Requirement> = selected.collect();
     let nodes = match of_nodes.required_during_scheduling_ignored_during_execution.map(node_terms) {
         Some(terms) => Some(terms.into_iter().map(|term| [selected.clone(), term].concat()).collect()),
-        None => (!selected.is_empty()).then(|| vec![selected]),
+        None if selected.is_empty() => None,
+        None => Some(vec![selected]),
     };
     let preferred = of_nodes.preferred_during_scheduling_ignored_during_execution.into_iter().flatten();
-    let own = Own { namespace, labels };
+    let own = OwnPod { namespace, labels };
     let sidecars = spec.init_containers.iter().flatten().filter(|it| it.restart_policy.as_deref() == Some("Always"));
     let ports = spec.containers.iter().chain(sidecars).flat_map(|container| container.ports.iter().flatten());
     let host_port = |port: &core::ContainerPort| {
-        let number = port.host_port.or((spec.host_network == Some(true)).then_some(port.container_port));
+        let number =
+            if spec.host_network == Some(true) { port.host_port.or(Some(port.container_port)) } else { port.host_port };
         Some(HostPort {
             port: number.filter(|number| *number > 0)?,
             protocol: port.protocol.clone().unwrap_or("TCP".to_owned()),
@@ -289,12 +291,12 @@ fn toleration(toleration: core::Toleration) -> Toleration {
 }
 
 /// What a pod's selectors take from the pod itself.
-struct Own<'a> {
+struct OwnPod<'a> {
     namespace: &'a str,
     labels: &'a Labels,
 }
 
-impl Own<'_> {
+impl OwnPod<'_> {
     fn selector(
         &self,
         of: Option<LabelSelector>,

@@ -2,6 +2,9 @@
 //!
 //! The reply to each of our writes goes in at once, and older watch events do not undo it. So no decision is ever made
 //! without our own last one in view, however far the watches lag.
+//!
+//! That relies on resource versions rising. They fall when etcd is restored from a backup, and then the store forgets
+//! them all and has every kind listed again.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -11,7 +14,7 @@ use std::{
 use jiff::Timestamp;
 use kube::{Resource, core::DeserializeGuard};
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
 use super::{Cached, pod::Profiles};
 use crate::model::{
@@ -45,7 +48,7 @@ pub enum Change {
 }
 
 #[derive(Default)]
-struct Progress {
+struct KindVersions {
     /// The latest resource version that the watch has delivered.
     watched: u64,
     /// The versions of the objects that we know more recently than the watch does.
@@ -53,9 +56,11 @@ struct Progress {
 }
 
 #[derive(Default)]
-struct State {
+struct StoreState {
     snapshot: Snapshot,
-    progress: HashMap<&'static str, Progress>,
+    versions: HashMap<&'static str, KindVersions>,
+    /// The kinds whose first listing has ended.
+    listed_kinds: HashSet<&'static str>,
     profiles: Profiles,
     /// When servers were found gone, so that an older listing does not bring them back.
     gone: HashMap<i64, Timestamp>,
@@ -63,12 +68,19 @@ struct State {
 
 #[derive(Clone)]
 pub struct Store {
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<StoreState>>,
     changes: mpsc::UnboundedSender<Change>,
+    restores: watch::Sender<()>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum WatchedAs {
+    Applied,
+    Deleted,
 }
 
 /// A listing in progress.
-pub struct Listing<K: Cached> {
+pub struct PartialListing<K: Cached> {
     objects: Objects<K::Entry>,
     unreadable: Vec<(String, String)>,
     latest: u64,
@@ -80,15 +92,20 @@ fn key_of(object: &impl Resource) -> String {
     namespace.as_ref().map_or_else(|| name.to_owned(), |namespace| format!("{namespace}/{name}"))
 }
 
-fn version_of(object: &impl Resource) -> u64 {
-    object.meta().resource_version.as_ref().and_then(|version| version.parse().ok()).unwrap_or_default()
+pub(super) fn parse_version(text: &str) -> u64 {
+    text.parse().unwrap_or_default()
+}
+
+pub(super) fn version_of(object: &impl Resource) -> u64 {
+    parse_version(object.meta().resource_version.as_deref().unwrap_or_default())
 }
 
 impl Store {
     pub fn new(policy: Policy) -> (Self, mpsc::UnboundedReceiver<Change>) {
         let snapshot = Snapshot { policy: Arc::new(policy), ..Snapshot::default() };
         let (changes, receiver) = mpsc::unbounded_channel();
-        (Self { state: Arc::new(Mutex::new(State { snapshot, ..State::default() })), changes }, receiver)
+        let state = Arc::new(Mutex::new(StoreState { snapshot, ..StoreState::default() }));
+        (Self { state, changes, restores: watch::Sender::new(()) }, receiver)
     }
 
     pub fn snapshot(&self) -> Snapshot {
@@ -103,7 +120,9 @@ impl Store {
 
     fn set<K: Cached>(&self, snapshot: &mut Snapshot, key: String, new: Option<Arc<K::Entry>>) {
         let old = K::table(snapshot).get(&key).cloned();
-        if old.as_ref().zip(new.as_ref()).is_some_and(|(old, new)| K::is_same(old, new)) {
+        if let (Some(old), Some(new)) = (&old, &new)
+            && K::is_same(old, new)
+        {
             return;
         }
         let change = K::change(snapshot, &key, old.as_deref(), new.as_deref());
@@ -111,28 +130,62 @@ impl Store {
             Some(new) => K::table(snapshot).insert(key, new),
             None => K::table(snapshot).remove(&key),
         };
-        // Nobody listens in the read-only commands.
-        change.map(|change| self.changes.send(change));
+        if let Some(change) = change {
+            // Nobody listens in the read-only commands.
+            _ = self.changes.send(change);
+        }
+    }
+
+    /// The highest resource version that any object of this kind has been seen with.
+    pub(super) fn latest_version<K: Cached>(&self) -> u64 {
+        let state = self.state.lock();
+        let Some(versions) = state.versions.get(K::KIND) else { return 0 };
+        versions.ahead.values().copied().fold(versions.watched, u64::max)
+    }
+
+    /// Starts over if the API server answered with a version below one that we had seen before we asked.
+    pub(super) fn check_for_restore(&self, seen: u64, answered: u64) {
+        if answered < seen {
+            tracing::warn!(
+                seen,
+                answered,
+                "resource versions have fallen, as after an etcd restore; listing everything again"
+            );
+            self.state.lock().versions.clear();
+            self.restores.send_replace(());
+        }
+    }
+
+    /// Changes whenever a restore is noticed.
+    pub(super) fn restores(&self) -> watch::Receiver<()> {
+        self.restores.subscribe()
+    }
+
+    pub(super) fn forget_versions<K: Cached>(&self) {
+        self.state.lock().versions.remove(K::KIND);
     }
 
     /// Takes in an object that the API server has just returned.
     pub(super) fn learn<K: Cached>(&self, object: K) -> Option<Arc<K::Entry>> {
-        let State { snapshot, progress, profiles, .. } = &mut *self.state.lock();
+        let StoreState { snapshot, versions, profiles, .. } = &mut *self.state.lock();
         let key = key_of(&object);
         let version = version_of(&object);
-        let progress = progress.entry(K::KIND).or_default();
+        let versions = versions.entry(K::KIND).or_default();
         let entry = object.trim(profiles).map(Arc::new);
-        if version > progress.watched && progress.ahead.get(&key).is_none_or(|known| version > *known) {
-            progress.ahead.insert(key.clone(), version);
+        if version > versions.watched && versions.ahead.get(&key).is_none_or(|known| version > *known) {
+            versions.ahead.insert(key.clone(), version);
             self.set::<K>(snapshot, key, entry.clone());
         }
         entry
     }
 
-    /// For an object that the API server says is gone. `stale` is what we believed, and a successor is left alone.
+    /// Drops an object that the API server says is gone. `stale` is what the store had when we asked, and whatever has
+    /// arrived since is left alone.
     pub(super) fn forget<K: Cached>(&self, key: &str, stale: Option<Arc<K::Entry>>) {
         let snapshot = &mut self.state.lock().snapshot;
-        if K::table(snapshot).get(key).zip(stale).is_some_and(|(known, stale)| Arc::ptr_eq(known, &stale)) {
+        if let (Some(known), Some(stale)) = (K::table(snapshot).get(key), stale)
+            && K::is_same(known, &stale)
+        {
             self.set::<K>(snapshot, key.to_owned(), None);
         }
     }
@@ -141,23 +194,23 @@ impl Store {
         K::table(&mut self.state.lock().snapshot).get(key).cloned()
     }
 
-    pub(super) fn watched<K: Cached>(&self, object: K::Wire, is_deleted: bool) {
-        let State { snapshot, progress, profiles, .. } = &mut *self.state.lock();
+    pub(super) fn watched<K: Cached>(&self, object: K::Wire, event: WatchedAs) {
+        let StoreState { snapshot, versions, profiles, .. } = &mut *self.state.lock();
         let key = key_of(&object);
         let version = version_of(&object);
-        let progress = progress.entry(K::KIND).or_default();
-        progress.watched = progress.watched.max(version);
-        if progress.ahead.get(&key).is_some_and(|known| version < *known) {
+        let versions = versions.entry(K::KIND).or_default();
+        versions.watched = versions.watched.max(version);
+        if versions.ahead.get(&key).is_some_and(|known| version < *known) {
             return;
         }
-        progress.ahead.remove(&key);
+        versions.ahead.remove(&key);
         let id = format!("{}/{key}", K::KIND);
         snapshot.unreadable.remove(&id);
         let entry = match K::from_wire(object) {
-            _ if is_deleted => None,
+            _ if event == WatchedAs::Deleted => None,
             Ok(object) => object.trim(profiles).map(Arc::new),
             Err(problem) => {
-                tracing::warn!(object = id, problem, "cannot read an object, and leaves it alone");
+                tracing::warn!(object = id, problem, "ignoring an object that cannot be read");
                 snapshot.unreadable.insert(id, problem);
                 None
             }
@@ -165,32 +218,34 @@ impl Store {
         self.set::<K>(snapshot, key, entry);
     }
 
-    pub(super) fn begin_listing<K: Cached>(&self) -> Listing<K> {
+    pub(super) fn begin_listing<K: Cached>(&self) -> PartialListing<K> {
         // The listing will have every write so far.
-        self.state.lock().progress.entry(K::KIND).or_default().ahead.clear();
-        Listing { objects: Objects::new(), unreadable: Vec::new(), latest: 0 }
+        self.state.lock().versions.entry(K::KIND).or_default().ahead.clear();
+        PartialListing { objects: Objects::new(), unreadable: Vec::new(), latest: 0 }
     }
 
-    pub(super) fn listed<K: Cached>(&self, listing: &mut Listing<K>, object: K::Wire) {
+    pub(super) fn listed<K: Cached>(&self, listing: &mut PartialListing<K>, object: K::Wire) {
         let key = key_of(&object);
         listing.latest = listing.latest.max(version_of(&object));
         match K::from_wire(object) {
             Ok(object) => {
-                listing.objects.extend(object.trim(&mut self.state.lock().profiles).map(|it| (key, Arc::new(it))))
+                if let Some(entry) = object.trim(&mut self.state.lock().profiles) {
+                    listing.objects.insert(key, Arc::new(entry));
+                }
             }
             Err(problem) => listing.unreadable.push((format!("{}/{key}", K::KIND), problem)),
         }
     }
 
-    pub(super) fn end_listing<K: Cached>(&self, listing: Listing<K>) {
-        let State { snapshot, progress, .. } = &mut *self.state.lock();
-        let is_first = progress.get(K::KIND).is_none_or(|progress| progress.watched == 0);
-        let progress = progress.entry(K::KIND).or_default();
-        progress.watched = progress.watched.max(listing.latest);
-        progress.ahead.retain(|_, version| *version > listing.latest);
+    pub(super) fn end_listing<K: Cached>(&self, listing: PartialListing<K>) {
+        let StoreState { snapshot, versions, listed_kinds, .. } = &mut *self.state.lock();
+        let is_first = listed_kinds.insert(K::KIND);
+        let versions = versions.entry(K::KIND).or_default();
+        versions.watched = versions.watched.max(listing.latest);
+        versions.ahead.retain(|_, version| *version > listing.latest);
         let keys: HashSet<String> = K::table(snapshot).keys().chain(listing.objects.keys()).cloned().collect();
         let activity = snapshot.pod_activity.clone();
-        for key in keys.into_iter().filter(|key| !progress.ahead.contains_key(key)) {
+        for key in keys.into_iter().filter(|key| !versions.ahead.contains_key(key)) {
             let entry = listing.objects.get(&key).cloned();
             self.set::<K>(snapshot, key, entry);
         }
@@ -201,13 +256,13 @@ impl Store {
         let of_other_kinds =
             snapshot.unreadable.clone().into_iter().filter(|(id, _)| !id.starts_with(&format!("{}/", K::KIND)));
         for (object, problem) in &listing.unreadable {
-            tracing::warn!(object, problem, "cannot read an object, and leaves it alone");
+            tracing::warn!(object, problem, "ignoring an object that cannot be read");
         }
         snapshot.unreadable = of_other_kinds.chain(listing.unreadable).collect();
     }
 
     pub fn put_server(&self, server: Server) {
-        let State { snapshot, gone, .. } = &mut *self.state.lock();
+        let StoreState { snapshot, gone, .. } = &mut *self.state.lock();
         let known_at = snapshot.servers.get(&server.id).map(|known| known.seen).max(gone.get(&server.id).copied());
         if known_at.is_none_or(|known_at| known_at <= server.seen) {
             snapshot.servers.insert(server.id, Arc::new(server));
@@ -215,21 +270,23 @@ impl Store {
     }
 
     pub fn remove_server(&self, id: i64) {
-        let State { snapshot, gone, .. } = &mut *self.state.lock();
+        let StoreState { snapshot, gone, .. } = &mut *self.state.lock();
         snapshot.servers.remove(&id);
         gone.insert(id, Timestamp::now());
     }
 
     /// Replaces the inventory with a listing that began at `asked`, but for what was learned since.
     pub fn set_servers(&self, servers: Vec<Server>, asked: Timestamp) {
-        servers.into_iter().for_each(|server| self.put_server(server));
-        let State { snapshot, gone, .. } = &mut *self.state.lock();
+        for server in servers {
+            self.put_server(server);
+        }
+        let StoreState { snapshot, gone, .. } = &mut *self.state.lock();
         snapshot.servers = snapshot.servers.clone().into_iter().filter(|(_, server)| server.seen >= asked).collect();
         gone.retain(|_, at| *at >= asked);
     }
 }
 
-/// How users' objects are decoded, so that a malformed one does not fail the listing that it is in.
+/// Users' objects are decoded behind a guard, so that a malformed one does not fail the listing that it is in.
 pub(super) fn unguard<K>(guarded: DeserializeGuard<K>) -> Result<K, String> {
     // The decoder quotes the offending text, which may be user data.
     let without_text = |problem: &str| problem.split('"').next().unwrap_or_default().trim().to_owned();

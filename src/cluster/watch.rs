@@ -1,7 +1,8 @@
 //! Keeps the store filled.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
+use backon::{ExponentialBuilder, Retryable};
 use futures::{FutureExt, StreamExt, future::BoxFuture};
 use k8s_openapi::api::{
     apps::v1::DaemonSet,
@@ -11,6 +12,7 @@ use k8s_openapi::api::{
 };
 use kube::{
     Api,
+    api::ListParams,
     runtime::{
         WatchStreamExt,
         watcher::{self, Event, watcher},
@@ -19,11 +21,15 @@ use kube::{
 use thiserror::Error;
 use tokio::sync::mpsc;
 
-use super::{Cached, Cluster};
+use super::{
+    Cached, Cluster, ClusterError,
+    store::{WatchedAs, parse_version},
+};
 use crate::api::{HCloudNodeClass, NodeClaim, NodePool};
 
 /// A page is decoded whole before it is cut down, so its size sets the peak of memory.
 const PAGE_SIZE: u32 = 100;
+const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Error)]
 #[error("cannot list {kind}: {error}")]
@@ -35,27 +41,31 @@ pub struct Unlisted {
 }
 
 /// The kind whose first listing has ended, or why that has failed so far. A kind can fail any number of times.
-type Listing = Result<&'static str, Unlisted>;
-type Report = mpsc::UnboundedSender<Listing>;
+type ListingOutcome = Result<&'static str, Unlisted>;
+type ListingSender = mpsc::UnboundedSender<ListingOutcome>;
 
 pub struct Watches {
     /// They end only by panicking.
     pub tasks: Vec<BoxFuture<'static, ()>>,
-    pub reports: mpsc::UnboundedReceiver<Listing>,
+    pub reports: mpsc::UnboundedReceiver<ListingOutcome>,
 }
 
 impl Watches {
     /// Starts them, waits to hear of every kind, and says which are not in the store and why. A kind without a CRD has
     /// no objects, so none of it is missing.
     pub async fn start_and_find_gaps(mut self) -> BTreeMap<&'static str, String> {
-        let kinds = self.tasks.into_iter().map(tokio::spawn).count();
+        let kinds = self.tasks.len();
+        for task in self.tasks {
+            tokio::spawn(task);
+        }
         let mut heard = BTreeMap::new();
         while heard.len() < kinds
             && let Some(report) = self.reports.recv().await
         {
             match report {
                 Ok(kind) => heard.insert(kind, None),
-                Err(failure) => heard.insert(failure.kind, (!failure.is_unknown).then(|| failure.to_string())),
+                Err(failure) if failure.is_unknown => heard.insert(failure.kind, None),
+                Err(failure) => heard.insert(failure.kind, Some(failure.to_string())),
             };
         }
         heard.into_iter().filter_map(|(kind, problem)| Some((kind, problem?))).collect()
@@ -83,35 +93,75 @@ impl Cluster {
         Watches { tasks: watches.iter().map(|watch| watch(self, report.clone())).collect(), reports }
     }
 
-    fn watch<K: Cached>(&self, report: Report) -> BoxFuture<'static, ()> {
-        let config = watcher::Config { field_selector: K::FIELDS.map(Into::into), ..Default::default() };
-        let events = watcher(Api::<K::Wire>::all(self.client.clone()), config.page_size(PAGE_SIZE));
-        let store = self.store.clone();
-        let mut events = events.default_backoff().boxed();
+    pub(super) fn watch<K: Cached>(&self, report: ListingSender) -> BoxFuture<'static, ()> {
+        let cluster = self.clone();
         let mut report = Some(report);
-        let follow = async move {
-            let mut listing = None;
-            while let Some(event) = events.next().await {
-                match event {
-                    Ok(Event::Init) => listing = Some(store.begin_listing::<K>()),
-                    Ok(Event::InitApply(object)) => _ = listing.as_mut().map(|listing| store.listed(listing, object)),
-                    Ok(Event::InitDone) => {
-                        listing.take().into_iter().for_each(|listing| store.end_listing(listing));
-                        report.take().map(|report| report.send(Ok(K::KIND)));
-                    }
-                    Ok(Event::Apply(object)) => store.watched::<K>(object, false),
-                    Ok(Event::Delete(object)) => store.watched::<K>(object, true),
-                    Err(error) => {
-                        tracing::warn!(kind = K::KIND, %error, "a watch failed and will be resumed");
-                        let is_unknown =
-                            matches!(&error, watcher::Error::InitialListFailed(kube::Error::Api(it)) if it.code == 404);
-                        let failure = Unlisted { kind: K::KIND, error: error.to_string(), is_unknown };
-                        report.as_ref().map(|report| report.send(Err(failure)));
-                    }
+        let mut restores = self.store.restores();
+        let keep_filled = async move {
+            loop {
+                tokio::select! {
+                    () = cluster.list_and_watch::<K>(&mut report) => return,
+                    // The old watch may have delivered more events since the store forgot the versions.
+                    _ = restores.changed() => cluster.store.forget_versions::<K>(),
                 }
             }
         };
-        follow.boxed()
+        keep_filled.boxed()
+    }
+
+    /// `report` is taken once the first listing has ended.
+    async fn list_and_watch<K: Cached>(&self, report: &mut Option<ListingSender>) {
+        let config = watcher::Config { field_selector: K::FIELDS.map(Into::into), ..Default::default() };
+        let events = watcher(Api::<K::Wire>::all(self.client.clone()), config.page_size(PAGE_SIZE));
+        let mut events = events.default_backoff().boxed();
+        let store = &self.store;
+        let mut listing = None;
+        while let Some(event) = events.next().await {
+            match event {
+                Ok(Event::Init) => listing = Some(store.begin_listing::<K>()),
+                Ok(Event::InitApply(object)) => {
+                    if let Some(listing) = &mut listing {
+                        store.listed(listing, object);
+                    }
+                }
+                Ok(Event::InitDone) => {
+                    if let Some(listing) = listing.take() {
+                        store.end_listing(listing);
+                    }
+                    if let Some(report) = report.take() {
+                        _ = report.send(Ok(K::KIND));
+                    }
+                }
+                Ok(Event::Apply(object)) => store.watched::<K>(object, WatchedAs::Applied),
+                Ok(Event::Delete(object)) => store.watched::<K>(object, WatchedAs::Deleted),
+                Err(error) => {
+                    tracing::warn!(kind = K::KIND, %error, "a watch failed and will be resumed");
+                    if let Some(report) = report.as_ref() {
+                        let is_unknown =
+                            matches!(&error, watcher::Error::InitialListFailed(kube::Error::Api(it)) if it.code == 404);
+                        _ = report.send(Err(Unlisted { kind: K::KIND, error: error.to_string(), is_unknown }));
+                    } else {
+                        self.look_for_restore::<K>().await;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Asks for the current resource version until the API server answers. A restore breaks every watch, and one that
+    /// is resumed from a version that etcd has not reached again gets no error: it just stays silent.
+    async fn look_for_restore<K: Cached>(&self) {
+        let latest = self.store.latest_version::<K>();
+        let api = Api::<K>::all(self.client.clone());
+        let one_object = ListParams::default().limit(1);
+        let backoff = ExponentialBuilder::new().with_max_delay(LONGEST_RETRY_DELAY).without_max_times();
+        let ask = || self.call(api.list_metadata(&one_object));
+        let log = |error: &ClusterError, _| tracing::warn!(kind = K::KIND, %error, "cannot resume a watch yet");
+        if let Ok(list) = ask.retry(backoff).notify(log).await
+            && let Some(current) = list.metadata.resource_version
+        {
+            self.store.check_for_restore(latest, parse_version(&current));
+        }
     }
 }
 

@@ -17,9 +17,9 @@ pub const RETRY: Duration = Duration::from_secs(1);
 const LONGEST_DELAY: Duration = Duration::from_secs(60);
 
 pub enum Next {
-    /// Until something changes.
+    /// Run again when something changes.
     Idle,
-    /// At the latest.
+    /// Run again after this long at the latest.
     After(Duration),
     Gone,
 }
@@ -54,7 +54,7 @@ impl Workers {
 
 #[derive(PartialEq)]
 pub enum Failed {
-    /// Routine, and neither warned of nor counted.
+    /// This is routine, so it is neither warned of nor counted. A conflict that never ends does not come as one.
     OnStaleCache,
     Outright,
 }
@@ -71,7 +71,7 @@ pub fn report(controller: &str, name: &str, error: &anyhow::Error) -> Failed {
     }
 }
 
-/// Ends only if a worker panics.
+/// Starts a worker for each object that is woken. It ends only if a worker panics.
 pub async fn run<R: Reconciler>(context: Arc<Context>, workers: fn(&Context) -> &Workers) {
     let mut tasks = JoinSet::new();
     loop {
@@ -94,9 +94,9 @@ async fn work<R: Reconciler>(
     let backoff = || ExponentialBuilder::new().with_max_delay(LONGEST_DELAY).without_max_times().build();
     let mut reconciler = R::default();
     let mut delays = backoff();
-    let mut failed = None::<Instant>;
+    let mut failed_at = None::<Instant>;
     loop {
-        // Boxed, so that an idle worker holds no memory for a run.
+        // The run is boxed, so that an idle worker holds no memory for a run.
         let result = Box::pin(reconciler.reconcile(&context, &name)).await;
         METRICS.reconciles.with_label_values(&[R::NAME]).inc();
         let (rest, wait) = match result {
@@ -112,14 +112,14 @@ async fn work<R: Reconciler>(
             }
             Ok(next) => {
                 // Steps that succeed between those that fail must not restart the backoff.
-                if failed.take_if(|at| at.elapsed() > 2 * LONGEST_DELAY).is_some() {
+                if failed_at.take_if(|at| at.elapsed() > 2 * LONGEST_DELAY).is_some() {
                     delays = backoff();
                 }
                 (R::REST, if let Next::After(wait) = next { wait } else { Duration::MAX })
             }
             Err(error) if report(R::NAME, &name, &error) == Failed::OnStaleCache => (R::REST, RETRY),
             Err(_) => {
-                failed = Some(Instant::now());
+                failed_at = Some(Instant::now());
                 (RETRY, delays.next().unwrap_or(RETRY).saturating_sub(RETRY))
             }
         };

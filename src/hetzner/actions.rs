@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use reqwest::Method;
 use tokio::{sync::Notify, time::Instant};
 
-use super::{Hetzner, Priority, Result, wire};
+use super::{Hetzner, HetznerError, Priority, wire};
 
 const BATCH: usize = 25;
 /// An action that nobody has asked about for this long belongs to a claim that is gone.
@@ -15,7 +15,7 @@ const FORGOTTEN_AFTER: Duration = Duration::from_secs(120);
 const SLOWEST: u32 = 8;
 
 struct Followed {
-    result: Option<Result<()>>,
+    result: Option<Result<(), HetznerError>>,
     /// Who to wake when it ends.
     owner: String,
     started: Instant,
@@ -30,7 +30,7 @@ pub struct Actions {
 
 impl Actions {
     /// `None` while they run. One failure fails them all at once.
-    pub fn outcome(&self, ids: &[i64], owner: &str) -> Option<Result<()>> {
+    pub fn outcome(&self, ids: &[i64], owner: &str) -> Option<Result<(), HetznerError>> {
         let mut followed = self.followed.lock();
         let now = Instant::now();
         let mut outcome = Some(Ok(()));
@@ -62,7 +62,11 @@ impl Actions {
             for batch in self.running().chunks(BATCH) {
                 match read(hetzner, batch.iter().map(|(id, _)| *id)).await {
                     Ok(actions) => {
-                        actions.into_iter().filter_map(|it| self.record(hetzner, it)).for_each(|owner| wake(&owner))
+                        for action in actions {
+                            if let Some(owner) = self.record(hetzner, action) {
+                                wake(&owner);
+                            }
+                        }
                     }
                     Err(error) => tracing::warn!(%error, "cannot read the progress of actions"),
                 }
@@ -81,7 +85,7 @@ impl Actions {
     }
 
     /// Returns the owner if the action has ended.
-    fn record(&self, hetzner: &Hetzner, action: wire::Action) -> Option<String> {
+    fn record(&self, hetzner: &Hetzner, action: wire::ActionJson) -> Option<String> {
         let result = match (action.status.as_str(), action.error) {
             ("success", _) => Ok(()),
             ("error", problem) => Err(problem.unwrap_or_default().into_error(None, |text| hetzner.scrub(text))),
@@ -94,7 +98,7 @@ impl Actions {
     }
 }
 
-async fn read(hetzner: &Hetzner, ids: impl Iterator<Item = i64>) -> Result<Vec<wire::Action>> {
+async fn read(hetzner: &Hetzner, ids: impl Iterator<Item = i64>) -> Result<Vec<wire::ActionJson>, HetznerError> {
     let query: Vec<_> = ids.map(|id| ("id", id.to_string())).collect();
     let mut reply = hetzner.send(Method::GET, "actions", &query, None, Priority::Change).await?;
     hetzner.field(&mut reply, "actions")

@@ -33,14 +33,14 @@ impl Priority {
 #[derive(Clone, Copy)]
 pub struct Ticket(u64);
 
-pub struct Budget {
+pub struct RequestBudget {
     pacer: DefaultDirectRateLimiter,
     /// By priority. The request that holds one is the next of its priority to go.
     queues: [tokio::sync::Mutex<()>; 3],
     bucket: Mutex<Bucket>,
 }
 
-impl Budget {
+impl RequestBudget {
     pub fn new(reserve: u32) -> Self {
         let pacer = DefaultDirectRateLimiter::direct(Quota::per_second(PER_SECOND));
         Self { pacer, queues: Default::default(), bucket: Mutex::new(Bucket::new(reserve, Instant::now())) }
@@ -60,7 +60,11 @@ impl Budget {
         let is_behind = self.queues[..priority as usize].iter().any(|queue| queue.try_lock().is_err());
         let mut bucket = self.bucket.lock();
         let now = Instant::now();
-        (bucket.allows(priority, is_behind, now) && self.pacer.check().is_ok()).then(|| bucket.take(priority, now))
+        if bucket.allows(priority, is_behind, now) && self.pacer.check().is_ok() {
+            Some(bucket.take(priority, now))
+        } else {
+            None
+        }
     }
 
     /// Takes in a reply: whether it was a 429, and its `RateLimit-Limit` and `RateLimit-Remaining`.
@@ -115,10 +119,10 @@ impl Bucket {
             refilled - 1.0 >= kept.min(limit - 1.0)
         });
         let is_due = self.last_sent[usize::from(is_refresh)].is_none_or(|last| now - last >= priority.trickle());
-        // Reads keep a trickle even behind writes, or no server would start or go until the last was ordered.
+        // Reads keep a trickle even behind writes, or no server would start or go until the last was created.
         let is_starved = if is_refresh { is_due } else { now - self.last_read >= Priority::Refresh.trickle() };
-        let has_turn = if is_behind { is_starved } else { has_room || is_due };
-        has_turn && self.probing.is_none_or(|(_, next)| now >= next)
+        let may_go = if is_behind { is_starved } else { has_room || is_due };
+        may_go && self.probing.is_none_or(|(_, next)| now >= next)
     }
 
     fn take(&mut self, priority: Priority, now: Instant) -> Ticket {
@@ -188,7 +192,7 @@ mod tests {
     }
 
     #[test]
-    fn a_read_behind_writes_gets_a_turn_every_ten_seconds() {
+    fn a_read_behind_writes_goes_every_ten_seconds() {
         let now = Instant::now();
         let bucket = bucket_with(0, now);
         assert_eq!([9, 10].map(|wait| bucket.allows(Change, true, now + seconds(wait))), [false, true]);
@@ -263,7 +267,7 @@ mod tests {
 
     #[tokio::test]
     async fn writes_overtake_the_reads_that_wait_for_the_pacer() {
-        let budget = Budget::new(RESERVE);
+        let budget = RequestBudget::new(RESERVE);
         let asked = [[Refresh; 100].as_slice(), &[Change; 3], &[Write; 3]].concat();
         let mut order = join_all(asked.into_iter().map(async |it| (budget.admit(it).await.0, it))).await;
         order.sort_by_key(|(number, _)| *number);

@@ -1,4 +1,4 @@
-//! Hides secrets in what Hetzner says. It has echoed half a token, and it may quote the user data of an order.
+//! Hides secrets in what Hetzner says. It has echoed half a token, and it may quote the user data of a new server.
 
 use std::{collections::HashSet, ops::Range};
 
@@ -48,11 +48,13 @@ pub fn mask(text: &str, tokens: &[SecretString], user_data: &str) -> String {
     let keys = runs_in(&forms, KEY_RUN);
 
     let mut hidden = vec![false; text.len()];
-    runs(text, TOKEN_RUN, |run| of_tokens.contains(run))
+    let secret_runs = runs(text, TOKEN_RUN, |run| of_tokens.contains(run))
         .chain(runs(text, JOIN_TOKEN, is_join_token))
         .chain(runs(text, QUOTATION, |run| quotations.contains(run)))
-        .chain(runs(text, KEY_RUN, |run| is_key(run) && keys.contains(run)))
-        .for_each(|run| hidden[run].fill(true));
+        .chain(runs(text, KEY_RUN, |run| is_key(run) && keys.contains(run)));
+    for run in secret_runs {
+        hidden[run].fill(true);
+    }
     text.char_indices().map(|(at, character)| if hidden[at] { '*' } else { character }).collect()
 }
 

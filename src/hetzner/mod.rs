@@ -1,4 +1,4 @@
-//! The Hetzner Cloud API. Its wire types stay in here; callers get the types of `plan::cloud`.
+//! The Hetzner Cloud API. Its wire types stay in here; callers get the types of `model::cloud`.
 
 mod actions;
 mod budget;
@@ -15,8 +15,6 @@ pub use actions::Actions;
 pub use budget::Priority;
 pub use error::{HetznerError, Remedy};
 pub use placement::Placement;
-pub use servers::ServerOrder;
-pub use token::Token;
-pub use transport::{Config, Hetzner};
-
-pub type Result<T> = std::result::Result<T, HetznerError>;
+pub use servers::NewServer;
+pub use token::ApiToken;
+pub use transport::{Hetzner, HetznerConfig};

@@ -1,9 +1,8 @@
 //! Reads what a project has to build servers from.
 
 use futures::future::try_join_all;
-use hcloud::models::Location;
 
-use super::{Hetzner, HetznerError, Priority::Refresh, Result, wire};
+use super::{Hetzner, HetznerError, Priority::Refresh, wire};
 use crate::{
     api::{Labels, node_class::ImageSelector},
     model::cloud::{Catalogue, Image, Network},
@@ -14,10 +13,10 @@ pub(super) fn selector(labels: &Labels) -> (&'static str, String) {
 }
 
 impl Hetzner {
-    pub async fn catalogue(&self) -> Result<Catalogue> {
-        let locations: Vec<Location> = self.list("locations", &[], Refresh).await?;
-        let server_types: Vec<wire::ServerType> = self.list("server_types", &[], Refresh).await?;
-        let pricing: Option<wire::Pricing> = self.get("pricing", "pricing", Refresh).await?;
+    pub async fn catalogue(&self) -> Result<Catalogue, HetznerError> {
+        let locations: Vec<wire::LocationJson> = self.list("locations", &[], Refresh).await?;
+        let server_types: Vec<wire::ServerTypeJson> = self.list("server_types", &[], Refresh).await?;
+        let pricing: Option<wire::PricingJson> = self.get("pricing", "pricing", Refresh).await?;
         let pricing = pricing.ok_or_else(|| HetznerError::NoAnswer("there are no prices".to_owned()))?;
         Ok(Catalogue {
             server_types: server_types.into_iter().map(Into::into).collect(),
@@ -28,11 +27,13 @@ impl Hetzner {
     }
 
     /// The images with the selector's IDs, or else with its labels and of its kind.
-    pub async fn images(&self, wanted: &ImageSelector) -> Result<Vec<Image>> {
-        let images: Vec<wire::Image> = if wanted.ids.is_empty() {
+    pub async fn images(&self, wanted: &ImageSelector) -> Result<Vec<Image>, HetznerError> {
+        let images: Vec<wire::ImageJson> = if wanted.ids.is_empty() {
             let kind = if wanted.selects_snapshots() { "snapshot" } else { "system" };
             let mut query = vec![("type", kind.to_owned()), ("include_deprecated", "true".to_owned())];
-            query.extend((!wanted.selector.is_empty()).then(|| selector(&wanted.selector)));
+            if !wanted.selector.is_empty() {
+                query.push(selector(&wanted.selector));
+            }
             self.list("images", &query, Refresh).await?
         } else {
             let each = wanted.ids.iter().map(async |id| self.get(&format!("images/{id}"), "image", Refresh).await);
@@ -41,8 +42,8 @@ impl Hetzner {
         Ok(images.into_iter().map(Into::into).collect())
     }
 
-    pub async fn network(&self, id: i64) -> Result<Option<Network>> {
-        let network: Option<wire::Network> = self.get(&format!("networks/{id}"), "network", Refresh).await?;
+    pub async fn network(&self, id: i64) -> Result<Option<Network>, HetznerError> {
+        let network: Option<wire::NetworkJson> = self.get(&format!("networks/{id}"), "network", Refresh).await?;
         Ok(network.map(|mut network| {
             network.subnets.retain(|subnet| subnet.kind != "vswitch");
             let gateway = network.subnets.iter().find_map(|subnet| subnet.gateway.clone());
@@ -51,19 +52,19 @@ impl Hetzner {
     }
 
     /// `kind` is `network`, `firewall` or `ssh_key`.
-    pub async fn id_named(&self, kind: &str, name: &str) -> Result<Option<i64>> {
-        let found: Vec<wire::Id> = self.list(&format!("{kind}s"), &[("name", name.to_owned())], Refresh).await?;
+    pub async fn id_named(&self, kind: &str, name: &str) -> Result<Option<i64>, HetznerError> {
+        let found: Vec<wire::IdJson> = self.list(&format!("{kind}s"), &[("name", name.to_owned())], Refresh).await?;
         Ok(found.first().map(|it| it.id))
     }
 
     /// The image with this name, or else the newest snapshot that the text selects by its labels.
-    pub async fn image_called(&self, text: &str, architecture: &str) -> Result<Option<i64>> {
+    pub async fn image_called(&self, text: &str, architecture: &str) -> Result<Option<i64>, HetznerError> {
         let of_architecture = ("architecture", architecture.to_owned());
         let by_name = vec![("name", text.to_owned()), ("include_deprecated", "true".to_owned())];
         let by_labels = vec![("label_selector", text.to_owned()), ("type", "snapshot".to_owned())];
         for mut query in [by_name, by_labels] {
             query.push(of_architecture.clone());
-            let images: Vec<wire::Image> = self.list("images", &query, Refresh).await?;
+            let images: Vec<wire::ImageJson> = self.list("images", &query, Refresh).await?;
             let usable = images.into_iter().map(Image::from).filter(|image| image.available);
             if let Some(newest) = usable.max_by_key(|image| (image.created, image.id)) {
                 return Ok(Some(newest.id));
@@ -73,9 +74,9 @@ impl Hetzner {
     }
 
     /// The first of `ids` that the project lacks. `kind` is `firewall` or `ssh_key`.
-    pub async fn first_missing(&self, kind: &str, ids: &[i64]) -> Result<Option<i64>> {
+    pub async fn first_missing(&self, kind: &str, ids: &[i64]) -> Result<Option<i64>, HetznerError> {
         for id in ids {
-            if self.get::<wire::Id>(&format!("{kind}s/{id}"), kind, Refresh).await?.is_none() {
+            if self.get::<wire::IdJson>(&format!("{kind}s/{id}"), kind, Refresh).await?.is_none() {
                 return Ok(Some(*id));
             }
         }

@@ -1,4 +1,4 @@
-//! Orders, reads, changes and deletes servers. Each change returns the IDs of the actions that carry it out.
+//! Creates, reads, changes and deletes servers. Each change returns the IDs of the actions that carry it out.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,7 @@ use reqwest::Method;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
-use super::{Hetzner, Priority, Result, project::selector, wire};
+use super::{Hetzner, HetznerError, Priority, project::selector, wire};
 use crate::{
     api::{Labels, node_class::ClassSpec},
     model::cloud::Server,
@@ -19,7 +19,7 @@ use crate::{
 
 const NO_BODY: Option<&Value> = None;
 
-pub struct ServerOrder<'a> {
+pub struct NewServer<'a> {
     pub name: &'a str,
     pub server_type: &'a str,
     pub location: &'a str,
@@ -36,62 +36,62 @@ fn action_ids(reply: &Value) -> Vec<i64> {
 }
 
 impl Hetzner {
-    pub async fn servers(&self, cluster: &str) -> Result<Vec<Server>> {
+    pub async fn servers(&self, cluster: &str) -> Result<Vec<Server>, HetznerError> {
         // Oldest first, so that a create during the listing shifts no page.
         let query = [selector(&Server::cluster_labels(cluster)), ("sort", "id:asc".to_owned())];
         self.list_servers(&query, Priority::Refresh).await
     }
 
     /// Every server of the project that has the label, whatever its value.
-    pub async fn servers_labelled(&self, key: &str) -> Result<Vec<Server>> {
+    pub async fn servers_labelled(&self, key: &str) -> Result<Vec<Server>, HetznerError> {
         self.list_servers(&[("label_selector", key.to_owned()), ("sort", "id:asc".to_owned())], Priority::Refresh).await
     }
 
-    pub async fn server_named(&self, name: &str) -> Result<Option<Server>> {
+    pub async fn server_named(&self, name: &str) -> Result<Option<Server>, HetznerError> {
         let found = self.list_servers(&[("name", name.to_owned())], Priority::Change).await?;
         Ok(found.into_iter().find(|server| server.name == name))
     }
 
-    async fn list_servers(&self, query: &[(&str, String)], priority: Priority) -> Result<Vec<Server>> {
+    async fn list_servers(&self, query: &[(&str, String)], priority: Priority) -> Result<Vec<Server>, HetznerError> {
         let asked = Timestamp::now();
-        let servers: Vec<wire::Server> = self.list("servers", query, priority).await?;
+        let servers: Vec<wire::ServerJson> = self.list("servers", query, priority).await?;
         Ok(servers.into_iter().map(|server| server.into_model(asked)).collect())
     }
 
-    pub async fn server(&self, id: i64) -> Result<Option<Server>> {
+    pub async fn server(&self, id: i64) -> Result<Option<Server>, HetznerError> {
         let asked = Timestamp::now();
-        let server: Option<wire::Server> = self.get(&format!("servers/{id}"), "server", Priority::Change).await?;
+        let server: Option<wire::ServerJson> = self.get(&format!("servers/{id}"), "server", Priority::Change).await?;
         Ok(server.map(|server| server.into_model(asked)))
     }
 
     /// A server with a subnet is created stopped and unattached, as only attaching can choose the range.
-    pub async fn create_server(&self, order: &ServerOrder<'_>) -> Result<(Server, Vec<i64>)> {
-        let class = order.class;
+    pub async fn create_server(&self, new: &NewServer<'_>) -> Result<(Server, Vec<i64>), HetznerError> {
+        let class = new.class;
         let firewalls = BTreeSet::from_iter(&class.firewall_ids).into_iter().map(|id| json!({"firewall": id}));
         // The crate's request model would send SSH keys as strings, which Hetzner reads as names.
         let mut body = json!({
-            "name": order.name,
-            "server_type": order.server_type,
-            "location": order.location,
-            "image": order.image.to_string(),
-            "labels": order.labels,
-            "user_data": order.user_data.expose_secret(),
+            "name": new.name,
+            "server_type": new.server_type,
+            "location": new.location,
+            "image": new.image.to_string(),
+            "labels": new.labels,
+            "user_data": new.user_data.expose_secret(),
             "ssh_keys": BTreeSet::from_iter(&class.ssh_key_ids),
             "firewalls": firewalls.collect::<Vec<_>>(),
             "networks": Vec::from_iter(class.network_id.filter(|_| class.subnet.is_none())),
             "public_net": {"enable_ipv4": class.enable_public_ipv4, "enable_ipv6": class.enable_public_ipv6},
             "start_after_create": class.subnet.is_none(),
         });
-        if let Some(group) = order.placement_group {
+        if let Some(group) = new.placement_group {
             body["placement_group"] = group.into();
         }
         let asked = Timestamp::now();
         let mut reply = self.change(Method::POST, "servers", Some(&body)).await?;
-        let server: wire::Server = self.field(&mut reply, "server")?;
+        let server: wire::ServerJson = self.field(&mut reply, "server")?;
         Ok((server.into_model(asked), action_ids(&reply)))
     }
 
-    pub async fn attach_to_network(&self, id: i64, network: i64, range: &str) -> Result<Vec<i64>> {
+    pub async fn attach_to_network(&self, id: i64, network: i64, range: &str) -> Result<Vec<i64>, HetznerError> {
         let body = AttachServerToNetworkRequest {
             ip_range: Some(range.to_owned()),
             ..AttachServerToNetworkRequest::new(network)
@@ -101,17 +101,17 @@ impl Hetzner {
         ))
     }
 
-    pub async fn power_on(&self, id: i64) -> Result<Vec<i64>> {
+    pub async fn power_on(&self, id: i64) -> Result<Vec<i64>, HetznerError> {
         Ok(action_ids(&self.change(Method::POST, &format!("servers/{id}/actions/poweron"), NO_BODY).await?))
     }
 
     /// Replaces all of the server's labels.
-    pub async fn relabel(&self, id: i64, labels: Labels) -> Result<()> {
+    pub async fn relabel(&self, id: i64, labels: Labels) -> Result<(), HetznerError> {
         let body = ReplaceServerRequest { labels: Some(labels.into_iter().collect()), name: None };
         self.change(Method::PUT, &format!("servers/{id}"), Some(&body)).await.map(drop)
     }
 
-    pub async fn apply_firewall(&self, id: i64, firewall: i64) -> Result<Vec<i64>> {
+    pub async fn apply_firewall(&self, id: i64, firewall: i64) -> Result<Vec<i64>, HetznerError> {
         let server = Some(Box::new(ResourceId::new(id)));
         let body = ApplyToResourcesRequest::new(vec![FirewallResource {
             server,
@@ -122,7 +122,7 @@ impl Hetzner {
     }
 
     /// Takes the server as it was just read, so that the caller has had the chance to check whose it is.
-    pub async fn delete_server(&self, server: &Server) -> Result<Vec<i64>> {
+    pub async fn delete_server(&self, server: &Server) -> Result<Vec<i64>, HetznerError> {
         match self.change(Method::DELETE, &format!("servers/{}", server.id), NO_BODY).await {
             Err(error) if error.code() == "not_found" => Ok(Vec::new()),
             reply => Ok(action_ids(&reply?)),
@@ -130,10 +130,10 @@ impl Hetzner {
     }
 
     /// The actions of a launch whose create reply was lost.
-    pub async fn launch_actions(&self, id: i64) -> Result<Vec<i64>> {
-        let actions: Vec<wire::Action> = self.list(&format!("servers/{id}/actions"), &[], Priority::Change).await?;
+    pub async fn launch_actions(&self, id: i64) -> Result<Vec<i64>, HetznerError> {
+        let actions: Vec<wire::ActionJson> = self.list(&format!("servers/{id}/actions"), &[], Priority::Change).await?;
         let of_launch =
-            |it: &&wire::Action| ["create_server", "start_server", "attach_to_network"].contains(&&*it.command);
+            |it: &&wire::ActionJson| ["create_server", "start_server", "attach_to_network"].contains(&&*it.command);
         Ok(actions.iter().filter(of_launch).map(|action| action.id).collect())
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 
-pub struct Token {
+pub struct ApiToken {
     file: Option<PathBuf>,
     current: Mutex<SecretString>,
     /// A token that was rotated out may still be valid, and may still be echoed.
@@ -27,14 +27,14 @@ fn read(file: &PathBuf) -> Result<SecretString, String> {
     check(&text, &source)
 }
 
-impl Token {
+impl ApiToken {
     pub fn new(value: Option<&SecretString>, file: Option<PathBuf>) -> Result<Self, String> {
         let current = match (&file, value) {
             (Some(file), _) => read(file)?,
             (None, Some(value)) => check(value.expose_secret(), "HCLOUD_TOKEN")?,
             (None, None) => {
                 return Err(
-                    "no Hetzner token: set HCLOUD_TOKEN or HCLOUD_TOKEN_FILE to a read and write API token".to_owned()
+                    "no Hetzner token: set HCLOUD_TOKEN or HCLOUD_TOKEN_FILE to an API token of the project".to_owned()
                 );
             }
         };

@@ -1,9 +1,10 @@
 //! Hetzner's replies, read tolerantly: only the fields that we use, and every enum as text.
 //!
-//! The `hcloud` crate's models of these require fields that the API no longer sends, or fail on a new enum value.
+//! The `hcloud` crate's models of these require fields that the API no longer sends, or fail on a new enum value. So
+//! the crate builds request bodies, and decodes nothing.
 
 use jiff::Timestamp;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::HetznerError;
@@ -14,21 +15,26 @@ use crate::{
 
 const LONGEST_MESSAGE: usize = 500;
 
+/// Reads null like an absent field.
+fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
+}
+
 #[derive(Deserialize)]
 pub struct ErrorReply {
-    pub error: Problem,
+    pub error: ErrorJson,
 }
 
 #[derive(Clone, Default, Deserialize)]
-pub struct Problem {
+pub struct ErrorJson {
     code: String,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     message: String,
     #[serde(default)]
     details: Value,
 }
 
-impl Problem {
+impl ErrorJson {
     pub fn into_error(self, status: Option<u16>, scrub: impl Fn(&str) -> String) -> HetznerError {
         let clean = |text: &str| scrub(text).chars().take(LONGEST_MESSAGE).collect::<String>();
         let fields = self.details["fields"].as_array().into_iter().flatten();
@@ -39,22 +45,28 @@ impl Problem {
 }
 
 #[derive(Clone, Deserialize)]
-pub struct Action {
+pub struct ActionJson {
     pub id: i64,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     pub command: String,
     pub status: String,
-    pub error: Option<Problem>,
+    pub error: Option<ErrorJson>,
 }
 
 #[derive(Deserialize)]
-pub struct Id {
+pub struct IdJson {
     pub id: i64,
 }
 
 #[derive(Deserialize)]
-struct Named {
+struct LocationOfServer {
     name: String,
+}
+
+#[derive(Deserialize)]
+pub struct LocationJson {
+    pub name: String,
+    pub network_zone: String,
 }
 
 #[derive(Deserialize)]
@@ -63,32 +75,38 @@ struct Deprecation {
 }
 
 #[derive(Deserialize)]
-pub struct Server {
+pub struct ServerJson {
     id: i64,
     name: String,
     status: String,
     created: Timestamp,
     labels: Labels,
     server_type: TypeOfServer,
-    location: Named,
-    image: Option<Image>,
+    location: LocationOfServer,
+    image: Option<ImageOfServer>,
     private_net: Vec<PrivateNet>,
     public_net: PublicNet,
-    placement_group: Option<Id>,
-    protection: Protection,
+    placement_group: Option<IdJson>,
+    protection: ProtectionOfServer,
+}
+
+#[derive(Deserialize)]
+struct ImageOfServer {
+    id: i64,
+    created: Timestamp,
 }
 
 #[derive(Deserialize)]
 struct TypeOfServer {
     name: String,
-    /// Loosely, as no server may become unreadable over a price.
+    /// These are read loosely, as no server may become unreadable over a price.
     #[serde(default)]
     prices: Value,
 }
 
 #[derive(Deserialize)]
 struct Address {
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     ip: String,
 }
 
@@ -102,16 +120,16 @@ struct PrivateNet {
 struct PublicNet {
     ipv4: Option<Address>,
     ipv6: Option<serde::de::IgnoredAny>,
-    #[serde(default)]
-    firewalls: Vec<Id>,
+    #[serde(default, deserialize_with = "or_default")]
+    firewalls: Vec<IdJson>,
 }
 
 #[derive(Deserialize)]
-struct Protection {
+struct ProtectionOfServer {
     delete: bool,
 }
 
-impl Server {
+impl ServerJson {
     pub fn into_model(self, seen: Timestamp) -> cloud::Server {
         let mut prices = by_location(serde_json::from_value(self.server_type.prices).unwrap_or_default());
         cloud::Server {
@@ -145,7 +163,7 @@ impl Server {
 }
 
 #[derive(Deserialize)]
-pub struct Image {
+pub struct ImageJson {
     id: i64,
     #[serde(rename = "type")]
     kind: String,
@@ -159,8 +177,8 @@ pub struct Image {
     deprecation: Option<Deprecation>,
 }
 
-impl From<Image> for cloud::Image {
-    fn from(image: Image) -> Self {
+impl From<ImageJson> for cloud::Image {
+    fn from(image: ImageJson) -> Self {
         Self {
             id: image.id,
             architecture: image.architecture,
@@ -177,7 +195,7 @@ impl From<Image> for cloud::Image {
 }
 
 #[derive(Deserialize)]
-pub struct ServerType {
+pub struct ServerTypeJson {
     name: String,
     cores: f64,
     memory: f64,
@@ -210,8 +228,8 @@ fn by_location(prices: Vec<LocalPrice>) -> impl Iterator<Item = (String, Price)>
     prices.into_iter().filter_map(|price| Some((price.location, Price::parse(&price.price_hourly.net)?)))
 }
 
-impl From<ServerType> for cloud::ServerType {
-    fn from(wire: ServerType) -> Self {
+impl From<ServerTypeJson> for cloud::ServerType {
+    fn from(wire: ServerTypeJson) -> Self {
         let listing = |at: TypeLocation| {
             let retires = at.deprecation.and_then(|it| it.unavailable_after);
             (at.name, Listing { retires, flagged_sold_out: at.available == Some(false) })
@@ -230,31 +248,37 @@ impl From<ServerType> for cloud::ServerType {
 }
 
 #[derive(Deserialize)]
-pub struct Pricing {
+pub struct PricingJson {
     pub currency: String,
     primary_ips: Vec<AddressPrices>,
 }
 
 #[derive(Deserialize)]
-struct AddressPrices {
-    #[serde(rename = "type")]
-    kind: String,
-    prices: Vec<LocalPrice>,
+#[serde(tag = "type", rename_all = "lowercase")]
+enum AddressPrices {
+    Ipv4 {
+        prices: Vec<LocalPrice>,
+    },
+    #[serde(other)]
+    Other,
 }
 
-impl Pricing {
+impl PricingJson {
     pub fn ipv4(self) -> impl Iterator<Item = (String, Price)> {
-        self.primary_ips.into_iter().filter(|it| it.kind == "ipv4").flat_map(|it| by_location(it.prices))
+        self.primary_ips.into_iter().flat_map(|address| match address {
+            AddressPrices::Ipv4 { prices } => by_location(prices),
+            AddressPrices::Other => by_location(Vec::new()),
+        })
     }
 }
 
 #[derive(Deserialize)]
-pub struct Network {
-    pub subnets: Vec<Subnet>,
+pub struct NetworkJson {
+    pub subnets: Vec<SubnetJson>,
 }
 
 #[derive(Deserialize)]
-pub struct Subnet {
+pub struct SubnetJson {
     #[serde(rename = "type")]
     pub kind: String,
     pub ip_range: String,
@@ -263,7 +287,7 @@ pub struct Subnet {
 }
 
 #[derive(Deserialize)]
-pub struct PlacementGroup {
+pub struct PlacementGroupJson {
     pub id: i64,
     pub name: String,
     pub labels: Labels,

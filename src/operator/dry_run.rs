@@ -1,4 +1,4 @@
-//! Follows the cluster behind a closed fence, and logs what the controller would do whenever that changes.
+//! Follows the cluster behind a closed leader fence, and logs what the controller would do whenever that changes.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -7,7 +7,7 @@ use std::{
 
 use tokio::time::{Instant, sleep};
 
-use super::Connection;
+use super::{Connection, OnOutage};
 use crate::{
     api::{HCloudNodeClass, Meta, Price, condition::READY, node_class::ClassStatus},
     controller,
@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// The status that the controller would have stored on a class.
-struct Checked {
+struct CheckedClass {
     status: ClassStatus,
     in_full_at: Instant,
     at: Instant,
@@ -26,9 +26,9 @@ struct Checked {
 
 /// By the class's UID and generation.
 #[derive(Default)]
-struct Classes(HashMap<(Option<String>, i64), Checked>);
+struct CheckedClasses(HashMap<(Option<String>, i64), CheckedClass>);
 
-impl Classes {
+impl CheckedClasses {
     /// Gives every class its status, asking Hetzner no more often than the controller would.
     async fn resolve(&mut self, settings: &Settings, connection: &Connection, snapshot: &mut Snapshot) {
         let mut known = std::mem::take(&mut self.0);
@@ -37,7 +37,8 @@ impl Classes {
             let now = Instant::now();
             let last = known.remove(&key).filter(|last| last.in_full_at.elapsed() < settings.class_check_interval);
             let is_due = last.is_none();
-            let unchecked = || Checked { status: class.status.clone().unwrap_or_default(), in_full_at: now, at: now };
+            let unchecked =
+                || CheckedClass { status: class.status.clone().unwrap_or_default(), in_full_at: now, at: now };
             let mut checked = last.unwrap_or_else(unchecked);
             let before = checked.status.conditions.clone();
             if is_due || (!before.is_true(READY) && checked.at.elapsed() >= settings.class_retry_interval) {
@@ -57,21 +58,24 @@ impl Classes {
 /// Expects the store to be filled, and returns only if planning fails.
 pub async fn run(settings: &Settings, connection: &Connection) -> anyhow::Result<()> {
     let store = &connection.cluster.store;
-    let mut classes = Classes::default();
-    let mut told = None;
+    let mut classes = CheckedClasses::default();
+    let mut logged = None;
     let mut listed = Instant::now();
     let mut priced = Instant::now();
-    // As in the controller, only a fresh listing shows a stray: in an old one, so is every server that has gone since.
+    // As in the controller, only a fresh listing shows orphans: in an old one, a deleted server would look like one.
     let mut orphans = forecast::of_orphans(&store.snapshot());
     loop {
-        let keep_last = |error| tracing::warn!(error = format!("{error:#}"), "goes on with what it read last");
+        let keep_last =
+            |error| tracing::warn!(error = format!("{error:#}"), "cannot refresh, so the last reading is used");
         if priced.elapsed() >= settings.catalogue_interval {
-            connection.load_catalogue(false).await.unwrap_or_else(keep_last);
+            connection.load_catalogue(OnOutage::Fail).await.unwrap_or_else(keep_last);
             priced = Instant::now();
         }
         if listed.elapsed() >= settings.inventory_interval {
-            let listing = connection.load_servers(false).await;
-            listing.map(|()| orphans = forecast::of_orphans(&store.snapshot())).unwrap_or_else(keep_last);
+            match connection.load_servers(OnOutage::Fail).await {
+                Ok(()) => orphans = forecast::of_orphans(&store.snapshot()),
+                Err(error) => keep_last(error),
+            }
             listed = Instant::now();
         }
         let mut snapshot = store.snapshot();
@@ -79,15 +83,15 @@ pub async fn run(settings: &Settings, connection: &Connection) -> anyhow::Result
         let currency = snapshot.catalogue.currency.clone();
         let planned = tokio::task::spawn_blocking(move || forecast::of(&snapshot)).await?;
         let intents: BTreeSet<Intent> = planned.into_iter().chain(orphans.iter().cloned()).collect();
-        if told.as_ref() != Some(&intents) {
-            tell(&told.unwrap_or_default(), &intents, &currency);
-            told = Some(intents);
+        if logged.as_ref() != Some(&intents) {
+            log_changes(&logged.unwrap_or_default(), &intents, &currency);
+            logged = Some(intents);
         }
         sleep(settings.disruption_interval).await;
     }
 }
 
-fn tell(before: &BTreeSet<Intent>, now: &BTreeSet<Intent>, currency: &str) {
+fn log_changes(before: &BTreeSet<Intent>, now: &BTreeSet<Intent>, currency: &str) {
     let remains = |old: &Intent| now.iter().any(|new| (new.verb, &new.object) == (old.verb, &old.object));
     for Intent { verb, object, .. } in before.difference(now).filter(|old| !remains(old)) {
         tracing::info!("would no longer {verb} {object}");

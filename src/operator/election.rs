@@ -1,6 +1,6 @@
-//! Leader election on a Lease, which opens the fence.
+//! Leader election on a Lease, which opens the leader fence.
 //!
-//! Only durations on our own clock count, so clocks need not agree. The fence closes a third of the lease before a
+//! Only durations on our own clock count, so clocks need not agree. The leader fence closes a third of the lease before a
 //! standby may take over, even if this process was frozen meanwhile.
 
 use std::time::Duration;
@@ -20,10 +20,10 @@ use crate::{
     runtime::{LeaderFence, METRICS, settings::Leadership},
 };
 
-/// Every span of the election, as a share of the lease.
+/// Every duration of the election, as a share of the lease.
 pub struct Timing {
     lease: Duration,
-    /// Between a standby's looks at the Lease.
+    /// How often a standby reads the Lease.
     look: Duration,
     renew: Duration,
     /// How long an answer is waited for.
@@ -44,13 +44,13 @@ pub struct Election {
     name: String,
     identity: String,
     timing: Timing,
-    fence: LeaderFence,
+    leader_fence: LeaderFence,
     /// The version of the Lease that another holder last wrote, and when we first saw it.
     observed: Mutex<Option<(Option<String>, Instant)>>,
 }
 
 impl Election {
-    pub fn new(cluster: &Cluster, settings: &Leadership, fence: LeaderFence) -> Self {
+    pub fn new(cluster: &Cluster, settings: &Leadership, leader_fence: LeaderFence) -> Self {
         let leases = match settings.namespace() {
             Some(namespace) => Api::namespaced(cluster.client(), namespace),
             None => Api::default_namespaced(cluster.client()),
@@ -59,7 +59,7 @@ impl Election {
             format!("{}_{:08x}", std::env::var("HOSTNAME").unwrap_or("zimmerer".to_owned()), rand::random::<u32>());
         let name = settings.leader_election_name.clone();
         let timing = Timing::of(settings);
-        Self { leases, name, identity, timing, fence, observed: Mutex::default() }
+        Self { leases, name, identity, timing, leader_fence, observed: Mutex::default() }
     }
 
     /// `on_standby` is called while another process leads.
@@ -93,7 +93,7 @@ impl Election {
                 sleep(self.timing.renew).await;
                 match timeout(self.timing.answer, self.try_hold()).await {
                     Ok(Ok(true)) => {}
-                    Ok(Ok(false)) => return self.fence.close_at(Instant::now()),
+                    Ok(Ok(false)) => return self.leader_fence.close_at(Instant::now()),
                     Ok(Err(error)) => tracing::warn!(%error, "cannot renew the lease"),
                     Err(_) => tracing::warn!("the API server does not answer about the lease"),
                 }
@@ -101,7 +101,7 @@ impl Election {
         };
         tokio::select! {
             biased;
-            () = self.fence.until_closed() => {}
+            () = self.leader_fence.until_closed() => {}
             () = renew => {}
         }
         tracing::error!("lost the lease");
@@ -109,10 +109,10 @@ impl Election {
 
     /// Lets a standby take over at once. A process that has lost the lead writes nothing, not even this.
     pub async fn resign(&self) {
-        if self.fence.check().is_err() {
+        if self.leader_fence.check().is_err() {
             return;
         }
-        self.fence.close_at(Instant::now());
+        self.leader_fence.close_at(Instant::now());
         let clear = async {
             // A renewal that was broken off may still land, between our read and our write.
             while matches!(self.clear().await, Err(kube::Error::Api(status)) if status.is_conflict()) {}
@@ -160,7 +160,7 @@ impl Election {
             Some(_) => self.leases.replace(&self.name, &PostParams::default(), &lease).await?,
             None => self.leases.create(&PostParams::default(), &lease).await?,
         };
-        self.fence.close_at(asked + self.timing.lead);
+        self.leader_fence.close_at(asked + self.timing.lead);
         Ok(true)
     }
 }

@@ -20,7 +20,7 @@ use axum::{
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
 use tokio::net::TcpListener;
 
-use super::metrics;
+use super::metrics::{self, Role};
 use crate::{cluster::Store, runtime::Settings};
 
 /// A piece is about one object, so this keeps a write to some tens of kilobytes.
@@ -30,6 +30,7 @@ const PIECES_PER_WRITE: usize = 64;
 pub struct Health {
     is_ready: Arc<AtomicBool>,
     has_failed: Arc<AtomicBool>,
+    is_leader: Arc<AtomicBool>,
 }
 
 fn answer(is_fine: bool) -> (StatusCode, &'static str) {
@@ -43,6 +44,15 @@ impl Health {
 
     pub fn set_failed(&self) {
         self.has_failed.store(true, Relaxed);
+    }
+
+    /// Called when the controllers start. A process that loses the lead exits, so there is no way back.
+    pub fn set_leader(&self) {
+        self.is_leader.store(true, Relaxed);
+    }
+
+    fn role(&self) -> Role {
+        if self.is_leader.load(Relaxed) { Role::Leader } else { Role::Standby }
     }
 
     pub fn probes(&self) -> Router {
@@ -59,7 +69,8 @@ impl Health {
         settings: &Settings,
         store: Store,
     ) -> anyhow::Result<[(&'static str, BoxFuture<'static, ()>); 2]> {
-        let metrics = Router::new().route("/metrics", get(async move || scrape(store).await));
+        let health = self.clone();
+        let metrics = Router::new().route("/metrics", get(async move || scrape(store, health.role()).await));
         Ok([
             ("probes", serve(settings, "HEALTH_PROBE_PORT", settings.health_probe_port, self.probes()).await?),
             ("metrics", serve(settings, "METRICS_PORT", settings.metrics_port, metrics).await?),
@@ -67,9 +78,9 @@ impl Health {
     }
 }
 
-/// Streamed, as a large cluster's metrics run to megabytes.
-async fn scrape(store: Store) -> Response {
-    let Ok(pieces) = tokio::task::spawn_blocking(move || metrics::scrape(&store.snapshot())).await else {
+/// The reply is streamed, as a large cluster's metrics run to megabytes.
+async fn scrape(store: Store, role: Role) -> Response {
+    let Ok(pieces) = tokio::task::spawn_blocking(move || metrics::scrape(&store.snapshot(), role)).await else {
         return StatusCode::INTERNAL_SERVER_ERROR.into_response();
     };
     let writes = stream::iter(pieces).chunks(PIECES_PER_WRITE).map(|pieces| Ok::<_, Infallible>(pieces.concat()));

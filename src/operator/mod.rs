@@ -12,7 +12,7 @@ mod supervisor;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context as _;
-pub use connect::{Connection, cluster_name, fetch, hetzner, kubernetes, kubernetes_unchecked};
+pub use connect::{Connection, OnOutage, cluster_name, fetch, hetzner, kubernetes, kubernetes_unchecked};
 use futures::FutureExt;
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -34,14 +34,17 @@ use crate::{
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    // Only an election opens a closed fence, and a dry run holds none.
+    // Only an election opens a closed leader fence, and a dry run holds none.
     let may_write = !settings.dry_run;
     let leadership = &settings.leadership;
-    let fence =
+    let leader_fence =
         if may_write && leadership.disable_leader_election { LeaderFence::open() } else { LeaderFence::closed() };
-    let connection = Connection::open(&settings.access, fence.clone()).await?;
-    let election = (may_write && !leadership.disable_leader_election)
-        .then(|| Arc::new(Election::new(&connection.cluster, leadership, fence.clone())));
+    let connection = Connection::open(&settings.access, leader_fence.clone()).await?;
+    let election = if may_write && !leadership.disable_leader_election {
+        Some(Arc::new(Election::new(&connection.cluster, leadership, leader_fence.clone())))
+    } else {
+        None
+    };
     let health = Health::default();
     let patience = Timing::of(leadership).answer;
     let mut supervisor = Supervisor::new(health.clone());
@@ -52,8 +55,9 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     };
     health.set_failed();
     // Before a standby may start, our writes must have landed where it will see them, and the controllers have stopped.
-    let mut drain = std::pin::pin!(fence.drain());
-    let _drained = timeout(if fence.check().is_ok() { patience } else { Duration::ZERO }, &mut drain).await;
+    let mut writes_landed = std::pin::pin!(leader_fence.wait_for_writes());
+    let patience = if leader_fence.check().is_ok() { patience } else { Duration::ZERO };
+    let _holding_back_writes = timeout(patience, &mut writes_landed).await;
     supervisor.shut_down().await;
     if let Some(election) = election {
         election.resign().await;
@@ -71,13 +75,13 @@ async fn serve(
     for (name, server) in health.bind(&settings, connection.cluster.store.clone()).await? {
         supervisor.spawn(name, server);
     }
-    supervisor.during(connection.load_catalogue(true)).await??;
+    supervisor.during(connection.load_catalogue(OnOutage::Retry)).await??;
     if let Some(election) = election {
         let standing_by = std::time::Instant::now();
         supervisor.during(election.acquire(|| health.set_ready())).await??;
         supervisor.spawn("leader election", async move { election.keep().await }.boxed());
         if standing_by.elapsed() > settings.catalogue_interval {
-            supervisor.during(connection.load_catalogue(true)).await??;
+            supervisor.during(connection.load_catalogue(OnOutage::Retry)).await??;
         }
     }
     if settings.dry_run {
@@ -88,12 +92,14 @@ async fn serve(
     let watches = connection.cluster.watches();
     let count = watches.tasks.len();
     let mut reports = watches.reports;
-    watches.tasks.into_iter().for_each(|watch| supervisor.spawn("watch", watch));
+    for watch in watches.tasks {
+        supervisor.spawn("watch", watch);
+    }
     let synced = async {
         for _ in 0..count {
             while reports.recv().await.context("a watch has ended")?.is_err() {}
         }
-        connection.load_servers(true).await
+        connection.load_servers(OnOutage::Retry).await
     };
     supervisor.during(synced).await??;
     if settings.dry_run {
@@ -111,7 +117,10 @@ async fn serve(
     tracing::info!(version = env!("CARGO_PKG_VERSION"), cluster = settings.access.cluster_name, "started");
     let changes = connection.changes.take().context("the changes are taken")?;
     let context = Arc::new(Context::new(settings, connection.cluster, connection.hetzner, events));
-    controller::tasks(&context, changes).into_iter().for_each(|(name, task)| supervisor.spawn(name, task));
+    health.set_leader();
+    for (name, task) in controller::tasks(&context, changes) {
+        supervisor.spawn(name, task);
+    }
     health.set_ready();
     supervisor.during(std::future::pending()).await
 }

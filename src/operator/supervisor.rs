@@ -79,11 +79,11 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_task_that_hangs_in_its_turn_fails_the_probes() {
+    async fn a_task_that_hangs_with_the_planning_lock_fails_the_probes() {
         let hanging = async {
-            let turns = PlanningLock::default();
-            let _turn = turns.take().await;
-            turns.watch(Duration::from_millis(10)).await;
+            let lock = PlanningLock::default();
+            let _held = lock.take().await;
+            lock.watch(Duration::from_millis(10)).await;
         };
         assert_fails_the_probes(hanging.boxed()).await;
     }

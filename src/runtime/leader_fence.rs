@@ -1,4 +1,4 @@
-//! The fence that every write must pass, to Kubernetes and to Hetzner.
+//! Lets only the leader write. Every write must pass it, to Kubernetes and to Hetzner.
 
 use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll};
 
@@ -15,7 +15,7 @@ pub struct NotLeading;
 
 #[derive(Clone)]
 pub struct LeaderFence {
-    /// `None` is open for good.
+    /// When the lead runs out. `None` means never.
     closes: Arc<Mutex<Option<Instant>>>,
     /// Each write in flight shares it.
     passing: Arc<RwLock<()>>,
@@ -31,7 +31,10 @@ impl LeaderFence {
     }
 
     pub fn check(&self) -> Result<(), NotLeading> {
-        self.closes.lock().is_none_or(|closes| Instant::now() < closes).then_some(()).ok_or(NotLeading)
+        match *self.closes.lock() {
+            Some(closes) if Instant::now() >= closes => Err(NotLeading),
+            _ => Ok(()),
+        }
     }
 
     /// Checks before each step of `write`, not just the first: a process may freeze while it is still connecting.
@@ -46,7 +49,7 @@ impl LeaderFence {
     }
 
     /// Returns once the writes in flight have been answered. From the call on, later ones wait for what it returns.
-    pub async fn drain(&self) -> impl Sized {
+    pub async fn wait_for_writes(&self) -> impl Sized {
         self.passing.write().await
     }
 
@@ -88,17 +91,17 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_drain_waits_for_the_writes_in_flight_and_holds_back_new_ones() {
+    async fn waiting_for_the_writes_in_flight_holds_back_new_ones() {
         let fence = LeaderFence::open();
         let answered = Notify::new();
         let mut early = pin!(fence.pass(answered.notified()));
-        let mut drain = pin!(fence.drain());
+        let mut waiting = pin!(fence.wait_for_writes());
         let mut late = pin!(fence.pass(async {}));
-        assert!(poll!(&mut early).is_pending() && poll!(&mut drain).is_pending() && poll!(&mut late).is_pending());
+        assert!(poll!(&mut early).is_pending() && poll!(&mut waiting).is_pending() && poll!(&mut late).is_pending());
 
         answered.notify_one();
         assert!(early.await.is_ok());
-        let _drained = drain.await;
+        let _holding_back = waiting.await;
         assert!(poll!(&mut late).is_pending());
     }
 }

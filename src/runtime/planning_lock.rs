@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 #[derive(Default)]
 pub struct PlanningLock {
     queue: tokio::sync::Mutex<()>,
-    /// When the present turn began.
+    /// When the present holder took the lock.
     since: Mutex<Option<Instant>>,
 }
 
@@ -24,7 +24,7 @@ impl PlanningLock {
         PlanningGuard { lock: self, _held }
     }
 
-    /// Ends when one turn has lasted `limit`, and so makes a task that hangs count as one that has died.
+    /// Ends when one holder has kept the lock for `limit`, and so makes a task that hangs count as one that has died.
     pub async fn watch(&self, limit: Duration) {
         while self.since.lock().is_none_or(|since| since.elapsed() < limit) {
             sleep(limit / 10).await;
@@ -46,7 +46,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn time_in_the_queue_and_at_rest_is_no_part_of_a_turn() {
+    async fn time_in_the_queue_and_at_rest_does_not_count_as_holding_the_lock() {
         let lock = PlanningLock::default();
         let first = lock.take().await;
         let mut second = pin!(lock.take());

@@ -8,30 +8,35 @@ use secrecy::SecretString;
 
 use crate::{api::span, model::snapshot::Policy};
 
+/// `-h` leaves out the options under this heading.
+pub const CONNECTION_HEADING: &str = "Connection";
+pub const LEADER_ELECTION_HEADING: &str = "Leader election";
+
 fn positive(text: &str) -> Result<Duration, String> {
-    Some(span::parse(text)?)
-        .filter(|duration| !duration.is_zero())
-        .ok_or_else(|| "it must be more than zero".to_owned())
+    let duration = span::parse(text)?;
+    if duration.is_zero() { Err("it must be more than zero".to_owned()) } else { Ok(duration) }
 }
 
 /// Empty stands for unset, which is what a template leaves behind.
 pub fn join_url(text: &str) -> Result<String, String> {
-    let url =
-        crate::api::bootstrap::parse_url(text).map(String::from).or_else(|| text.trim().is_empty().then(String::new));
-    url.ok_or_else(|| "write it like https://10.0.0.2:6443".to_owned())
+    if text.trim().is_empty() {
+        return Ok(String::new());
+    }
+    let url = crate::api::bootstrap::parse_url(text).ok_or("write it like https://10.0.0.2:6443")?;
+    Ok(url.into())
 }
 
 /// What every command needs to see the cluster as the controller does.
 #[derive(Args, Clone)]
-#[command(next_help_heading = "Access")]
+#[command(next_help_heading = CONNECTION_HEADING)]
 pub struct Access {
-    /// A Hetzner Cloud API token with read and write access
+    /// A Hetzner Cloud API token. A read-only one is enough, except for `run`, `check` and `adopt --confirm`
     #[arg(long, env, hide_env_values = true)]
     pub hcloud_token: Option<SecretString>,
     /// A file with the token, read again when it changes; takes precedence
     #[arg(long, env)]
     pub hcloud_token_file: Option<PathBuf>,
-    /// The name that marks this cluster's servers; unique within the Hetzner project
+    /// The name that labels this cluster's servers; unique within the Hetzner project
     #[arg(long, env, default_value = "", hide_default_value = true)]
     pub cluster_name: String,
     /// The Hetzner Cloud API [default: https://api.hetzner.cloud/v1]
@@ -89,7 +94,7 @@ pub enum MinValuesPolicy {
 #[command(next_help_heading = "Planning")]
 pub struct Planning {
     /// Where new servers reach the API server; by default, the address that the cluster publishes
-    #[arg(long, env, value_parser = join_url, help_heading = "Access")]
+    #[arg(long, env, value_parser = join_url, help_heading = CONNECTION_HEADING)]
     pub api_server_url: Option<String>,
     /// Whether nodes are planned so that pods' preferences are met
     #[arg(long, env, value_enum, default_value = "Respect", hide_short_help = true)]
@@ -97,10 +102,10 @@ pub struct Planning {
     /// Whether a pod stays pending when a pool's minValues cannot be met
     #[arg(long, env, value_enum, default_value = "Strict", hide_short_help = true)]
     min_values_policy: MinValuesPolicy,
-    /// How long a new node is kept for the pods that it was ordered for
+    /// How long a new node is kept for the pods that it was launched for
     #[arg(long, env, default_value = "20s", value_parser = span::parse, hide_short_help = true)]
     nomination_window: Duration,
-    /// How long a new node may be held so that its pods can be steered to it; 0s turns steering off
+    /// How long a new node may stay tainted so that its pods can be nominated to it; 0s turns this off
     #[arg(long, env, default_value = "1m", value_parser = span::parse, hide_short_help = true)]
     steering_window: Duration,
     /// How long a node must stay removable, beyond consolidateAfter, before it is removed
@@ -112,7 +117,7 @@ pub struct Planning {
     /// With scaleDown.usePaidHour, how long before the end of its paid hour a node may be removed
     #[arg(long, env, default_value = "5m", value_parser = positive, hide_short_help = true)]
     paid_hour_margin: Duration,
-    /// How long a claim may go without Hetzner accepting its order
+    /// How long a NodeClaim may wait for Hetzner to accept the request for its server
     #[arg(long, env, default_value = "5m", value_parser = positive, hide_short_help = true)]
     launch_timeout: Duration,
     /// The first wait of a pool whose launches keep failing, or whose replacements are refused; it doubles with each, up to a cap
@@ -136,7 +141,7 @@ pub struct Planning {
     /// How long a drained node's volumes may take to detach
     #[arg(long, env, default_value = "10m", value_parser = span::parse, hide_short_help = true)]
     volume_detach_timeout: Duration,
-    /// How long a server of this cluster may have neither claim nor Node before it is deleted
+    /// How long a server of this cluster may have neither NodeClaim nor Node before it is deleted
     #[arg(long, env, default_value = "10m", value_parser = span::parse, hide_short_help = true)]
     orphan_grace_period: Duration,
 }
@@ -173,7 +178,7 @@ pub enum LogFormat {
 }
 
 #[derive(Args, Clone)]
-#[command(next_help_heading = "Leader election")]
+#[command(next_help_heading = LEADER_ELECTION_HEADING)]
 pub struct Leadership {
     /// Act without holding the Lease; safe only with a single replica
     #[arg(long, env, action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
@@ -217,7 +222,7 @@ pub struct Settings {
     /// How often Hetzner's running actions are polled; slow ones are polled less often
     #[arg(long, env, default_value = "2s", value_parser = positive, help_heading = "Pace")]
     pub action_poll_interval: Duration,
-    /// How often this cluster's servers are listed, for drift and collection
+    /// How often this cluster's servers are listed, for drift and garbage collection
     #[arg(long, env, default_value = "2m", value_parser = positive, help_heading = "Pace")]
     pub inventory_interval: Duration,
     /// How often server types and prices are read
@@ -232,8 +237,8 @@ pub struct Settings {
     /// How long a sold-out offering or a reached quota is not tried again
     #[arg(long, env, default_value = "3m", value_parser = positive, help_heading = "Pace")]
     pub shortage_duration: Duration,
-    /// How long a burst waits for its first order to show whether a server type is in stock
-    #[arg(long, env, default_value = "3s", value_parser = span::parse, hide_short_help = true)]
+    /// How long a burst of launches waits for the first to show whether a server type is in stock
+    #[arg(long, env, default_value = "3s", value_parser = span::parse, hide_short_help = true, help_heading = "Pace")]
     pub stock_probe_timeout: Duration,
     /// How long one round of decisions may take before the process counts as hung, and exits
     #[arg(long, env, default_value = "10m", value_parser = positive, help_heading = "Pace")]

@@ -64,7 +64,10 @@ impl Form {
         sha256(self.0.iter().map(|(field, value)| format!("{field}={value}\n")).collect::<String>())
     }
 
-    /// A digest per field, long enough to tell an edit and too short to confirm a guess at a secret.
+    /// A digest per field, so that drift can name the field that was edited.
+    ///
+    /// Neither these nor the hash hide anything: they are unsalted, so whoever can read a NodeClaim can confirm a guess
+    /// at a field's text. Secrets belong in a Secret, of which only the reference enters a form.
     pub fn field_digests(&self) -> BTreeMap<&str, String> {
         self.0.iter().map(|(field, value)| (field.as_str(), sha256(value)[..8].to_owned())).collect()
     }
@@ -112,7 +115,9 @@ fn class_form(spec: &ClassSpec) -> Form {
         PlacementStrategy::None => "none",
     };
     form.put("placementGroupStrategy", json!(strategy), json!("spread"));
-    bootstrap.iter().for_each(|bootstrap| put_bootstrap(&mut form, bootstrap));
+    if let Some(bootstrap) = bootstrap {
+        put_bootstrap(&mut form, bootstrap);
+    }
     match user_data_secret_ref {
         // The reference takes precedence, so the inline text reaches no server.
         Some(SecretRef { namespace, name, key }) => {
@@ -148,7 +153,7 @@ fn put_bootstrap(form: &mut Form, bootstrap: &Bootstrap) {
     }
 }
 
-/// Whether the claim's server was ordered from a class with `bootstrap`, whatever the class says now.
+/// Whether the claim's server was launched from a class with `bootstrap`, whatever the class says now.
 pub fn has_bootstrap(claim: &NodeClaim) -> bool {
     let fields = claim.annotation(CLASS.fields_key).unwrap_or_default();
     fields.split(',').any(|field| field.starts_with("bootstrap."))

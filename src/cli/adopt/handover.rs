@@ -33,11 +33,11 @@ pub async fn adopt(connection: &Connection, server: &Server, pool: &str) -> anyh
     // With our labels and no Node, it would be collected as an orphan.
     snapshot.node_on(server).filter(|node| node.deleted.is_none()).context("its Node has just gone")?;
     let labels = takeover::adopted_labels(&snapshot.policy.cluster_name, server, pool);
-    claim(&connection.cluster, &relabel(connection, server, labels).await?).await
+    create_claim(&connection.cluster, &relabel(connection, server, labels).await?).await
 }
 
 /// Does now what the controller would do after its next listing.
-pub async fn claim(cluster: &Cluster, server: &Server) -> anyhow::Result<()> {
+pub async fn create_claim(cluster: &Cluster, server: &Server) -> anyhow::Result<()> {
     let snapshot = cluster.store.snapshot();
     let name = server.claim(&snapshot.policy.cluster_name).unwrap_or_default();
     let new = match orphan::fate(&snapshot, server, name, &Default::default()) {

@@ -18,17 +18,17 @@ use crate::{
         HCloudNodeClass, Meta,
         condition::{State, USER_DATA_READY},
     },
-    cluster::rivals::rivals,
+    cluster::other_autoscalers,
     controller,
     migrate::takeover::{self, Action, GROUP, Verdict},
     model::cloud::Server,
-    operator::Connection,
+    operator::{Connection, OnOutage},
     preview::cluster_name,
     runtime::{Access, LeaderFence},
 };
 
 #[derive(Args)]
-pub struct Arguments {
+pub struct AdoptArguments {
     /// Only these servers or Nodes, by name
     #[arg(value_name = "NODE")]
     nodes: Vec<String>,
@@ -49,16 +49,17 @@ pub struct Arguments {
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Report {
+struct AdoptionReport {
     cluster_name: String,
     servers: Vec<Verdict>,
-    /// Other autoscalers, which must stop before anything is adopted.
-    rivals: Vec<String>,
+    /// They must stop before anything is adopted.
+    #[serde(rename = "rivals")]
+    other_autoscalers: Vec<String>,
     warnings: Vec<String>,
     confirmed: bool,
 }
 
-impl Arguments {
+impl AdoptArguments {
     async fn select(&self, connection: &Connection) -> anyhow::Result<Vec<Server>> {
         let snapshot = connection.cluster.store.snapshot();
         let mut servers = connection.hetzner.servers_labelled(GROUP).await.context("cannot list the servers")?;
@@ -81,15 +82,20 @@ impl Arguments {
     }
 }
 
-pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let fence = if arguments.confirm { LeaderFence::open() } else { LeaderFence::closed() };
+pub async fn run(arguments: AdoptArguments) -> anyhow::Result<()> {
+    let leader_fence = if arguments.confirm { LeaderFence::open() } else { LeaderFence::closed() };
     let access = installed::complete(&arguments.access).await?;
-    let mut connection = Connection::open(&access, fence).await?;
+    let mut connection = Connection::open(&access, leader_fence).await?;
     connection.changes = None;
     let cluster = &connection.cluster;
-    tokio::try_join!(connection.load_catalogue(false), connection.load_servers(false), view::follow(cluster))?;
+    tokio::try_join!(
+        connection.load_catalogue(OnOutage::Fail),
+        connection.load_servers(OnOutage::Fail),
+        view::follow(cluster)
+    )?;
     let servers = arguments.select(&connection).await?;
-    let mut report = Report { cluster_name: access.cluster_name, confirmed: arguments.confirm, ..Report::default() };
+    let mut report =
+        AdoptionReport { cluster_name: access.cluster_name, confirmed: arguments.confirm, ..AdoptionReport::default() };
     if arguments.undo {
         report.servers = takeover::release(&cluster.store.snapshot(), &servers);
     } else {
@@ -98,10 +104,11 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         if let Some(doubt) = cluster_name::doubt(&cluster.store.snapshot()) {
             bail!("nothing was adopted: {doubt}");
         }
-        let found = rivals(cluster).await.context("cannot tell whether cluster-autoscaler is running")?;
-        report.rivals = found.iter().map(ToString::to_string).collect();
+        let found =
+            other_autoscalers::find(cluster).await.context("cannot tell whether cluster-autoscaler is running")?;
+        report.other_autoscalers = found.iter().map(ToString::to_string).collect();
         if arguments.confirm && !found.is_empty() {
-            bail!("nothing was adopted: {}", report.rivals.join("; "));
+            bail!("nothing was adopted: {}", report.other_autoscalers.join("; "));
         }
         let mut snapshot = cluster.store.snapshot();
         for (name, class) in snapshot.classes.clone() {
@@ -112,16 +119,21 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         report.servers = takeover::adopt(&snapshot, &servers);
         report.warnings.extend(takeover::no_room_for_controller(&snapshot, &report.servers));
     }
-    for (server, verdict) in servers.iter().zip(&report.servers).filter(|_| arguments.confirm) {
-        let done = match verdict.action {
-            Action::Adopt => handover::adopt(&connection, server, verdict.pool.as_deref().unwrap_or_default()).await,
-            Action::Keep if !arguments.undo => handover::claim(cluster, server).await,
-            Action::Release => handover::release(&connection, server).await,
-            Action::Keep | Action::Skip => Ok(()),
-        };
-        done.with_context(|| format!("stopped at {}, and running the command again is safe", server.name))?;
+    if arguments.confirm {
+        for (server, verdict) in servers.iter().zip(&report.servers) {
+            let done = match verdict.action {
+                Action::Adopt => {
+                    handover::adopt(&connection, server, verdict.pool.as_deref().unwrap_or_default()).await
+                }
+                Action::Keep if !arguments.undo => handover::create_claim(cluster, server).await,
+                Action::Release => handover::release(&connection, server).await,
+                Action::Keep | Action::Skip => Ok(()),
+            };
+            done.with_context(|| format!("stopped at {}, and running the command again is safe", server.name))?;
+        }
     }
-    arguments.output.print(&report, |report| as_text(report, arguments.undo))
+    let verb = if arguments.undo { "released" } else { "adopted" };
+    arguments.output.print(&report, |report| as_text(report, verb))
 }
 
 /// The class with the status that a controller would give it. Its Secrets may be closed to us, and are taken on trust.
@@ -134,7 +146,7 @@ async fn checked(connection: &Connection, class: &HCloudNodeClass) -> HCloudNode
     HCloudNodeClass { status: Some(status), ..class.clone() }
 }
 
-fn as_text(report: &Report, is_undo: bool) -> String {
+fn as_text(report: &AdoptionReport, verb: &str) -> String {
     let rows = report.servers.iter().map(|it| {
         let [node, group, pool] = [&it.node, &it.group, &it.pool].map(|name| or_dash(name.as_ref()));
         [it.server.clone(), node, group, pool, format!("{:?}", it.action)]
@@ -146,18 +158,19 @@ fn as_text(report: &Report, is_undo: bool) -> String {
     let with = |action| report.servers.iter().filter(|it| it.action == action).count();
     let servers = count(with(Action::Adopt) + with(Action::Release), "server");
     let skipped = with(Action::Skip);
-    let verb = if is_undo { "released" } else { "adopted" };
-    let summary = match report.confirmed {
-        _ if report.servers.is_empty() => format!("No server in the token's project has the label {GROUP}."),
-        true => format!("{servers} {verb}, {skipped} skipped."),
-        false => format!("{servers} would be {verb}, {skipped} skipped. Nothing was changed; --confirm does it."),
+    let summary = if report.servers.is_empty() {
+        format!("No server in the token's project has the label {GROUP}.")
+    } else if report.confirmed {
+        format!("{servers} {verb}, {skipped} skipped.")
+    } else {
+        format!("{servers} would be {verb}, {skipped} skipped. Nothing was changed; --confirm does it.")
     };
     paragraphs([
         Some(format!("Cluster name: {}", report.cluster_name)),
         table(["SERVER", "NODE", "GROUP", "POOL", "ACTION"], rows),
         lines(notes),
         lines(report.warnings.iter().map(|warning| format!("Warning: {warning}"))),
-        lines(report.rivals.iter().map(|rival| format!("Nothing can be adopted yet: {rival}"))),
+        lines(report.other_autoscalers.iter().map(|other| format!("Nothing can be adopted yet: {other}"))),
         Some(summary),
     ])
 }

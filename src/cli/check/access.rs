@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{Arguments, Status, Verdict, failed, or_ok};
+use super::{CheckArguments, CheckResult, CheckStatus, failed, or_ok};
 use crate::{
     api::Labels,
     cluster::{Cluster, ClusterError, permissions},
     hetzner::{Hetzner, HetznerError},
     model::cloud::Catalogue,
-    operator,
+    operator::{self, OnOutage},
     runtime::{Access, LeaderFence},
 };
 
@@ -20,28 +20,28 @@ const NO_SERVER: i64 = 0;
 
 pub async fn project(access: &Access) -> anyhow::Result<(Hetzner, Catalogue)> {
     let hetzner = operator::hetzner(access, LeaderFence::closed())?;
-    let catalogue = operator::fetch(|| hetzner.catalogue(), false).await?;
+    let catalogue = operator::fetch(|| hetzner.catalogue(), OnOutage::Fail).await?;
     Ok((hetzner, catalogue))
 }
 
 /// No read tells a token's scope, so this asks to change a server that cannot exist, and looks at the refusal.
-pub async fn may_write(access: &Access) -> Verdict {
+pub async fn may_write(access: &Access) -> CheckResult {
     let hetzner = match operator::hetzner(access, LeaderFence::open()) {
         Ok(hetzner) => hetzner,
         Err(error) => return failed(&error),
     };
     match hetzner.relabel(NO_SERVER, Labels::new()).await {
         Err(HetznerError::Refused { status: Some(401 | 403), .. }) => {
-            (Status::Failed, "it is read-only; create a Read & Write API token in the Hetzner Console".to_owned())
+            (CheckStatus::Failed, "it is read-only; create a Read & Write API token in the Hetzner Console".to_owned())
         }
         Ok(()) | Err(HetznerError::Refused { status: Some(400 | 404 | 422), .. }) => {
-            (Status::Ok, "Hetzner accepts it, and does not refuse it as read-only".to_owned())
+            (CheckStatus::Ok, "Hetzner accepts it, and does not refuse it as read-only".to_owned())
         }
-        Err(error) => (Status::Warning, format!("it can read, but whether it can write is unknown: {error}")),
+        Err(error) => (CheckStatus::Warning, format!("it can read, but whether it can write is unknown: {error}")),
     }
 }
 
-pub async fn permissions(cluster: &Cluster, arguments: &Arguments) -> Vec<Verdict> {
+pub async fn permissions(cluster: &Cluster, arguments: &CheckArguments) -> Vec<CheckResult> {
     let account = arguments.service_account.as_ref();
     let leadership = &arguments.leadership;
     let snapshot = cluster.store.snapshot();
@@ -49,12 +49,13 @@ pub async fn permissions(cluster: &Cluster, arguments: &Arguments) -> Vec<Verdic
     let home = account.map_or(client.default_namespace(), |account| &account.namespace);
     let lease = (leadership.namespace().unwrap_or(home), &*leadership.leader_election_name);
     let classes = snapshot.classes.values().map(|class| &class.spec);
-    let needed = permissions::needed(classes, Some(lease).filter(|_| !leadership.disable_leader_election));
+    let lease = if leadership.disable_leader_election { None } else { Some(lease) };
+    let needed = permissions::needed(classes, lease);
     let reviews = stream::iter(&needed).map(|it| it.is_granted(cluster, account)).buffered(REVIEWS_AT_ONCE);
     let granted: Result<Vec<bool>, ClusterError> = reviews.try_collect().await;
     let granted = match granted {
         Ok(granted) => granted,
-        Err(error) => return vec![(Status::Failed, format!("cannot ask: {error}; run this as an administrator"))],
+        Err(error) => return vec![(CheckStatus::Failed, format!("cannot ask: {error}; run this as an administrator"))],
     };
     let mut missing: BTreeMap<_, Vec<&str>> = BTreeMap::new();
     for (permission, _) in needed.iter().zip(granted).filter(|(_, is_granted)| !is_granted) {
@@ -66,6 +67,6 @@ pub async fn permissions(cluster: &Cluster, arguments: &Arguments) -> Vec<Verdic
     };
     let problems = missing
         .into_iter()
-        .map(|(target, verbs)| (Status::Failed, format!("{who} may not {} {target}; {fix}", verbs.join(", "))));
+        .map(|(target, verbs)| (CheckStatus::Failed, format!("{who} may not {} {target}; {fix}", verbs.join(", "))));
     or_ok(problems.collect(), format!("{who} may do all that the controller does"))
 }

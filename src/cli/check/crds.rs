@@ -4,7 +4,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::Api;
 use serde_json::{Value, json};
 
-use super::{Status, Verdict, or_ok};
+use super::{CheckResult, CheckStatus, or_ok};
 use crate::{
     api::{Meta, crds},
     cluster::Cluster,
@@ -14,14 +14,14 @@ const INSTALL: &str =
     "install or upgrade the chart, or run: zimmerer crds | kubectl apply --server-side --force-conflicts -f -";
 const MOST_NAMED: usize = 5;
 
-pub async fn check(cluster: &Cluster) -> Vec<Verdict> {
+pub async fn check(cluster: &Cluster) -> Vec<CheckResult> {
     let mut problems = Vec::new();
     for ours in crds::all() {
         let name = ours.name();
         problems.extend(match cluster.call(Api::<Crd>::all(cluster.client()).get_opt(name)).await {
-            Ok(Some(installed)) => problem(&ours, &installed).map(|it| (Status::Failed, format!("{name} {it}"))),
-            Ok(None) => Some((Status::Failed, format!("{name} is not installed; {INSTALL}"))),
-            Err(error) => Some((Status::Warning, format!("cannot compare {name} with this release's: {error}"))),
+            Ok(Some(installed)) => problem(&ours, &installed).map(|it| (CheckStatus::Failed, format!("{name} {it}"))),
+            Ok(None) => Some((CheckStatus::Failed, format!("{name} is not installed; {INSTALL}"))),
+            Err(error) => Some((CheckStatus::Warning, format!("cannot compare {name} with this release's: {error}"))),
         });
     }
     or_ok(problems, "all are installed, with every field of this release")
@@ -38,9 +38,12 @@ fn problem(ours: &Crd, installed: &Crd) -> Option<String> {
     };
     let [wanted, served] = [wanted, served].map(|version| json!(version.schema)["openAPIV3Schema"].take());
     let lost = lacking(&wanted, &served, "");
+    if lost.is_empty() {
+        return None;
+    }
     let more = if lost.len() > MOST_NAMED { format!(" and {} more", lost.len() - MOST_NAMED) } else { String::new() };
     let named = lost[..lost.len().min(MOST_NAMED)].join(", ");
-    (!lost.is_empty()).then(|| format!("is older or another provider's, and lacks {named}{more}; {INSTALL}"))
+    Some(format!("is older or another provider's, and lacks {named}{more}; {INSTALL}"))
 }
 
 /// The fields that the installed schema would prune, and the values that it would refuse.
@@ -49,7 +52,7 @@ fn lacking(wanted: &Value, installed: &Value, path: &str) -> Vec<String> {
         return vec![path.to_owned()];
     }
     let mut lost = Vec::new();
-    if let Some((values, allowed)) = wanted["enum"].as_array().zip(installed["enum"].as_array()) {
+    if let (Some(values), Some(allowed)) = (wanted["enum"].as_array(), installed["enum"].as_array()) {
         let refused = values.iter().filter(|value| !value.is_null() && !allowed.contains(value));
         lost.extend(refused.map(|value| format!("{path}={value}")));
     }
@@ -60,8 +63,10 @@ fn lacking(wanted: &Value, installed: &Value, path: &str) -> Vec<String> {
             lost.extend(lacking(field, theirs, format!("{path}.{name}").trim_start_matches('.')));
         }
     }
-    for inner in ["items", "additionalProperties"].into_iter().filter(|it| wanted[it].is_object() && !keeps_unknown) {
-        lost.extend(lacking(&wanted[inner], &installed[inner], &format!("{path}[]")));
+    for inner in ["items", "additionalProperties"] {
+        if wanted[inner].is_object() && !keeps_unknown {
+            lost.extend(lacking(&wanted[inner], &installed[inner], &format!("{path}[]")));
+        }
     }
     lost
 }

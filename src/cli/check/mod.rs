@@ -6,7 +6,7 @@ mod resources;
 
 use std::process::ExitCode;
 
-use clap::Args;
+use clap::{Arg, Args};
 use serde::Serialize;
 
 use super::{
@@ -14,9 +14,12 @@ use super::{
     output::{Output, count},
 };
 use crate::{
-    cluster::{Cluster, permissions::ServiceAccount, rivals::rivals},
+    cluster::{Cluster, other_autoscalers, permissions::ServiceAccount},
     operator,
-    runtime::{Access, LeaderFence, settings::Leadership},
+    runtime::{
+        Access, LeaderFence,
+        settings::{LEADER_ELECTION_HEADING, Leadership},
+    },
 };
 
 pub const AFTER_HELP: &str =
@@ -29,7 +32,8 @@ Exit codes:
   2  the command line is wrong";
 
 #[derive(Args)]
-pub struct Arguments {
+#[command(mut_args = fold_leader_election)]
+pub struct CheckArguments {
     /// Check a ServiceAccount's permissions instead of your own; without a value, the chart's
     #[arg(long, value_name = "NAMESPACE/NAME", value_parser = service_account)]
     #[arg(num_args = 0..=1, default_missing_value = "kube-system/zimmerer")]
@@ -42,6 +46,11 @@ pub struct Arguments {
     leadership: Leadership,
 }
 
+/// To this command they only say which Lease to check, so `-h` leaves them out.
+fn fold_leader_election(option: Arg) -> Arg {
+    if option.get_help_heading() == Some(LEADER_ELECTION_HEADING) { option.hide_short_help(true) } else { option }
+}
+
 fn service_account(text: &str) -> Result<ServiceAccount, &'static str> {
     let parts = text.split_once('/').filter(|(namespace, name)| !namespace.is_empty() && !name.is_empty());
     let (namespace, name) = parts.ok_or("write it like kube-system/zimmerer")?;
@@ -50,7 +59,7 @@ fn service_account(text: &str) -> Result<ServiceAccount, &'static str> {
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-enum Status {
+enum CheckStatus {
     Ok,
     Warning,
     Failed,
@@ -58,38 +67,38 @@ enum Status {
     Skipped,
 }
 
-type Verdict = (Status, String);
+type CheckResult = (CheckStatus, String);
 
 #[derive(Serialize)]
 struct Finding {
     check: &'static str,
-    status: Status,
+    status: CheckStatus,
     message: String,
 }
 
 #[derive(Serialize)]
-struct Report {
+struct CheckReport {
     ok: bool,
     checks: Vec<Finding>,
 }
 
-fn failed(error: &anyhow::Error) -> Verdict {
-    (Status::Failed, format!("{error:#}"))
+fn failed(error: &anyhow::Error) -> CheckResult {
+    (CheckStatus::Failed, format!("{error:#}"))
 }
 
-fn skipped(cause: &str) -> Vec<Verdict> {
-    vec![(Status::Skipped, cause.to_owned())]
+fn skipped(cause: &str) -> Vec<CheckResult> {
+    vec![(CheckStatus::Skipped, cause.to_owned())]
 }
 
 /// The problems, or else that all is well.
-fn or_ok(problems: Vec<Verdict>, message: impl Into<String>) -> Vec<Verdict> {
-    if problems.is_empty() { vec![(Status::Ok, message.into())] } else { problems }
+fn or_ok(problems: Vec<CheckResult>, message: impl Into<String>) -> Vec<CheckResult> {
+    if problems.is_empty() { vec![(CheckStatus::Ok, message.into())] } else { problems }
 }
 
-pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
+pub async fn run(arguments: CheckArguments) -> anyhow::Result<ExitCode> {
     let mut checks = Vec::new();
-    let mut note = |check, verdicts: Vec<Verdict>| {
-        checks.extend(verdicts.into_iter().map(|(status, message)| Finding { check, status, message }));
+    let mut note = |check, results: Vec<CheckResult>| {
+        checks.extend(results.into_iter().map(|(status, message)| Finding { check, status, message }));
     };
     let (access, project) = match installed::complete(&arguments.access).await {
         Ok(access) => (access.clone(), access::project(&access).await),
@@ -101,16 +110,16 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let name = operator::cluster_name(&access);
     match reach(&access).await {
         Ok((cluster, version)) => {
-            note("kubernetes", vec![(Status::Ok, format!("the API server is at {version}"))]);
+            note("kubernetes", vec![(CheckStatus::Ok, format!("the API server is at {version}"))]);
             note("crds", crds::check(&cluster).await);
-            let view = resources::View::read(&cluster, project).await;
+            let view = resources::ReadableCluster::read(&cluster, project).await;
             note("permissions", access::permissions(&cluster, &arguments).await);
             note("cluster-name", if let Err(error) = &name { vec![failed(error)] } else { view.cluster_name().await });
             let (classes, pools) = view.classes_and_pools().await;
             note("classes", classes);
             note("pools", pools);
             note("cloud-controller-manager", view.cloud_controller_manager());
-            note("other-autoscalers", other_autoscalers(&cluster).await);
+            note("other-autoscalers", look_for_autoscalers(&cluster).await);
         }
         Err(error) => {
             note("kubernetes", vec![failed(&error)]);
@@ -120,7 +129,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
             }
         }
     }
-    let report = Report { ok: checks.iter().all(|finding| finding.status != Status::Failed), checks };
+    let report = CheckReport { ok: checks.iter().all(|finding| finding.status != CheckStatus::Failed), checks };
     // A reader that has gone must not turn a failure into success.
     let printed = arguments.output.print(&report, as_text);
     if report.ok { printed.map(|()| ExitCode::SUCCESS) } else { Ok(ExitCode::FAILURE) }
@@ -133,25 +142,25 @@ async fn reach(access: &Access) -> anyhow::Result<(Cluster, String)> {
     Ok((cluster, version.git_version))
 }
 
-async fn other_autoscalers(cluster: &Cluster) -> Vec<Verdict> {
-    match rivals(cluster).await {
-        Ok(found) => or_ok(found.iter().map(|it| (Status::Failed, it.to_string())).collect(), "none is running"),
-        Err(error) => vec![(Status::Failed, format!("cannot look for them: {error}; check your permissions"))],
+async fn look_for_autoscalers(cluster: &Cluster) -> Vec<CheckResult> {
+    match other_autoscalers::find(cluster).await {
+        Ok(found) => or_ok(found.iter().map(|it| (CheckStatus::Failed, it.to_string())).collect(), "none is running"),
+        Err(error) => vec![(CheckStatus::Failed, format!("cannot look for them: {error}; check your permissions"))],
     }
 }
 
-fn as_text(report: &Report) -> String {
+fn as_text(report: &CheckReport) -> String {
     let line = |Finding { check, status, message }: &Finding| {
         let status = match status {
-            Status::Ok => "ok",
-            Status::Warning => "warning",
-            Status::Failed => "FAILED",
-            Status::Skipped => "skipped",
+            CheckStatus::Ok => "ok",
+            CheckStatus::Warning => "warning",
+            CheckStatus::Failed => "FAILED",
+            CheckStatus::Skipped => "skipped",
         };
         format!("{status:<8} {check}: {message}\n")
     };
     let with = |status| report.checks.iter().filter(|finding| finding.status == status).count();
-    let failures = count(with(Status::Failed), "failure");
-    let warnings = count(with(Status::Warning), "warning");
+    let failures = count(with(CheckStatus::Failed), "failure");
+    let warnings = count(with(CheckStatus::Warning), "warning");
     format!("{}\n{failures}, {warnings}.", report.checks.iter().map(line).collect::<String>())
 }

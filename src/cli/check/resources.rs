@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
-use super::{Status, Verdict, or_ok, skipped};
+use super::{CheckResult, CheckStatus, or_ok, skipped};
 use crate::{
     api::{
         HCloudNodeClass, Meta,
@@ -28,28 +28,29 @@ use crate::{
 const NEEDS_TOKEN: &str = "it needs a working token";
 
 /// As much of the cluster as can be read.
-pub struct View<'a> {
+pub struct ReadableCluster<'a> {
     cluster: &'a Cluster,
     hetzner: Option<Hetzner>,
     /// Why each kind could not be listed.
     unlisted: BTreeMap<&'static str, String>,
 }
 
-impl<'a> View<'a> {
+impl<'a> ReadableCluster<'a> {
     pub async fn read(cluster: &'a Cluster, project: Option<(Hetzner, Catalogue)>) -> Self {
         let (hetzner, catalogue) = project.unzip();
         cluster.store.update(|snapshot| snapshot.catalogue = Arc::new(catalogue.unwrap_or_default()));
         Self { cluster, hetzner, unlisted: cluster.watches().start_and_find_gaps().await }
     }
 
-    /// A warning and no mere skip: with `--service-account`, no other check tells of the caller's own permissions.
-    fn lacks(&self, kinds: &[&str]) -> Option<Vec<Verdict>> {
+    /// Warns if one of the kinds could not be listed. Skipping would not do:
+    /// with `--service-account`, no other check tells of the caller's own permissions.
+    fn lacks(&self, kinds: &[&str]) -> Option<Vec<CheckResult>> {
         let problem = kinds.iter().find_map(|kind| self.unlisted.get(kind))?;
         let problem = problem.lines().next().unwrap_or_default();
-        Some(vec![(Status::Warning, format!("not checked: {problem}"))])
+        Some(vec![(CheckStatus::Warning, format!("not checked: {problem}"))])
     }
 
-    pub async fn cluster_name(&self) -> Vec<Verdict> {
+    pub async fn cluster_name(&self) -> Vec<CheckResult> {
         let Some(hetzner) = &self.hetzner else { return skipped(NEEDS_TOKEN) };
         if let Some(lack) = self.lacks(&["Node", "NodeClaim", "NodePool"]) {
             return lack;
@@ -59,11 +60,11 @@ impl<'a> View<'a> {
         let name = store.snapshot().policy.cluster_name.clone();
         match hetzner.servers(&name).await {
             Ok(servers) => store.set_servers(servers, asked),
-            Err(error) => return vec![(Status::Failed, format!("cannot list the servers: {error}; try again"))],
+            Err(error) => return vec![(CheckStatus::Failed, format!("cannot list the servers: {error}; try again"))],
         }
         let snapshot = store.snapshot();
         if let Some(doubt) = cluster_name::doubt(&snapshot) {
-            return vec![(Status::Failed, doubt)];
+            return vec![(CheckStatus::Failed, doubt)];
         }
         let mut problems = Vec::new();
         let orphans = forecast::of_orphans(&snapshot).into_iter().filter(|intent| intent.verb == forecast::COLLECT);
@@ -74,12 +75,12 @@ impl<'a> View<'a> {
                  has that name, choose another CLUSTER_NAME",
                 orphans.join(", ")
             );
-            problems.push((Status::Warning, message));
+            problems.push((CheckStatus::Warning, message));
         }
         or_ok(problems, format!("{name}, which marks {}", count(snapshot.servers.len(), "server")))
     }
 
-    pub async fn classes_and_pools(&self) -> (Vec<Verdict>, Vec<Verdict>) {
+    pub async fn classes_and_pools(&self) -> (Vec<CheckResult>, Vec<CheckResult>) {
         let Some(hetzner) = &self.hetzner else { return (skipped(NEEDS_TOKEN), skipped(NEEDS_TOKEN)) };
         if let Some(lack) = self.lacks(&["HCloudNodeClass"]) {
             return (lack, skipped("it needs the classes"));
@@ -95,13 +96,13 @@ impl<'a> View<'a> {
             snapshot.classes.insert(class.name().to_owned(), Arc::new(checked));
         }
         if classes.is_empty() {
-            classes.push((Status::Warning, "there is no HCloudNodeClass; create one".to_owned()));
+            classes.push((CheckStatus::Warning, "there is no HCloudNodeClass; create one".to_owned()));
         }
         (classes, self.lacks(&["NodePool"]).unwrap_or_else(|| pools(&snapshot)))
     }
 
     /// It may run outside the cluster, so that finding no pod of it proves nothing.
-    pub fn cloud_controller_manager(&self) -> Vec<Verdict> {
+    pub fn cloud_controller_manager(&self) -> Vec<CheckResult> {
         if let Some(lack) = self.lacks(&["Node", "Pod"]) {
             return lack;
         }
@@ -112,57 +113,64 @@ impl<'a> View<'a> {
         let has_worked = snapshot.nodes.values().any(|node| node.server_id.is_some());
         let fix = "install hcloud-cloud-controller-manager, or new nodes will not be initialized";
         vec![match (pod, waiting) {
-            (Some(pod), _) if pod.ready => (Status::Ok, format!("pod {} is ready", pod.key())),
-            (Some(pod), _) => (Status::Failed, format!("pod {} is not ready; read its events and log", pod.key())),
+            (Some(pod), _) if pod.ready => (CheckStatus::Ok, format!("pod {} is ready", pod.key())),
+            (Some(pod), _) => (CheckStatus::Failed, format!("pod {} is not ready; read its events and log", pod.key())),
             (None, Some(node)) => {
-                (Status::Warning, format!("no pod of it runs, and Node {} awaits it; {fix}", node.name))
+                (CheckStatus::Warning, format!("no pod of it runs, and Node {} awaits it; {fix}", node.name))
             }
-            (None, None) if has_worked => (Status::Ok, "no pod of it runs here, but Nodes are initialized".to_owned()),
-            (None, None) => (Status::Warning, format!("no pod of it runs, and no Node has an hcloud:// ID; {fix}")),
+            (None, None) if has_worked => {
+                (CheckStatus::Ok, "no pod of it runs here, but Nodes are initialized".to_owned())
+            }
+            (None, None) => {
+                (CheckStatus::Warning, format!("no pod of it runs, and no Node has an hcloud:// ID; {fix}"))
+            }
         }]
     }
 }
 
-fn unreadable(snapshot: &Snapshot, kind: &str) -> Vec<Verdict> {
+fn unreadable(snapshot: &Snapshot, kind: &str) -> Vec<CheckResult> {
     let of_kind = snapshot.unreadable.iter().filter(|(object, _)| object.starts_with(&format!("{kind}/")));
-    of_kind.map(|(object, problem)| (Status::Failed, format!("cannot read {object}: {problem}; correct it"))).collect()
+    of_kind
+        .map(|(object, problem)| (CheckStatus::Failed, format!("cannot read {object}: {problem}; correct it")))
+        .collect()
 }
 
-fn of_class(class: &HCloudNodeClass, status: &ClassStatus) -> Vec<Verdict> {
+fn of_class(class: &HCloudNodeClass, status: &ClassStatus) -> Vec<CheckResult> {
     let name = class.name();
     let checks = serde_json::json!(status.conditions);
     let kinds = checks.as_array().into_iter().flatten().filter_map(|it| it["type"].as_str()).filter(|it| *it != READY);
     let problem = |kind| match status.conditions.state(kind) {
-        State::False(cause) => Some((Status::Failed, format!("{name}: {}", cause.message))),
-        State::Unknown(cause) => Some((Status::Warning, format!("{name}: {kind} is unknown: {}", cause.message))),
+        State::False(cause) => Some((CheckStatus::Failed, format!("{name}: {}", cause.message))),
+        State::Unknown(cause) => Some((CheckStatus::Warning, format!("{name}: {kind} is unknown: {}", cause.message))),
         State::True | State::Because(_) => None,
     };
-    let mut problems: Vec<Verdict> = kinds.filter_map(problem).collect();
+    let mut problems: Vec<CheckResult> = kinds.filter_map(problem).collect();
     if class_check::lacks_a_join(&class.spec) {
         let fix = "set spec.bootstrap, userData or userDataSecretRef";
-        problems.push((Status::Warning, format!("{name}: its servers will not join the cluster; {fix}")));
+        problems.push((CheckStatus::Warning, format!("{name}: its servers will not join the cluster; {fix}")));
     }
     or_ok(problems, format!("{name} is ready"))
 }
 
-fn pools(snapshot: &Snapshot) -> Vec<Verdict> {
+fn pools(snapshot: &Snapshot) -> Vec<CheckResult> {
     let fleet = Fleet::new(snapshot);
-    let mut verdicts = unreadable(snapshot, "NodePool");
+    let mut results = unreadable(snapshot, "NodePool");
     for pool in snapshot.pools.values() {
         let name = pool.name();
         let about = |status, problem: String| (status, format!("{name}: {problem}"));
         let unusable = readiness::usable(snapshot, pool).err().map(|cause| {
-            about(if cause.reason == "CheckFailed" { Status::Warning } else { Status::Failed }, cause.message)
+            about(if cause.reason == "CheckFailed" { CheckStatus::Warning } else { CheckStatus::Failed }, cause.message)
         });
         let failures = [budget::problem(pool), nodepool::nothing_to_order(&fleet, pool)].into_iter().flatten();
         let problems = unusable
             .into_iter()
-            .chain(failures.map(|problem| about(Status::Failed, problem)))
-            .chain(nodepool::open_architecture(&fleet, pool).map(|problem| about(Status::Warning, problem)));
-        verdicts.extend(or_ok(problems.collect(), format!("{name} can launch nodes")));
+            .chain(failures.map(|problem| about(CheckStatus::Failed, problem)))
+            .chain(nodepool::open_architecture(&fleet, pool).map(|problem| about(CheckStatus::Warning, problem)));
+        results.extend(or_ok(problems.collect(), format!("{name} can launch nodes")));
     }
-    if verdicts.is_empty() {
-        verdicts.push((Status::Warning, "there is no NodePool, so no node will be launched; create one".to_owned()));
+    if results.is_empty() {
+        results
+            .push((CheckStatus::Warning, "there is no NodePool, so no node will be launched; create one".to_owned()));
     }
-    verdicts
+    results
 }

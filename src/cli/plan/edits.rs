@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{anyhow, bail};
 
-use super::workload::Workload;
+use super::workload::WorkloadManifest;
 use crate::{
     api::{
         HCloudNodeClass, Meta, NodePool,
@@ -24,7 +24,7 @@ use crate::{
 pub struct Edits {
     classes: Vec<(String, HCloudNodeClass)>,
     pools: Vec<(String, NodePool)>,
-    workloads: Vec<Workload>,
+    workloads: Vec<WorkloadManifest>,
 }
 
 impl Edits {
@@ -40,9 +40,12 @@ impl Edits {
                 } else if let Some(pool) =
                     manifest.parse::<NodePool>()?.filter(|it| it.spec.template.spec.node_class_ref.is_ours())
                 {
-                    validate::pool(&pool).and(budget::problem(&pool).map_or(Ok(()), Err)).map_err(invalid)?;
+                    validate::pool(&pool).map_err(invalid)?;
+                    if let Some(problem) = budget::problem(&pool) {
+                        return Err(invalid(problem));
+                    }
                     edits.pools.push((origin, pool));
-                } else if let Some(workload) = Workload::read(&manifest)? {
+                } else if let Some(workload) = WorkloadManifest::read(&manifest)? {
                     edits.workloads.push(workload);
                 } else {
                     eprintln!("{origin}: skipped, as it has no bearing on the plan");
@@ -85,7 +88,9 @@ impl Edits {
             after.pools.insert(pool.name().to_owned(), Arc::new(pool));
         }
         let namespace = connection.cluster.client().default_namespace().to_owned();
-        self.workloads.into_iter().for_each(|workload| workload.apply(&mut after, &namespace));
+        for workload in self.workloads {
+            workload.apply(&mut after, &namespace);
+        }
         Ok(after)
     }
 }

@@ -25,7 +25,7 @@ pub const EXIT_CODES: &str = "Exit codes:
   4  they replace no node, but some of their pods would stay pending";
 
 #[derive(Args)]
-pub struct Arguments {
+pub struct PlanArguments {
     /// Classes, pools and workloads, as YAML or JSON; - is standard input
     #[arg(short, long = "filename", value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
@@ -35,7 +35,7 @@ pub struct Arguments {
     access: Access,
 }
 
-pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
+pub async fn run(arguments: PlanArguments) -> anyhow::Result<ExitCode> {
     let edits = Edits::read(&arguments.files)?;
     let connection = view::read_only(&arguments.access).await?;
     let mut before = connection.cluster.store.snapshot();
@@ -43,17 +43,16 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     before.pods = before.pods.into_iter().filter(|(_, pod)| pod.node.is_some()).collect();
     let preview = changes::of(&before, &edits.apply(&connection, &before).await?);
     arguments.output.print(&preview, as_text)?;
-    Ok(ExitCode::from(match () {
-        () if preview
-            .nodes
-            .iter()
-            .any(|node| matches!(node.action, Action::Replace | Action::Remove) && !node.already_due) =>
-        {
-            3
-        }
-        () if !preview.unschedulable.is_empty() => 4,
-        () => 0,
-    }))
+    let disrupts_nodes =
+        preview.nodes.iter().any(|node| matches!(node.action, Action::Replace | Action::Remove) && !node.already_due);
+    let code = if disrupts_nodes {
+        3
+    } else if !preview.unschedulable.is_empty() {
+        4
+    } else {
+        0
+    };
+    Ok(ExitCode::from(code))
 }
 
 fn as_text(preview: &Preview) -> String {
@@ -65,9 +64,9 @@ fn as_text(preview: &Preview) -> String {
     let blockers =
         preview.nodes.iter().filter_map(|node| Some(format!("{} is blocked: {}", node.claim, node.blocker.as_ref()?)));
     let servers = preview.servers.iter().map(|it| {
-        let ordered = format!("{} x {}", it.count, it.server_type);
+        let launched = format!("{} x {}", it.count, it.server_type);
         [
-            ordered,
+            launched,
             it.location.clone(),
             it.pool.clone(),
             it.pods.to_string(),
@@ -82,19 +81,19 @@ fn as_text(preview: &Preview) -> String {
     let with = |action| preview.nodes.iter().filter(|node| node.action == action).count();
     let replaced = count(with(Action::Replace), "node");
     let updated = with(Action::UpdateInPlace);
-    let ordered = count(preview.servers.iter().map(|servers| servers.count).sum(), "server");
+    let launched = count(preview.servers.iter().map(|servers| servers.count).sum(), "server");
     let currency = &preview.currency;
     let cost = |cost: Cost| format!("{currency} {} an hour, {:.2} a month", cost.hourly, cost.monthly);
     paragraphs([
         table(["NODE", "POOL", "ACTION", "REASON", "FIELDS"], nodes),
         lines(blockers),
         table(
-            ["ORDER", "LOCATION", "POOL", "PODS", &format!("{currency}/HOUR"), &format!("{currency}/MONTH")],
+            ["LAUNCH", "LOCATION", "POOL", "PODS", &format!("{currency}/HOUR"), &format!("{currency}/MONTH")],
             servers,
         ),
         lines(pending),
         Some(format!(
-            "{replaced} to replace, {updated} to update in place, {ordered} to order.\nBefore: {}\nAfter:  {}",
+            "{replaced} to replace, {updated} to update in place, {launched} to launch.\nBefore: {}\nAfter:  {}",
             cost(preview.before),
             cost(preview.after)
         )),

@@ -22,7 +22,7 @@ use crate::{
 const MOST_REPLICAS: i32 = 100_000;
 
 #[derive(Default)]
-pub struct Workload {
+pub struct WorkloadManifest {
     metadata: ObjectMeta,
     template: PodTemplateSpec,
     /// `None` for a DaemonSet.
@@ -32,7 +32,7 @@ pub struct Workload {
     claim_templates: Vec<PersistentVolumeClaim>,
 }
 
-impl Workload {
+impl WorkloadManifest {
     pub fn read(manifest: &Manifest) -> anyhow::Result<Option<Self>> {
         let of =
             |metadata, template, replicas, selector| Self { metadata, template, replicas, selector, ..Self::default() };

@@ -14,7 +14,7 @@ use crate::{
     },
     bootstrap::{self, Failure},
     controller::worker::Next,
-    hetzner::{HetznerError, Remedy, ServerOrder},
+    hetzner::{HetznerError, NewServer, Remedy},
     model::cloud::Server,
     plan::nodeclaim::{
         launch::{self, Launch, NoLaunch},
@@ -113,7 +113,7 @@ impl Run<'_> {
         let mut seat = None;
         if class.placement_group_strategy == PlacementStrategy::Spread {
             let group = pool.unwrap_or(claim.class_name());
-            seat = context.placement.take_seat(&context.hetzner, context.cluster_name(), group).await?;
+            seat = context.placement.reserve(&context.hetzner, context.cluster_name(), group).await?;
             if seat.is_none() {
                 context.events.warn(
                     claim,
@@ -125,7 +125,7 @@ impl Run<'_> {
         let mut all_labels = class.labels.clone();
         all_labels.extend(Server::cluster_labels(context.cluster_name()));
         all_labels.extend(labels([(label::SERVER_CLAIM, claim.name()), (label::POOL, pool.unwrap_or_default())]));
-        let order = ServerOrder {
+        let order = NewServer {
             name: claim.name(),
             server_type: &launch.server_type.name,
             location: &launch.location,

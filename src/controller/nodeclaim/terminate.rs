@@ -36,7 +36,7 @@ pub struct Progress {
     checked: Option<(Instant, bool)>,
     /// Whether Hetzner then had the server.
     was_found: bool,
-    drain: eviction::Progress,
+    drain: eviction::DrainProgress,
     deletion: Vec<i64>,
     retry_at: Option<Instant>,
 }
@@ -89,7 +89,7 @@ impl Run<'_> {
         // With the server gone, no kubelet will ever finish an evicted pod.
         let can_drain = (server.is_some() || is_ready) && !claim.conditions().is_true(condition::INSTANCE_TERMINATING);
         if let Some(node) = node.filter(|_| can_drain)
-            && !self.vacate(node, &mut progress.drain).await?
+            && !self.drain(node, &mut progress.drain).await?
         {
             return Ok(Next::After(POLL.min(snapshot.policy.min_drain.max(POLL / 10))));
         }

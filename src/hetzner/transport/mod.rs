@@ -16,11 +16,11 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{
-    HetznerError, Priority, Remedy, Result, Token,
-    budget::{Budget, Ticket},
+    ApiToken, HetznerError, Priority, Remedy,
+    budget::{RequestBudget, Ticket},
     error::RATE_LIMITED,
     mask::mask,
-    wire::{ErrorReply, Problem},
+    wire::{ErrorJson, ErrorReply},
 };
 use crate::runtime::{LeaderFence, METRICS, NotLeading};
 
@@ -28,33 +28,33 @@ const PAGE_SIZE: &str = "50";
 /// 10,000 objects. A listing that goes on beyond them is taken to be going in circles.
 const MOST_PAGES: usize = 200;
 
-pub struct Config {
+pub struct HetznerConfig {
     pub endpoint: Url,
-    pub token: Token,
+    pub token: ApiToken,
     pub timeout: Duration,
     pub reserve: u32,
-    pub fence: LeaderFence,
+    pub leader_fence: LeaderFence,
 }
 
 #[derive(Clone)]
 pub struct Hetzner(Arc<Inner>);
 
 struct Inner {
-    config: Config,
+    config: HetznerConfig,
     http: reqwest::Client,
-    budget: Budget,
+    budget: RequestBudget,
 }
 
 pub(super) type Query<'a> = [(&'a str, String)];
 
 impl Hetzner {
-    pub fn new(config: Config) -> anyhow::Result<Self> {
+    pub fn new(config: HetznerConfig) -> anyhow::Result<Self> {
         let http = reqwest::Client::builder()
             .user_agent(concat!("zimmerer/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
             .timeout(config.timeout)
             .build()?;
-        Ok(Self(Arc::new(Inner { budget: Budget::new(config.reserve), http, config })))
+        Ok(Self(Arc::new(Inner { budget: RequestBudget::new(config.reserve), http, config })))
     }
 
     /// The field `key` of the reply, or `None` if Hetzner itself says that there is no such thing.
@@ -63,7 +63,7 @@ impl Hetzner {
         path: &str,
         key: &str,
         priority: Priority,
-    ) -> Result<Option<T>> {
+    ) -> Result<Option<T>, HetznerError> {
         match self.send(Method::GET, path, &[], None, priority).await {
             Ok(mut reply) => self.field(&mut reply, key).map(Some),
             Err(error) if error.code() == "not_found" => Ok(None),
@@ -77,7 +77,7 @@ impl Hetzner {
         path: &str,
         query: &Query<'_>,
         priority: Priority,
-    ) -> Result<Vec<T>> {
+    ) -> Result<Vec<T>, HetznerError> {
         let key = path.rsplit('/').next().unwrap_or(path);
         let mut items = Vec::new();
         let mut page = 1;
@@ -94,13 +94,18 @@ impl Hetzner {
         Err(HetznerError::NoAnswer(format!("the listing of {path} does not end")))
     }
 
-    pub(super) async fn change(&self, method: Method, path: &str, body: Option<&impl Serialize>) -> Result<Value> {
+    pub(super) async fn change(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&impl Serialize>,
+    ) -> Result<Value, HetznerError> {
         let body =
             body.map(serde_json::to_value).transpose().map_err(|error| HetznerError::NotSent(error.to_string()))?;
         self.send(method, path, &[], body, Priority::Write).await
     }
 
-    pub(super) fn field<T: DeserializeOwned>(&self, reply: &mut Value, key: &str) -> Result<T> {
+    pub(super) fn field<T: DeserializeOwned>(&self, reply: &mut Value, key: &str) -> Result<T, HetznerError> {
         let value = reply.get_mut(key).map(Value::take).unwrap_or_default();
         serde_json::from_value(value)
             .map_err(|error| HetznerError::NoAnswer(self.scrub(&format!("cannot read {key}: {error}"))))
@@ -118,7 +123,7 @@ impl Hetzner {
         query: &Query<'_>,
         body: Option<Value>,
         priority: Priority,
-    ) -> Result<Value> {
+    ) -> Result<Value, HetznerError> {
         let Inner { config, budget, .. } = &*self.0;
         let asked = Instant::now();
         let mut refusal = HetznerError::NotSent("the project's request budget is used up".to_owned());
@@ -141,7 +146,7 @@ impl Hetzner {
         query: &Query<'_>,
         body: Option<&Value>,
         ticket: Ticket,
-    ) -> Result<Value> {
+    ) -> Result<Value, HetznerError> {
         let Inner { config, http, .. } = &*self.0;
         let url = format!("{}/{path}", config.endpoint.as_str().trim_end_matches('/'));
         let token = config.token.current();
@@ -155,9 +160,9 @@ impl Hetzner {
         let result = if method == Method::GET {
             exchange.await
         } else {
-            config.fence.check().map_err(|refusal| HetznerError::NotSent(refusal.to_string()))?;
+            config.leader_fence.check().map_err(|refusal| HetznerError::NotSent(refusal.to_string()))?;
             config
-                .fence
+                .leader_fence
                 .pass(exchange)
                 .await
                 .unwrap_or_else(|NotLeading| Err(HetznerError::NoAnswer(NotLeading.to_string())))
@@ -166,7 +171,12 @@ impl Hetzner {
         result
     }
 
-    async fn exchange(&self, request: reqwest::RequestBuilder, ticket: Ticket, user_data: &str) -> Result<Value> {
+    async fn exchange(
+        &self,
+        request: reqwest::RequestBuilder,
+        ticket: Ticket,
+        user_data: &str,
+    ) -> Result<Value, HetznerError> {
         let scrub = |text: &str| mask(text, &self.0.config.token.all(), user_data);
         let lost = |error: reqwest::Error| {
             HetznerError::NoAnswer(scrub(&format!("{:#}", anyhow::Error::from(error.without_url()))))
@@ -196,7 +206,7 @@ impl Hetzner {
             HetznerError::Refused { status: Some(status.as_u16()), code, message, limit: None }
         } else {
             let ErrorReply { error } = serde_json::from_slice(&body).map_err(unreadable)?;
-            Problem::into_error(error, Some(status.as_u16()), scrub)
+            ErrorJson::into_error(error, Some(status.as_u16()), scrub)
         };
         // Hetzner's support is not needed for these, and the caller reports them.
         if !matches!(status, StatusCode::NOT_FOUND | StatusCode::UNAUTHORIZED) {

@@ -30,10 +30,10 @@ fn count<K: Meta + Send + Sync + 'static>(
     conditions: fn(&K) -> &Conditions,
 ) -> Pieces {
     let objects = Vec::from_iter(objects.values().map(Arc::clone));
-    Box::new(gauge(name, "1 for each condition that an object has.", objects, move |lines, object| {
+    Box::new(gauge(name, "1 for each condition that an object has.", objects, move |samples, object| {
         for it in kinds.iter().filter_map(|kind| conditions(&object).get(kind)) {
             let name = Meta::name(&*object);
-            lines.add(&[("name", name), ("type", &it.type_), ("status", &it.status), ("reason", &it.reason)], 1.0);
+            samples.add(&[("name", name), ("type", &it.type_), ("status", &it.status), ("reason", &it.reason)], 1.0);
         }
     }))
 }
@@ -47,8 +47,8 @@ pub fn describe(snapshot: &Snapshot) -> Pieces {
     let deleted = claims.values().filter_map(|claim| Some((claim.clone(), span::between(claim.deleted()?, *now))));
     let name = "operator_nodeclaim_termination_current_time_seconds";
     let help = "Time since a claim was deleted.";
-    let terminating = gauge(name, help, Vec::from_iter(deleted), |lines, (claim, time)| {
-        lines.add(&[("name", claim.name()), ("nodepool", claim.pool_name().unwrap_or_default())], time.as_secs_f64());
+    let terminating = gauge(name, help, Vec::from_iter(deleted), |samples, (claim, time)| {
+        samples.add(&[("name", claim.name()), ("nodepool", claim.pool_name().unwrap_or_default())], time.as_secs_f64());
     });
     let counts = [
         count("operator_hcloudnodeclass_status_condition_count", classes, OF_CLASSES, HCloudNodeClass::conditions),

@@ -15,28 +15,29 @@ use crate::{
     model::{Snapshot, fleet::Fleet},
     runtime::{
         METRICS,
-        metrics::text::{Pieces, gauge, single},
+        metrics::text::{Pieces, single},
     },
 };
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// It holds the lease, has read the cluster, and runs the controllers.
+    Leader,
+    /// It does not act: it waits for the lease, is still reading the cluster, or is a dry run.
+    Standby,
+}
+
 /// The text of one scrape. The lines about single nodes, claims and pods are written only as they are read.
-pub fn scrape(snapshot: &Snapshot) -> Pieces {
-    let is_leading = METRICS.is_synced.get() == 1;
+pub fn scrape(snapshot: &Snapshot, role: Role) -> Pieces {
     zeros::seed(snapshot);
-    let mut text = METRICS.render(is_leading);
-    text.extend(gauge(
-        "karpenter_build_info",
-        "The running version.",
-        [env!("CARGO_PKG_VERSION")],
-        |lines, version| {
-            lines.add(&[("version", version)], 1.0);
-        },
-    ));
+    let mut text = METRICS.render();
+    text += &single("karpenter_build_info", "The running version.", &[("version", env!("CARGO_PKG_VERSION"))], 1.0);
     // A standby watches nothing, and must not report an empty cluster.
-    if !is_leading {
+    if role == Role::Standby {
         return Box::new([text].into_iter());
     }
-    text += &single("karpenter_cluster_state_node_count", "Nodes in the cluster.", snapshot.nodes.len() as f64);
+    text += &METRICS.render_of_leader();
+    text += &single("karpenter_cluster_state_node_count", "Nodes in the cluster.", &[], snapshot.nodes.len() as f64);
     let fleet = Fleet::new(snapshot);
     text += &pools::describe(&fleet);
     let objects = nodes::describe(&fleet).chain(conditions::describe(snapshot)).chain(pods::describe(snapshot));

@@ -42,7 +42,7 @@ fn label_of<'a>(node: &'a Node, key: &str) -> &'a str {
 }
 
 fn per_resource(name: &'static str, help: &'static str, loads: &[Load], amounts: fn(&Load) -> Amounts) -> Pieces {
-    Box::new(gauge(name, help, Vec::from(loads), move |lines, load| {
+    Box::new(gauge(name, help, Vec::from(loads), move |samples, load| {
         let node = &*load.node;
         let own = [
             ("node_name", &*node.name),
@@ -53,7 +53,7 @@ fn per_resource(name: &'static str, help: &'static str, loads: &[Load], amounts:
         let placement = placement(Some(node));
         for (resource, amount) in RESOURCE_TYPES.into_iter().zip(amounts(&load).0) {
             let resource_type = [("resource_type", resource)];
-            lines.add(own.iter().chain(&placement).chain(&resource_type), in_base_units(resource, amount));
+            samples.add(own.iter().chain(&placement).chain(&resource_type), in_base_units(resource, amount));
         }
     }))
 }
@@ -74,9 +74,10 @@ pub fn describe(fleet: &Fleet) -> Pieces {
     let name = "karpenter_cluster_utilization_percent";
     let help = "Pods' requests, of all that nodes can allocate.";
     let utilization =
-        gauge(name, help, Dimension::NAMED.into_iter().zip(RESOURCE_TYPES), move |lines, (index, resource)| {
+        gauge(name, help, Dimension::NAMED.into_iter().zip(RESOURCE_TYPES), move |samples, (index, resource)| {
             if allocatable[index] > 0 {
-                lines.add(&[("resource_type", resource)], 100.0 * requested[index] as f64 / allocatable[index] as f64);
+                samples
+                    .add(&[("resource_type", resource)], 100.0 * requested[index] as f64 / allocatable[index] as f64);
             }
         });
     let of_nodes = [

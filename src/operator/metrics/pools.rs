@@ -10,7 +10,7 @@ use crate::{
         fleet::Fleet,
     },
     plan::disruption::{self, budget},
-    runtime::metrics::text::{Lines, gauge, in_base_units},
+    runtime::metrics::text::{Samples, gauge, in_base_units},
 };
 
 const BUDGET_REASONS: [BudgetReason; 3] = [BudgetReason::Drifted, BudgetReason::Empty, BudgetReason::Underutilized];
@@ -21,62 +21,66 @@ pub fn describe(fleet: &Fleet) -> String {
     let claims = |pool| staying(pool).filter_map(|state_node| state_node.claim);
     let kept = |pool| fleet.kept.iter().filter(move |kept| kept.is_in(pool));
     let pools = || snapshot.pools.values().map(|pool| &**pool);
-    let total = |lines: &mut Lines, pool: &NodePool, value: f64| lines.add(&[("nodepool", pool.name())], value);
-    let by_reason = |lines: &mut Lines, pool: &NodePool, reason: &str, count: usize| {
-        lines.add(&[("nodepool", pool.name()), ("reason", reason)], count as f64);
+    let total = |samples: &mut Samples, pool: &NodePool, value: f64| samples.add(&[("nodepool", pool.name())], value);
+    let by_reason = |samples: &mut Samples, pool: &NodePool, reason: &str, count: usize| {
+        samples.add(&[("nodepool", pool.name()), ("reason", reason)], count as f64);
     };
-    let by_resource = |lines: &mut Lines, pool: &NodePool, resource: &str, amount: i64| {
-        lines.add(&[("nodepool", pool.name()), ("resource_type", resource)], in_base_units(resource, amount));
+    let by_resource = |samples: &mut Samples, pool: &NodePool, resource: &str, amount: i64| {
+        samples.add(&[("nodepool", pool.name()), ("resource_type", resource)], in_base_units(resource, amount));
     };
 
     let mut text = String::new();
-    text.extend(gauge("karpenter_nodepools_usage", "The capacity of a pool's nodes.", pools(), |lines, pool| {
+    text.extend(gauge("karpenter_nodepools_usage", "The capacity of a pool's nodes.", pools(), |samples, pool| {
         let capacity: Amounts = staying(pool).map(|state_node| state_node.capacity()).sum();
         for (resource, amount) in NAMES.into_iter().zip(capacity.0).chain([("nodes", staying(pool).count() as i64)]) {
-            by_resource(lines, pool, resource, amount);
+            by_resource(samples, pool, resource, amount);
         }
     }));
-    text.extend(gauge("karpenter_nodepools_limit", "A pool's limits.", pools(), |lines, pool| {
+    text.extend(gauge("karpenter_nodepools_limit", "A pool's limits.", pools(), |samples, pool| {
         for (resource, amount) in &pool.spec.limits {
-            by_resource(lines, pool, resource, amounts::parse(resource, &amount.0));
+            by_resource(samples, pool, resource, amounts::parse(resource, &amount.0));
         }
     }));
     let help = "What the budgets allow now.";
-    text.extend(gauge("karpenter_nodepools_allowed_disruptions", help, pools(), |lines, pool| {
+    text.extend(gauge("karpenter_nodepools_allowed_disruptions", help, pools(), |samples, pool| {
         for reason in BUDGET_REASONS {
             let allowed = budget::allowed(fleet, pool, Some(reason)).min(staying(pool).count());
-            by_reason(lines, pool, &format!("{reason:?}"), allowed);
+            by_reason(samples, pool, &format!("{reason:?}"), allowed);
         }
     }));
     let help = "Nodes that are leaving or not Ready.";
-    text.extend(gauge("karpenter_nodepools_nodes_consuming_budgets", help, pools(), |lines, pool| {
+    text.extend(gauge("karpenter_nodepools_nodes_consuming_budgets", help, pools(), |samples, pool| {
         let consuming =
             fleet.in_pool(pool).filter(|state_node| !state_node.is_in_flight() && !state_node.is_serving()).count();
-        BUDGET_REASONS.iter().for_each(|reason| by_reason(lines, pool, &format!("{reason:?}"), consuming));
+        for reason in BUDGET_REASONS {
+            by_reason(samples, pool, &format!("{reason:?}"), consuming);
+        }
     }));
     let help = "The net hourly price of a pool's servers.";
-    text.extend(gauge("karpenter_nodepools_cost_total", help, pools(), |lines, pool| {
+    text.extend(gauge("karpenter_nodepools_cost_total", help, pools(), |samples, pool| {
         // A claim has a price before it has a server, and nothing is billed for it until then.
         let billed = fleet.in_pool(pool).chain(kept(pool)).filter(|state_node| state_node.server.is_some());
-        total(lines, pool, billed.filter_map(|state_node| state_node.price(snapshot)).sum::<Price>().as_f64());
+        total(samples, pool, billed.filter_map(|state_node| state_node.price(snapshot)).sum::<Price>().as_f64());
     }));
-    text.extend(gauge("zimmerer_nodeclaims_drifted", "Claims that are drifted now.", pools(), |lines, pool| {
+    text.extend(gauge("zimmerer_nodeclaims_drifted", "Claims that are drifted now.", pools(), |samples, pool| {
         let mut counts = BTreeMap::<&str, usize>::new();
         for drifted in claims(pool).filter_map(|claim| claim.conditions().if_true(condition::DRIFTED)) {
             *counts.entry(&drifted.reason).or_default() += 1;
         }
-        counts.into_iter().for_each(|(reason, count)| by_reason(lines, pool, reason, count));
+        for (reason, count) in counts {
+            by_reason(samples, pool, reason, count);
+        }
     }));
-    text.extend(gauge("zimmerer_nodeclaims_adopted", "Claims whose stamp is unverified.", pools(), |lines, pool| {
-        total(lines, pool, claims(pool).filter(|claim| claim.is_adopted()).count() as f64);
+    text.extend(gauge("zimmerer_nodeclaims_adopted", "Claims with an unverified hash.", pools(), |samples, pool| {
+        total(samples, pool, claims(pool).filter(|claim| claim.is_adopted()).count() as f64);
     }));
-    text.extend(gauge("zimmerer_nodeclaims_kept", "Failed claims kept for inspection.", pools(), |lines, pool| {
-        total(lines, pool, kept(pool).count() as f64);
+    text.extend(gauge("zimmerer_nodeclaims_kept", "Failed claims kept for inspection.", pools(), |samples, pool| {
+        total(samples, pool, kept(pool).count() as f64);
     }));
     let name = "karpenter_voluntary_disruption_eligible_nodes";
-    let help = "Nodes that nothing shields from a move.";
-    text.extend(gauge(name, help, disruption::count_eligible(fleet), |lines, (reason, nodes)| {
-        lines.add(&[("reason", &*reason.metric_label())], nodes as f64);
+    let help = "Nodes that nothing protects from disruption.";
+    text.extend(gauge(name, help, disruption::count_eligible(fleet), |samples, (reason, nodes)| {
+        samples.add(&[("reason", &*reason.metric_label())], nodes as f64);
     }));
     text
 }

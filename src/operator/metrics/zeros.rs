@@ -12,9 +12,15 @@ const LAUNCH_FAILURES: [&str; 5] =
 
 /// Asking for a series makes it, and leaves one that exists as it is.
 pub fn seed(snapshot: &Snapshot) {
-    CONTROLLERS.into_iter().for_each(|name| _ = METRICS.reconcile_errors.with_label_values(&[name]));
-    QUOTAS.into_iter().for_each(|limit| _ = METRICS.quota_refusals.with_label_values(&[limit]));
-    ["200", "429"].into_iter().for_each(|code| _ = METRICS.evictions.with_label_values(&[code]));
+    for name in CONTROLLERS {
+        METRICS.reconcile_errors.with_label_values(&[name]);
+    }
+    for limit in QUOTAS {
+        METRICS.quota_refusals.with_label_values(&[limit]);
+    }
+    for code in ["200", "429"] {
+        METRICS.evictions.with_label_values(&[code]);
+    }
     for server_type in &snapshot.catalogue.server_types {
         for location in server_type.locations.keys() {
             METRICS.stock_outs.with_label_values(&[&server_type.name, location]);
@@ -30,7 +36,9 @@ pub fn seed(snapshot: &Snapshot) {
             (&METRICS.claims_disrupted, &LAUNCH_FAILURES),
             (&METRICS.drifts, &DriftReason::ALL.map(DriftReason::name)),
         ] {
-            reasons.iter().for_each(|reason| _ = counter.with_label_values(&[reason, pool]));
+            for reason in reasons {
+                counter.with_label_values(&[reason, pool]);
+            }
         }
     }
 }

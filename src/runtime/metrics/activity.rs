@@ -6,10 +6,10 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
-    TextEncoder, core::Collector,
+    core::Collector,
 };
 
-use super::summary::Summary;
+use super::{summary::Summary, text::encode};
 use crate::{
     api::{names::ON_DEMAND, span},
     model::Pod,
@@ -91,15 +91,19 @@ impl Metrics {
             ),
             leading: gauge("leader_election_master_status", "1 while this process holds the lease."),
             is_synced: gauge("karpenter_cluster_state_synced", "1 once this process has read the cluster and acts."),
-            claims_created: counter("karpenter_nodeclaims_created_total", "Claims created.", &["reason", "nodepool"]),
+            claims_created: counter(
+                "karpenter_nodeclaims_created_total",
+                "NodeClaims created.",
+                &["reason", "nodepool"],
+            ),
             claims_disrupted: on_demand(
                 "karpenter_nodeclaims_disrupted_total",
-                "Claims that we deleted.",
+                "NodeClaims that we deleted.",
                 &["reason", "nodepool"],
             ),
             claims_terminated: on_demand(
                 "karpenter_nodeclaims_terminated_total",
-                "Claims that are gone.",
+                "NodeClaims that are gone.",
                 &["nodepool", "zone"],
             ),
             claim_termination: histogram(
@@ -139,7 +143,7 @@ impl Metrics {
             evictions: counter("karpenter_pods_eviction_requests_total", "Eviction requests.", &["code"]),
             decisions: counter(
                 "karpenter_voluntary_disruption_decisions_total",
-                "Moves begun.",
+                "Voluntary disruptions begun.",
                 &["decision", "reason", "consolidation_type"],
             ),
             consolidation_passes: register(
@@ -158,17 +162,25 @@ impl Metrics {
                 IntGauge::with_opts(unschedulable.const_label("controller", "provisioner")),
             ),
             drifts: counter("zimmerer_drifts_total", "Times that a claim was found drifted.", &["reason", "nodepool"]),
-            adoptions: counter("zimmerer_adoptions_total", "Claims stamped without proof.", &["nodepool"]),
+            adoptions: counter(
+                "zimmerer_adoptions_total",
+                "NodeClaims whose hash was set without comparing their server.",
+                &["nodepool"],
+            ),
             orphans: register(
                 &registry,
                 IntCounter::new("zimmerer_orphans_deleted_total", "Orphaned servers deleted."),
             ),
             stock_outs: counter(
                 "zimmerer_stock_outs_total",
-                "Orders refused as sold out.",
+                "Launches refused as sold out.",
                 &["server_type", "location"],
             ),
-            quota_refusals: counter("zimmerer_quota_refusals_total", "Orders refused by an account limit.", &["limit"]),
+            quota_refusals: counter(
+                "zimmerer_quota_refusals_total",
+                "Launches refused by a Hetzner quota.",
+                &["limit"],
+            ),
             provider_calls: histogram(
                 HistogramOpts::new(
                     "karpenter_cloudprovider_duration_seconds",
@@ -207,13 +219,17 @@ impl Metrics {
         }
     }
 
-    pub fn render(&self, is_leading: bool) -> String {
-        let mut families = self.registry.gather();
-        if is_leading {
-            families.extend(self.of_leader.gather());
+    /// The series that every process exports.
+    pub fn render(&self) -> String {
+        let mut text = encode(&self.registry.gather());
+        for summary in [&self.node_termination, &self.pod_startup] {
+            text += &summary.render(Instant::now());
         }
-        let mut text = TextEncoder::new().encode_to_string(&families).unwrap_or_default();
-        text.extend([&self.node_termination, &self.pod_startup].map(|summary| summary.render(Instant::now())));
         text
+    }
+
+    /// The series that only the leader exports.
+    pub fn render_of_leader(&self) -> String {
+        encode(&self.of_leader.gather())
     }
 }

@@ -1,4 +1,4 @@
-//! Quantiles of recent durations. Karpenter's dashboards read summaries, and the `prometheus` crate has none.
+//! Quantiles of recent durations. Karpenter's dashboards read summaries, and the `prometheus` crate can encode them but keeps none.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -6,8 +6,9 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use prometheus::proto::{self, MetricType, Quantile};
 
-use super::text::{Lines, header};
+use super::text::{header, labelled, sample_lines};
 
 const QUANTILES: [f64; 6] = [0.0, 0.5, 0.9, 0.95, 0.99, 1.0];
 const WINDOW: Duration = Duration::from_secs(600);
@@ -44,25 +45,29 @@ impl Summary {
     }
 
     pub fn render(&self, now: Instant) -> String {
-        let mut text = header(self.name, "summary", self.help);
+        let mut samples = Vec::new();
         for (pool, series) in &*self.series.lock() {
             let recent = series.latest.iter().filter(|(at, _)| now.duration_since(*at) < WINDOW);
             let mut recent: Vec<f64> = recent.map(|(_, seconds)| *seconds).collect();
             recent.sort_by(f64::total_cmp);
-            let mut add = |suffix: &str, quantile: &str, value: f64| {
-                let name = format!("{}{suffix}", self.name);
-                let mut lines = Lines::new(&name);
-                lines.add(&[("nodepool", &**pool), ("quantile", quantile)], value);
-                text += &lines.text;
-            };
-            for quantile in QUANTILES {
-                let rank = (quantile * recent.len() as f64).ceil() as usize;
-                add("", &quantile.to_string(), recent.get(rank.saturating_sub(1)).copied().unwrap_or(f64::NAN));
+            let mut quantiles = Vec::new();
+            for share in QUANTILES {
+                let rank = (share * recent.len() as f64).ceil() as usize;
+                let mut quantile = Quantile::default();
+                quantile.set_quantile(share);
+                quantile.set_value(recent.get(rank.saturating_sub(1)).copied().unwrap_or(f64::NAN));
+                quantiles.push(quantile);
             }
-            add("_sum", "", series.sum);
-            add("_count", "", series.count as f64);
+            let mut summary = proto::Summary::default();
+            summary.set_quantile(quantiles);
+            summary.set_sample_sum(series.sum);
+            summary.set_sample_count(series.count);
+            let mut sample = labelled(&[("nodepool", pool.as_str())]);
+            sample.set_summary(summary);
+            samples.push(sample);
         }
-        text
+        let header = header(self.name, MetricType::SUMMARY, self.help);
+        header + &sample_lines(self.name, MetricType::SUMMARY, samples)
     }
 }
 
@@ -74,7 +79,9 @@ mod tests {
     fn quantiles_are_of_the_window_and_totals_of_all_time() {
         let summary = Summary::new("wait", "Waits.");
         let start = Instant::now();
-        (1..=10).rev().for_each(|seconds| summary.observe("", Duration::from_secs(seconds)));
+        for seconds in (1..=10).rev() {
+            summary.observe("", Duration::from_secs(seconds));
+        }
         let soon = summary.render(start);
         let later = summary.render(Instant::now() + WINDOW);
         for (quantile, seconds) in [("0", 1), ("0.5", 5), ("0.9", 9), ("0.99", 10), ("1", 10)] {

@@ -1,6 +1,14 @@
-//! Writes Prometheus's text format directly. A registry would hold every series in memory several times over.
+//! Feeds the `prometheus` crate's encoder, which writes all of the exposition text.
+//!
+//! A registry gathers every series before it encodes any, and with a series per pod that would set the peak of memory.
+//! So a gauge about objects is encoded one object at a time.
 
-use std::{fmt::Write, iter::once};
+use std::iter::once;
+
+use prometheus::{
+    TextEncoder,
+    proto::{Gauge, LabelPair, Metric, MetricFamily, MetricType},
+};
 
 use crate::model::amounts::{CPU, NAMES};
 
@@ -9,38 +17,55 @@ pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// Each piece is some whole lines.
 pub type Pieces = Box<dyn Iterator<Item = String> + Send>;
 
-/// Samples of one metric.
-pub struct Lines<'a> {
-    name: &'a str,
-    pub text: String,
-}
+/// Some samples of one gauge.
+#[derive(Default)]
+pub struct Samples(Vec<Metric>);
 
-impl<'a> Lines<'a> {
-    pub fn new(name: &'a str) -> Self {
-        Self { name, text: String::new() }
-    }
-
-    /// Leaves out empty labels, which to Prometheus are the same as absent ones.
-    pub fn add<'l>(&mut self, labels: impl IntoIterator<Item = &'l (&'l str, &'l str)>, value: f64) {
-        let text = &mut self.text;
-        text.push_str(self.name);
-        let mut separator = '{';
-        for (key, value) in labels.into_iter().filter(|(_, value)| !value.is_empty()) {
-            _ = write!(text, "{separator}{key}=\"");
-            value.chars().for_each(|character| match character {
-                '\n' => text.push_str("\\n"),
-                '"' | '\\' => text.extend(['\\', character]),
-                _ => text.push(character),
-            });
-            text.push('"');
-            separator = ',';
-        }
-        _ = writeln!(text, "{} {value}", if separator == ',' { "}" } else { "" });
+impl Samples {
+    pub fn add<'a>(&mut self, labels: impl IntoIterator<Item = &'a (&'a str, &'a str)>, value: f64) {
+        let mut gauge = Gauge::default();
+        gauge.set_value(value);
+        let mut sample = labelled(labels);
+        sample.set_gauge(gauge);
+        self.0.push(sample);
     }
 }
 
-pub fn header(name: &str, kind: &str, help: &str) -> String {
-    format!("# HELP {name} {help}\n# TYPE {name} {kind}\n")
+/// A sample that has no value yet. Empty labels are left out, since to Prometheus they are the same as absent ones.
+pub(super) fn labelled<'a>(labels: impl IntoIterator<Item = &'a (&'a str, &'a str)>) -> Metric {
+    let mut pairs = Vec::new();
+    for (name, value) in labels.into_iter().filter(|(_, value)| !value.is_empty()) {
+        let mut pair = LabelPair::default();
+        pair.set_name((*name).to_owned());
+        pair.set_value((*value).to_owned());
+        pairs.push(pair);
+    }
+    Metric::from_label(pairs)
+}
+
+/// The encoder refuses only a family without a name or without samples, and then there is nothing to write.
+pub(super) fn encode(families: &[MetricFamily]) -> String {
+    TextEncoder::new().encode_to_string(families).unwrap_or_default()
+}
+
+/// The encoder starts each call with the family's header, so this returns the header and the samples apart.
+fn encode_apart(name: &str, kind: MetricType, help: &str, samples: Vec<Metric>) -> (String, String) {
+    let mut family = MetricFamily::default();
+    family.set_name(name.to_owned());
+    family.set_field_type(kind);
+    family.set_help(help.to_owned());
+    family.set_metric(samples);
+    encode(&[family]).split_inclusive('\n').partition(|line| line.starts_with('#'))
+}
+
+pub(super) fn header(name: &str, kind: MetricType, help: &str) -> String {
+    let (header, _) = encode_apart(name, kind, help, vec![Metric::default()]);
+    header
+}
+
+pub(super) fn sample_lines(name: &str, kind: MetricType, samples: Vec<Metric>) -> String {
+    let (_, lines) = encode_apart(name, kind, "", samples);
+    lines
 }
 
 /// The header, then a piece for each item.
@@ -48,38 +73,47 @@ pub fn gauge<I: IntoIterator>(
     name: &'static str,
     help: &'static str,
     items: I,
-    write: impl Fn(&mut Lines, I::Item),
+    sample: impl Fn(&mut Samples, I::Item),
 ) -> impl Iterator<Item = String> {
-    once(header(name, "gauge", help)).chain(items.into_iter().map(move |item| {
-        let mut lines = Lines::new(name);
-        write(&mut lines, item);
-        lines.text
+    once(header(name, MetricType::GAUGE, help)).chain(items.into_iter().map(move |item| {
+        let mut samples = Samples::default();
+        sample(&mut samples, item);
+        sample_lines(name, MetricType::GAUGE, samples.0)
     }))
 }
 
-/// A gauge without labels.
-pub fn single(name: &'static str, help: &'static str, value: f64) -> String {
-    gauge(name, help, [value], |lines, value| lines.add(&[], value)).collect()
+/// A gauge with one sample.
+pub fn single(name: &'static str, help: &'static str, labels: &[(&str, &str)], value: f64) -> String {
+    gauge(name, help, [value], |samples, value| samples.add(labels, value)).collect()
 }
 
 pub fn flag(is_so: bool) -> &'static str {
     if is_so { "true" } else { "false" }
 }
 
-/// Cores instead of millicores.
+/// Turns millicores into cores, and leaves other amounts as they are.
 pub fn in_base_units(resource: &str, amount: i64) -> f64 {
     amount as f64 / if resource == NAMES[CPU] { 1000.0 } else { 1.0 }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Lines;
+    use super::{gauge, single};
 
     #[test]
     fn label_values_stay_text_and_empty_ones_are_left_out() {
-        let mut lines = Lines::new("up");
-        lines.add(&[("none", ""), ("odd", "a\"} 1\nb\\ü"), ("plain", "c")], 0.5);
-        lines.add(&[("none", "")], 2.0);
-        assert_eq!(lines.text, "up{odd=\"a\\\"} 1\\nb\\\\ü\",plain=\"c\"} 0.5\nup 2\n");
+        let odd = single("up", "Up.", &[("none", ""), ("odd", "a\"} 1\n#b\\ü"), ("plain", "c")], 0.5);
+        assert!(odd.ends_with("gauge\nup{odd=\"a\\\"} 1\\n#b\\\\ü\",plain=\"c\"} 0.5\n"), "{odd}");
+        assert!(single("up", "Up.", &[("none", "")], 2.0).ends_with("gauge\nup 2\n"));
+    }
+
+    #[test]
+    fn a_gauge_has_one_header_however_many_items_it_has() {
+        let text = |pods: &[&str]| -> String {
+            gauge("up", "Up.", pods, |samples, pod| samples.add(&[("pod", *pod)], 1.0)).collect()
+        };
+        let header = "# HELP up Up.\n# TYPE up gauge\n";
+        assert_eq!(text(&[]), header);
+        assert_eq!(text(&["a", "b"]), format!("{header}up{{pod=\"a\"}} 1\nup{{pod=\"b\"}} 1\n"));
     }
 }

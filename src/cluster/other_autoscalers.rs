@@ -1,4 +1,4 @@
-//! Finds other node autoscalers, which would order and delete servers against us.
+//! Finds other node autoscalers, which would launch and delete servers against us.
 
 use std::{collections::BTreeSet, fmt};
 
@@ -16,29 +16,29 @@ pub enum Product {
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Rival {
+pub struct OtherAutoscaler {
     pub product: Product,
     namespace: String,
-    sign: Sign,
+    evidence: Evidence,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Sign {
+enum Evidence {
     /// As kubectl names it, such as `deployment/x`.
     Workload(String),
     /// No pod of it is in this cluster, and yet its Lease is being renewed.
     Lease { name: String, holder: String },
 }
 
-impl fmt::Display for Rival {
+impl fmt::Display for OtherAutoscaler {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let Self { product, namespace, sign } = self;
+        let Self { product, namespace, evidence } = self;
         let product = match product {
             Product::ClusterAutoscaler => "cluster-autoscaler",
             Product::Karpenter => "a Karpenter provider",
         };
-        match sign {
-            Sign::Workload(workload) => {
+        match evidence {
+            Evidence::Workload(workload) => {
                 let stop = if workload.starts_with("deployment/") || workload.starts_with("statefulset/") {
                     format!("scale {workload} --replicas=0")
                 } else {
@@ -46,7 +46,7 @@ impl fmt::Display for Rival {
                 };
                 write!(formatter, "{product} is running as {workload}; stop it with: kubectl -n {namespace} {stop}")
             }
-            Sign::Lease { name, holder } => write!(
+            Evidence::Lease { name, holder } => write!(
                 formatter,
                 "{product} holds the Lease {namespace}/{name} from {holder}; stop it there, and wait for the Lease to \
                  run out"
@@ -73,12 +73,15 @@ fn product_of(container: &Container) -> Option<Product> {
     };
     let is_karpenters_controller =
         names[0] == "controller" && image.rsplit('/').nth(1).as_ref().is_some_and(is_karpenter);
-    match () {
+    if names.contains(&"zimmerer") {
         // It may have been put into its predecessor's Deployment, or pushed to its repository.
-        () if names.contains(&"zimmerer") => None,
-        () if names.iter().any(is_autoscaler) => Some(Product::ClusterAutoscaler),
-        () if names.iter().any(is_karpenter) || is_karpenters_controller => Some(Product::Karpenter),
-        () => None,
+        None
+    } else if names.iter().any(is_autoscaler) {
+        Some(Product::ClusterAutoscaler)
+    } else if names.iter().any(is_karpenter) || is_karpenters_controller {
+        Some(Product::Karpenter)
+    } else {
+        None
     }
 }
 
@@ -95,13 +98,13 @@ fn workload(pod: &Pod) -> String {
     }
 }
 
-fn of_pod(pod: &Pod) -> Option<Rival> {
+fn of_pod(pod: &Pod) -> Option<OtherAutoscaler> {
     let product = pod.spec.as_ref()?.containers.iter().find_map(product_of)?;
-    Some(Rival { product, namespace: pod.namespace()?, sign: Sign::Workload(workload(pod)) })
+    Some(OtherAutoscaler { product, namespace: pod.namespace()?, evidence: Evidence::Workload(workload(pod)) })
 }
 
 /// Finds a cluster-autoscaler that runs outside the cluster. Karpenter's Lease tells nothing, as it is ours too.
-async fn of_lease(cluster: &Cluster) -> Result<Option<Rival>, ClusterError> {
+async fn of_lease(cluster: &Cluster) -> Result<Option<OtherAutoscaler>, ClusterError> {
     let namespace = "kube-system";
     let name = "cluster-autoscaler";
     let leases = Api::<k8s_openapi::api::coordination::v1::Lease>::namespaced(cluster.client(), namespace);
@@ -113,13 +116,13 @@ async fn of_lease(cluster: &Cluster) -> Result<Option<Rival>, ClusterError> {
         let age = jiff::Timestamp::now().duration_since(spec.renew_time?.0);
         let is_held = age.as_secs() <= spec.lease_duration_seconds?.into();
         let holder = spec.holder_identity.filter(|holder| is_held && !holder.is_empty())?;
-        let sign = Sign::Lease { name: name.to_owned(), holder };
-        Some(Rival { product: Product::ClusterAutoscaler, namespace: namespace.to_owned(), sign })
+        let evidence = Evidence::Lease { name: name.to_owned(), holder };
+        Some(OtherAutoscaler { product: Product::ClusterAutoscaler, namespace: namespace.to_owned(), evidence })
     }))
 }
 
 /// A pod that is pending or terminating counts: it may be about to act, or still be acting.
-pub async fn rivals(cluster: &Cluster) -> Result<Vec<Rival>, ClusterError> {
+pub async fn find(cluster: &Cluster) -> Result<Vec<OtherAutoscaler>, ClusterError> {
     let pods = Api::<Pod>::all(cluster.client());
     let mut found = BTreeSet::new();
     let mut page = ListParams::default().fields(<Pod as super::Cached>::FIELDS.unwrap_or_default()).limit(PAGE_SIZE);
@@ -129,7 +132,7 @@ pub async fn rivals(cluster: &Cluster) -> Result<Vec<Rival>, ClusterError> {
         let Some(token) = list.metadata.continue_.filter(|token| !token.is_empty()) else { break };
         page = page.continue_token(&token);
     }
-    if !found.iter().any(|rival| rival.product == Product::ClusterAutoscaler) {
+    if !found.iter().any(|autoscaler| autoscaler.product == Product::ClusterAutoscaler) {
         found.extend(of_lease(cluster).await?);
     }
     Ok(found.into_iter().collect())
