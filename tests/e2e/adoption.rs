@@ -1,7 +1,6 @@
 //! Claims that another provider, or another release, stamped. Earlier hash versions of ours are tested in the crate.
 
 mod expiry;
-mod releases;
 
 use futures::future::join_all;
 use sandbox::{

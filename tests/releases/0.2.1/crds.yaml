@@ -1,0 +1,1352 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: hcloudnodeclasses.karpenter.hetzner.cloud
+spec:
+  group: karpenter.hetzner.cloud
+  names:
+    categories:
+    - karpenter
+    kind: HCloudNodeClass
+    plural: hcloudnodeclasses
+    shortNames:
+    - hcnc
+    singular: hcloudnodeclass
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .spec.imageSelector.family
+      name: Image
+      type: string
+    - jsonPath: .spec.locations
+      name: Locations
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: An HCloudNodeClass says how the Hetzner servers of a NodePool are built.
+        properties:
+          spec:
+            description: How servers are built. Each field says whether editing it replaces nodes.
+            properties:
+              bootstrap:
+                description: >-
+                  How servers join the cluster, each with a token of its own. Editing it replaces
+                  every node.
+                properties:
+                  afterJoin:
+                    description: A script or a cloud-config that runs once the join has succeeded.
+                    properties:
+                      inline:
+                        description: The document itself. Editing it replaces every node.
+                        type: string
+                      secretRef:
+                        description: >-
+                          The Secret that holds the document. Editing the reference replaces every node;
+                          editing the Secret replaces none.
+                        properties:
+                          key:
+                            description: The key in the Secret's data.
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            minLength: 1
+                            type: string
+                          namespace:
+                            description: The Secret's namespace.
+                            minLength: 1
+                            type: string
+                        required:
+                        - key
+                        - name
+                        - namespace
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set either inline or secretRef
+                      rule: has(self.inline) != has(self.secretRef)
+                  beforeJoin:
+                    description: >-
+                      A script or a cloud-config that runs before the join. If a script fails, the
+                      server does not join.
+                    properties:
+                      inline:
+                        description: The document itself. Editing it replaces every node.
+                        type: string
+                      secretRef:
+                        description: >-
+                          The Secret that holds the document. Editing the reference replaces every node;
+                          editing the Secret replaces none.
+                        properties:
+                          key:
+                            description: The key in the Secret's data.
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            minLength: 1
+                            type: string
+                          namespace:
+                            description: The Secret's namespace.
+                            minLength: 1
+                            type: string
+                        required:
+                        - key
+                        - name
+                        - namespace
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set either inline or secretRef
+                      rule: has(self.inline) != has(self.secretRef)
+                  join:
+                    description: "Your own join: a script or a cloud-config, which finds its token in /etc/karpenter-hetzner/join.env."
+                    properties:
+                      inline:
+                        description: The document itself. Editing it replaces every node.
+                        type: string
+                      secretRef:
+                        description: >-
+                          The Secret that holds the document. Editing the reference replaces every node;
+                          editing the Secret replaces none.
+                        properties:
+                          key:
+                            description: The key in the Secret's data.
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            minLength: 1
+                            type: string
+                          namespace:
+                            description: The Secret's namespace.
+                            minLength: 1
+                            type: string
+                        required:
+                        - key
+                        - name
+                        - namespace
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set either inline or secretRef
+                      rule: has(self.inline) != has(self.secretRef)
+                  k0sVersion:
+                    description: Installs and starts a k0s worker of this release, such as v1.34.1+k0s.0.
+                    maxLength: 63
+                    pattern: ^v1\.[0-9]+\.[0-9]+(-[0-9a-z.]+)?\+[0-9a-z.]+$
+                    type: string
+                  k3s:
+                    description: Installs and starts a k3s agent.
+                    properties:
+                      server:
+                        description: >-
+                          The URL that agents register at. Unset means the API server's, for RKE2 with
+                          port 9345.
+                        maxLength: 300
+                        pattern: ^https://[^\s]+$
+                        type: string
+                      version:
+                        description: >-
+                          The release to install, such as v1.34.3+k3s1 or v1.34.3+rke2r1. Unset means the
+                          API server's at the time of the launch.
+                        maxLength: 63
+                        pattern: ^v1\.[0-9]+\.[0-9]+(-[0-9a-z.]+)?\+[0-9a-z.]+$
+                        type: string
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  kubeadm:
+                    description: >-
+                      Installs containerd, the kubelet and kubeadm on Ubuntu or Debian, and runs
+                      kubeadm join.
+                    properties:
+                      version:
+                        description: >-
+                          The Kubernetes version to install, such as v1.34.3. Unset means the API
+                          server's at the time of the launch.
+                        maxLength: 63
+                        pattern: ^v?1\.[0-9]+\.[0-9]+$
+                        type: string
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  rke2:
+                    description: Installs and starts an RKE2 agent.
+                    properties:
+                      server:
+                        description: >-
+                          The URL that agents register at. Unset means the API server's, for RKE2 with
+                          port 9345.
+                        maxLength: 300
+                        pattern: ^https://[^\s]+$
+                        type: string
+                      version:
+                        description: >-
+                          The release to install, such as v1.34.3+k3s1 or v1.34.3+rke2r1. Unset means the
+                          API server's at the time of the launch.
+                        maxLength: 63
+                        pattern: ^v1\.[0-9]+\.[0-9]+(-[0-9a-z.]+)?\+[0-9a-z.]+$
+                        type: string
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  talos:
+                    description: >-
+                      Your Talos worker configuration. Each server gets it patched with its own
+                      token, labels and taints.
+                    properties:
+                      inline:
+                        description: The document itself. Editing it replaces every node.
+                        type: string
+                      secretRef:
+                        description: >-
+                          The Secret that holds the document. Editing the reference replaces every node;
+                          editing the Secret replaces none.
+                        properties:
+                          key:
+                            description: The key in the Secret's data.
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            minLength: 1
+                            type: string
+                          namespace:
+                            description: The Secret's namespace.
+                            minLength: 1
+                            type: string
+                        required:
+                        - key
+                        - name
+                        - namespace
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set either inline or secretRef
+                      rule: has(self.inline) != has(self.secretRef)
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of kubeadm, k3s, rke2, k0sVersion, talos and join
+                  rule: "[has(self.kubeadm), has(self.k3s), has(self.rke2), has(self.k0sVersion), has(self.talos), has(self.join)].exists_one(given, given)"
+                - message: "Talos runs no scripts: remove beforeJoin and afterJoin"
+                  rule: "!has(self.talos) || !(has(self.beforeJoin) || has(self.afterJoin))"
+              enablePublicIPv4:
+                default: true
+                description: >-
+                  Gives servers a public IPv4 address, which is billed. Editing it replaces every
+                  node.
+                type: boolean
+              enablePublicIPv6:
+                default: true
+                description: Gives servers a public IPv6 network. Editing it replaces every node.
+                type: boolean
+              firewallIDs:
+                description: >-
+                  Firewalls for every server. Nodes that lack one are replaced; extra firewalls
+                  are tolerated.
+                items:
+                  format: int64
+                  type: integer
+                maxItems: 5
+                type: array
+              imageSelector:
+                description: The image to boot. Editing it replaces every node.
+                properties:
+                  family:
+                    description: >-
+                      ubuntu and debian are Hetzner's images; talos and snapshot are your own
+                      snapshots, as is any family with a selector. Without a selector, a talos snapshot must
+                      have "talos" in its description.
+                    enum:
+                    - ubuntu
+                    - debian
+                    - talos
+                    - snapshot
+                    type: string
+                  ids:
+                    description: >-
+                      Exact image IDs, at most one per architecture. They take precedence over
+                      version and selector.
+                    items:
+                      format: int64
+                      type: integer
+                    maxItems: 8
+                    type: array
+                  selector:
+                    additionalProperties:
+                      type: string
+                    description: Labels that the snapshot must carry. The newest match per architecture is used.
+                    type: object
+                  version:
+                    description: >-
+                      The release, such as "24.04" or "13". For snapshots, text that the description
+                      contains. Unset means the newest.
+                    type: string
+                required:
+                - family
+                type: object
+                x-kubernetes-validations:
+                - message: family snapshot needs selector or ids
+                  rule: self.family != 'snapshot' || has(self.selector) || has(self.ids)
+              kubelet:
+                description: >-
+                  What the kubelet holds back from pods. It predicts what fits on a server, and
+                  the generated joins apply it. Editing it replaces nothing.
+                properties:
+                  evictionHard:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      Hard eviction thresholds, as quantities or percentages. memory.available
+                      defaults to 100Mi and nodefs.available to 10%.
+                    type: object
+                  kubeReserved:
+                    additionalProperties:
+                      pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,3})?$
+                      x-kubernetes-int-or-string: true
+                    description: Reserved for the kubelet and the container runtime, with the same keys.
+                    type: object
+                  maxPods:
+                    description: The most pods on a node. Unset means 110.
+                    format: int32
+                    minimum: 1
+                    type: integer
+                  systemReserved:
+                    additionalProperties:
+                      pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,3})?$
+                      x-kubernetes-int-or-string: true
+                    description: "Reserved for the operating system: cpu, memory, ephemeral-storage and pid."
+                    type: object
+                type: object
+              labels:
+                additionalProperties:
+                  type: string
+                description: >-
+                  Hetzner labels for every server. Nodes that lack one are replaced; extra labels
+                  are tolerated.
+                type: object
+              locations:
+                description: >-
+                  The locations that servers may be in, such as fsn1. Removing one replaces the
+                  nodes there.
+                items:
+                  type: string
+                maxItems: 32
+                minItems: 1
+                type: array
+              networkID:
+                description: The private network to attach servers to. Nodes that are not in it are replaced.
+                format: int64
+                minimum: 1
+                type: integer
+              placementGroupStrategy:
+                default: spread
+                description: >-
+                  spread puts a pool's servers on different hosts, ten to a placement group.
+                  Editing it replaces every node.
+                enum:
+                - spread
+                - none
+                type: string
+              repair:
+                description: What happens to nodes that fail. Editing it replaces nothing.
+                properties:
+                  after:
+                    default: 10m
+                    description: How long a node may stay NotReady before it is replaced, or Never.
+                    pattern: ^(([0-9]+[smh])+|Never)$
+                    type: string
+                  keepFailedServer:
+                    default: false
+                    description: >-
+                      Keeps one server per pool that failed to join, for inspection. It is billed
+                      until you delete its NodeClaim.
+                    type: boolean
+                type: object
+              revision:
+                description: Free text. Change it to replace every node on purpose.
+                maxLength: 253
+                type: string
+              rollout:
+                description: >-
+                  How nodes that no longer match are replaced. Only turning on followImage can
+                  itself replace any.
+                properties:
+                  followImage:
+                    default: false
+                    description: Replaces nodes when imageSelector resolves to a newer image than theirs.
+                    type: boolean
+                  inPlace:
+                    default: false
+                    description: Adds missing labels and firewalls to running servers instead of replacing them.
+                    type: boolean
+                  paused:
+                    default: false
+                    description: "Holds the rollout: drift is still reported, and no further node is replaced for it."
+                    type: boolean
+                  whenNoCapacity:
+                    default: Wait
+                    description: >-
+                      With no room for a replacement, Wait keeps the old node. DeleteFirst removes
+                      one node at a time, where that gives the room back; its pods are down until the new
+                      node is ready.
+                    enum:
+                    - Wait
+                    - DeleteFirst
+                    type: string
+                type: object
+              scaleDown:
+                description: When nodes are removed to save money. Editing it replaces nothing.
+                properties:
+                  minSavingsPercent:
+                    default: 5
+                    description: >-
+                      Nodes are replaced with cheaper ones only if that saves this share of their
+                      price.
+                    format: int32
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                  usePaidHour:
+                    default: false
+                    description: >-
+                      Hetzner bills every started hour. This keeps an empty or underused node, as
+                      free spare capacity, until shortly before its paid hour ends.
+                    type: boolean
+                type: object
+              sshKeyIDs:
+                description: SSH keys for root. Editing the set replaces every node.
+                items:
+                  format: int64
+                  type: integer
+                maxItems: 50
+                type: array
+              subnet:
+                description: >-
+                  The range of the network's subnet to take addresses from, such as 10.0.1.0/24.
+                  Nodes outside it are replaced.
+                pattern: ^([0-9]{1,3}\.){3}[0-9]{1,3}/[0-9]{1,2}$
+                type: string
+              userData:
+                description: >-
+                  Your own user data, in place of bootstrap. It is passed on untouched, and
+                  compressed if it is over 32 KiB. Editing it replaces every node.
+                type: string
+              userDataSecretRef:
+                description: >-
+                  Takes the user data from a Secret, in place of userData. Editing the reference
+                  replaces every node; editing the Secret replaces none.
+                properties:
+                  key:
+                    description: The key in the Secret's data.
+                    minLength: 1
+                    type: string
+                  name:
+                    description: The Secret's name.
+                    minLength: 1
+                    type: string
+                  namespace:
+                    description: The Secret's namespace.
+                    minLength: 1
+                    type: string
+                required:
+                - key
+                - name
+                - namespace
+                type: object
+            required:
+            - imageSelector
+            - locations
+            type: object
+            x-kubernetes-validations:
+            - message: "a server needs an address: set networkID, enablePublicIPv4 or enablePublicIPv6"
+              rule: has(self.networkID) || self.enablePublicIPv4 || self.enablePublicIPv6
+            - message: subnet needs networkID
+              rule: has(self.networkID) || !has(self.subnet)
+            - message: "bootstrap makes the user data: remove userData and userDataSecretRef, or move them to beforeJoin"
+              rule: "!has(self.bootstrap) || !(has(self.userDataSecretRef) || has(self.userData) && self.userData != '')"
+          status:
+            description: What the class resolves to, and whether servers can be built from it.
+            properties:
+              conditions:
+                description: Ready sums up the others, and its message names the field at fault.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed. If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              learned:
+                description: >-
+                  What registered Nodes of this class reported. It corrects the predictions for
+                  new ones.
+                properties:
+                  serverTypes:
+                    additionalProperties:
+                      properties:
+                        allocatable:
+                          additionalProperties:
+                            pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,3})?$
+                            x-kubernetes-int-or-string: true
+                          description: The allocatable resources that the Node reported.
+                          type: object
+                        capacity:
+                          additionalProperties:
+                            pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,3})?$
+                            x-kubernetes-int-or-string: true
+                          description: The capacity that the Node reported.
+                          type: object
+                      required:
+                      - allocatable
+                      - capacity
+                      type: object
+                    description: Node sizes by server type.
+                    type: object
+                  sizing:
+                    description: >-
+                      Identifies the spec that the sizes were seen under. They are forgotten when it
+                      changes.
+                    type: string
+                  zoneStyle:
+                    description: Whether Nodes get zone labels like fsn1-dc14 or like fsn1.
+                    enum:
+                    - Datacenter
+                    - Location
+                    - null
+                    type: string
+                type: object
+              networkGateway:
+                description: >-
+                  The gateway of the private network, through which a Talos server without a
+                  public address is routed.
+                type: string
+              resolvedImages:
+                description: The image per architecture. An architecture without one is not offered.
+                items:
+                  properties:
+                    architecture:
+                      description: x86 or arm.
+                      type: string
+                    created:
+                      description: When Hetzner created the image.
+                      format: date-time
+                      type: string
+                    diskGB:
+                      default: 0
+                      description: Server types with a smaller disk are not offered.
+                      format: int64
+                      type: integer
+                    imageID:
+                      description: The Hetzner ID of the image.
+                      format: int64
+                      type: integer
+                  required:
+                  - architecture
+                  - imageID
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: HCloudNodeClass
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodeclaims.karpenter.sh
+spec:
+  group: karpenter.sh
+  names:
+    categories:
+    - karpenter
+    kind: NodeClaim
+    plural: nodeclaims
+    singular: nodeclaim
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.labels.node\.kubernetes\.io/instance-type
+      name: Type
+      type: string
+    - jsonPath: .metadata.labels.karpenter\.sh/capacity-type
+      name: Capacity
+      type: string
+    - jsonPath: .metadata.labels.topology\.kubernetes\.io/zone
+      name: Zone
+      type: string
+    - jsonPath: .status.nodeName
+      name: Node
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.imageID
+      name: ImageID
+      priority: 1
+      type: string
+    - jsonPath: .status.providerID
+      name: ID
+      priority: 1
+      type: string
+    - jsonPath: .metadata.labels.karpenter\.sh/nodepool
+      name: NodePool
+      priority: 1
+      type: string
+    - jsonPath: .spec.nodeClassRef.name
+      name: NodeClass
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Drifted")].status
+      name: Drifted
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A NodeClaim is one Hetzner server and its Node. Deleting it drains the Node and
+          deletes the server.
+        properties:
+          spec:
+            description: The node that is asked for.
+            properties:
+              expireAfter:
+                default: 720h
+                description: The age at which the node is replaced, such as 720h, or Never.
+                pattern: ^(([0-9]+[smh])+|Never)$
+                type: string
+              nodeClassRef:
+                description: The HCloudNodeClass that says how servers are built.
+                properties:
+                  group:
+                    description: >-
+                      karpenter.hetzner.cloud. Objects that name another group are left to their own
+                      provider.
+                    pattern: ^[^/]+$
+                    type: string
+                  kind:
+                    description: HCloudNodeClass.
+                    minLength: 1
+                    type: string
+                  name:
+                    description: The name of the class.
+                    minLength: 1
+                    type: string
+                required:
+                - group
+                - kind
+                - name
+                type: object
+                x-kubernetes-validations:
+                - message: nodeClassRef.group is immutable
+                  rule: self.group == oldSelf.group
+                - message: nodeClassRef.kind is immutable
+                  rule: self.kind == oldSelf.kind
+              requirements:
+                description: >-
+                  Conditions on the node's labels, all of which must hold. An empty list allows
+                  every server type.
+                items:
+                  description: A condition on a node label.
+                  properties:
+                    key:
+                      description: >-
+                        The label, such as node.kubernetes.io/instance-type or
+                        karpenter.hetzner.cloud/server-family.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([a-z0-9.-]*[a-z0-9])?/)?[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$
+                      type: string
+                      x-kubernetes-validations:
+                      - message: kubernetes.io/hostname cannot be required
+                        rule: self != 'kubernetes.io/hostname'
+                      - message: the domain karpenter.sh is reserved, except for karpenter.sh/capacity-type
+                        rule: "!self.contains('karpenter.sh/') || self in ['karpenter.sh/capacity-type', 'karpenter.sh/nodepool']"
+                    minValues:
+                      description: A claim must be able to choose among at least this many values of the label.
+                      format: int32
+                      maximum: 50
+                      minimum: 1
+                      type: integer
+                    operator:
+                      description: How the label relates to the values.
+                      enum:
+                      - In
+                      - NotIn
+                      - Exists
+                      - DoesNotExist
+                      - Gt
+                      - Lt
+                      - Gte
+                      - Lte
+                      type: string
+                    values:
+                      description: The values to compare the label with.
+                      items:
+                        maxLength: 63
+                        type: string
+                      type: array
+                  required:
+                  - key
+                  - operator
+                  type: object
+                  x-kubernetes-validations:
+                  - message: operator In needs at least one value
+                    rule: self.operator != 'In' || (has(self.values) && size(self.values) > 0)
+                  - message: operators Gt, Lt, Gte and Lte need exactly one whole number
+                    rule: "!(self.operator in ['Gt', 'Lt', 'Gte', 'Lte']) || (has(self.values) && size(self.values) == 1 && self.values[0].matches('^[0-9]+$'))"
+                  - message: minValues cannot exceed the number of values
+                    rule: >-
+                      self.operator != 'In' || !has(self.minValues) || !has(self.values) ||
+                      size(self.values) >= self.minValues
+                maxItems: 100
+                type: array
+              resources:
+                description: What the node must have room for.
+                properties:
+                  requests:
+                    additionalProperties:
+                      pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,3})?$
+                      x-kubernetes-int-or-string: true
+                    description: The requests of the pods that the node was ordered for, DaemonSets included.
+                    type: object
+                type: object
+              startupTaints:
+                description: >-
+                  Taints that a DaemonSet removes once the node is set up. Pods need not tolerate
+                  them.
+                items:
+                  description: Keeps pods that do not tolerate it off a node.
+                  properties:
+                    effect:
+                      description: What happens to pods that do not tolerate the taint.
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      type: string
+                    key:
+                      description: The key that a toleration names.
+                      maxLength: 316
+                      minLength: 1
+                      pattern: ^([a-z0-9]([a-z0-9.-]*[a-z0-9])?/)?[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$
+                      type: string
+                    timeAdded:
+                      description: When a NoExecute taint was added. Kubernetes sets it.
+                      type: string
+                    value:
+                      description: The value that a toleration names.
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?)?$
+                      type: string
+                  required:
+                  - effect
+                  - key
+                  type: object
+                type: array
+              taints:
+                description: Taints that the node keeps.
+                items:
+                  description: Keeps pods that do not tolerate it off a node.
+                  properties:
+                    effect:
+                      description: What happens to pods that do not tolerate the taint.
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      type: string
+                    key:
+                      description: The key that a toleration names.
+                      maxLength: 316
+                      minLength: 1
+                      pattern: ^([a-z0-9]([a-z0-9.-]*[a-z0-9])?/)?[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$
+                      type: string
+                    timeAdded:
+                      description: When a NoExecute taint was added. Kubernetes sets it.
+                      type: string
+                    value:
+                      description: The value that a toleration names.
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?)?$
+                      type: string
+                  required:
+                  - effect
+                  - key
+                  type: object
+                type: array
+              terminationGracePeriod:
+                description: >-
+                  The longest that a drain may take. After it, pods are deleted whatever protects
+                  them. Unset means no limit.
+                pattern: ^([0-9]+[smh])+$
+                type: string
+            required:
+            - nodeClassRef
+            - requirements
+            type: object
+            x-kubernetes-validations:
+            - message: a NodeClaim's spec is immutable; edit its NodePool instead
+              rule: self == oldSelf
+          status:
+            description: What has become of the claim.
+            properties:
+              allocatable:
+                additionalProperties:
+                  pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,3})?$
+                  x-kubernetes-int-or-string: true
+                description: The part of the capacity that pods can use.
+                type: object
+              capacity:
+                additionalProperties:
+                  pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,3})?$
+                  x-kubernetes-int-or-string: true
+                description: "The node's resources: predicted at first, then as the Node reports them."
+                type: object
+              conditions:
+                description: >-
+                  Launched, Registered and Initialized make up Ready. Drifted names the fields
+                  that no longer match.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed. If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              imageID:
+                description: The ID of the image that the server was built from.
+                type: string
+              lastPodEventTime:
+                description: When a pod last came to or left the node. consolidateAfter counts from here.
+                format: date-time
+                type: string
+              nodeName:
+                description: The name of the Node, once it has registered.
+                type: string
+              providerID:
+                description: hcloud:// and the ID of the server.
+                type: string
+            type: object
+        required:
+        - spec
+        title: NodeClaim
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodepools.karpenter.sh
+spec:
+  group: karpenter.sh
+  names:
+    categories:
+    - karpenter
+    kind: NodePool
+    plural: nodepools
+    singular: nodepool
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.template.spec.nodeClassRef.name
+      name: NodeClass
+      type: string
+    - jsonPath: .status.resources.nodes
+      name: Nodes
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.weight
+      name: Weight
+      priority: 1
+      type: integer
+    - jsonPath: .status.resources.cpu
+      name: CPU
+      priority: 1
+      type: string
+    - jsonPath: .status.resources.memory
+      name: Memory
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A NodePool says which nodes may be launched for pending pods, and when they may
+          be taken away.
+        properties:
+          spec:
+            description: Which nodes may be launched, and when they may be taken away.
+            properties:
+              disruption:
+                default:
+                  budgets:
+                  - nodes: 10%
+                  consolidateAfter: 0s
+                  consolidationPolicy: WhenEmptyOrUnderutilized
+                description: When, and how many at a time, nodes may be replaced or removed.
+                properties:
+                  budgets:
+                    default:
+                    - nodes: 10%
+                    description: >-
+                      How many nodes may be disrupted at once. The smallest active budget wins; an
+                      empty list means no limit.
+                    items:
+                      description: A cap on the nodes that are disrupted at once.
+                      properties:
+                        duration:
+                          description: >-
+                            How long the budget stays active after each hit of the schedule, in hours and
+                            minutes.
+                          pattern: ^([0-9]+h([0-9]+m)?|[0-9]+m)(0s)?$
+                          type: string
+                        nodes:
+                          default: 10%
+                          description: A number of nodes, or a percentage of the pool, rounded up.
+                          pattern: ^([0-9]+|(100|[0-9]{1,2})%)$
+                          type: string
+                        reasons:
+                          description: The reasons that the budget applies to. Unset means all.
+                          items:
+                            enum:
+                            - Underutilized
+                            - Empty
+                            - Drifted
+                            type: string
+                          maxItems: 50
+                          type: array
+                        schedule:
+                          description: "When the budget becomes active: five cron fields in UTC, or a macro such as @daily. Unset means always."
+                          pattern: ^(@(annually|yearly|monthly|weekly|daily|midnight|hourly)|\S+(\s+\S+){4})$
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set both schedule and duration, or neither
+                        rule: has(self.schedule) == has(self.duration)
+                    maxItems: 50
+                    type: array
+                  consolidateAfter:
+                    default: 0s
+                    description: >-
+                      How long a node's pods must have been unchanged before it may be removed to
+                      save money, or Never.
+                    pattern: ^(([0-9]+[smh])+|Never)$
+                    type: string
+                  consolidationPolicy:
+                    default: WhenEmptyOrUnderutilized
+                    description: Which nodes may be removed to save money.
+                    enum:
+                    - WhenEmpty
+                    - WhenEmptyOrUnderutilized
+                    - Balanced
+                    type: string
+                type: object
+              limits:
+                additionalProperties:
+                  pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,3})?$
+                  x-kubernetes-int-or-string: true
+                description: "The most that the pool's nodes may add up to: cpu, memory, nodes and so on. Lowering a limit deletes nothing."
+                type: object
+              replicas:
+                description: "Makes the pool static: it keeps this many nodes and does not grow for pods."
+                format: int64
+                minimum: 0
+                type: integer
+              template:
+                description: >-
+                  The nodes of this pool. Editing anything here replaces the nodes that no longer
+                  match.
+                properties:
+                  metadata:
+                    description: Labels and annotations for every claim and Node.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Node annotations.
+                        type: object
+                      labels:
+                        additionalProperties:
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?)?$
+                          type: string
+                        description: Node labels. kubernetes.io/hostname and the domain karpenter.sh are reserved.
+                        maxProperties: 100
+                        type: object
+                        x-kubernetes-validations:
+                        - message: kubernetes.io/hostname and karpenter.sh/nodepool are set for you
+                          rule: "!('kubernetes.io/hostname' in self) && !('karpenter.sh/nodepool' in self)"
+                    type: object
+                  spec:
+                    description: How nodes are made.
+                    properties:
+                      expireAfter:
+                        default: 720h
+                        description: The age at which the node is replaced, such as 720h, or Never.
+                        pattern: ^(([0-9]+[smh])+|Never)$
+                        type: string
+                      nodeClassRef:
+                        description: The HCloudNodeClass that says how servers are built.
+                        properties:
+                          group:
+                            description: >-
+                              karpenter.hetzner.cloud. Objects that name another group are left to their own
+                              provider.
+                            pattern: ^[^/]+$
+                            type: string
+                          kind:
+                            description: HCloudNodeClass.
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The name of the class.
+                            minLength: 1
+                            type: string
+                        required:
+                        - group
+                        - kind
+                        - name
+                        type: object
+                        x-kubernetes-validations:
+                        - message: nodeClassRef.group is immutable
+                          rule: self.group == oldSelf.group
+                        - message: nodeClassRef.kind is immutable
+                          rule: self.kind == oldSelf.kind
+                      requirements:
+                        description: >-
+                          Conditions on the node's labels, all of which must hold. An empty list allows
+                          every server type.
+                        items:
+                          description: A condition on a node label.
+                          properties:
+                            key:
+                              description: >-
+                                The label, such as node.kubernetes.io/instance-type or
+                                karpenter.hetzner.cloud/server-family.
+                              maxLength: 316
+                              pattern: ^([a-z0-9]([a-z0-9.-]*[a-z0-9])?/)?[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$
+                              type: string
+                              x-kubernetes-validations:
+                              - message: kubernetes.io/hostname cannot be required
+                                rule: self != 'kubernetes.io/hostname'
+                              - message: the domain karpenter.sh is reserved, except for karpenter.sh/capacity-type
+                                rule: "!self.contains('karpenter.sh/') || self in ['karpenter.sh/capacity-type', 'karpenter.sh/nodepool']"
+                            minValues:
+                              description: A claim must be able to choose among at least this many values of the label.
+                              format: int32
+                              maximum: 50
+                              minimum: 1
+                              type: integer
+                            operator:
+                              description: How the label relates to the values.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              - Gt
+                              - Lt
+                              - Gte
+                              - Lte
+                              type: string
+                            values:
+                              description: The values to compare the label with.
+                              items:
+                                maxLength: 63
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: operator In needs at least one value
+                            rule: self.operator != 'In' || (has(self.values) && size(self.values) > 0)
+                          - message: operators Gt, Lt, Gte and Lte need exactly one whole number
+                            rule: "!(self.operator in ['Gt', 'Lt', 'Gte', 'Lte']) || (has(self.values) && size(self.values) == 1 && self.values[0].matches('^[0-9]+$'))"
+                          - message: minValues cannot exceed the number of values
+                            rule: >-
+                              self.operator != 'In' || !has(self.minValues) || !has(self.values) ||
+                              size(self.values) >= self.minValues
+                        maxItems: 100
+                        type: array
+                      startupTaints:
+                        description: >-
+                          Taints that a DaemonSet removes once the node is set up. Pods need not tolerate
+                          them.
+                        items:
+                          description: Keeps pods that do not tolerate it off a node.
+                          properties:
+                            effect:
+                              description: What happens to pods that do not tolerate the taint.
+                              enum:
+                              - NoSchedule
+                              - PreferNoSchedule
+                              - NoExecute
+                              type: string
+                            key:
+                              description: The key that a toleration names.
+                              maxLength: 316
+                              minLength: 1
+                              pattern: ^([a-z0-9]([a-z0-9.-]*[a-z0-9])?/)?[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$
+                              type: string
+                            timeAdded:
+                              description: When a NoExecute taint was added. Kubernetes sets it.
+                              type: string
+                            value:
+                              description: The value that a toleration names.
+                              maxLength: 63
+                              pattern: ^([A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?)?$
+                              type: string
+                          required:
+                          - effect
+                          - key
+                          type: object
+                        type: array
+                      taints:
+                        description: Taints that the node keeps.
+                        items:
+                          description: Keeps pods that do not tolerate it off a node.
+                          properties:
+                            effect:
+                              description: What happens to pods that do not tolerate the taint.
+                              enum:
+                              - NoSchedule
+                              - PreferNoSchedule
+                              - NoExecute
+                              type: string
+                            key:
+                              description: The key that a toleration names.
+                              maxLength: 316
+                              minLength: 1
+                              pattern: ^([a-z0-9]([a-z0-9.-]*[a-z0-9])?/)?[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$
+                              type: string
+                            timeAdded:
+                              description: When a NoExecute taint was added. Kubernetes sets it.
+                              type: string
+                            value:
+                              description: The value that a toleration names.
+                              maxLength: 63
+                              pattern: ^([A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?)?$
+                              type: string
+                          required:
+                          - effect
+                          - key
+                          type: object
+                        type: array
+                      terminationGracePeriod:
+                        description: >-
+                          The longest that a drain may take. After it, pods are deleted whatever protects
+                          them. Unset means no limit.
+                        pattern: ^([0-9]+[smh])+$
+                        type: string
+                    required:
+                    - nodeClassRef
+                    - requirements
+                    type: object
+                required:
+                - spec
+                type: object
+              weight:
+                description: >-
+                  Pools with a higher weight are tried first. Among equal weights the lower price
+                  wins.
+                format: int32
+                maximum: 100
+                minimum: 1
+                type: integer
+            required:
+            - template
+            type: object
+            x-kubernetes-validations:
+            - message: replicas cannot be added or removed; create another NodePool
+              rule: has(self.replicas) == has(oldSelf.replicas)
+            - message: a pool with replicas takes no weight
+              rule: "!has(self.replicas) || !has(self.weight)"
+            - message: a pool with replicas takes no limit other than nodes
+              rule: "!has(self.replicas) || !has(self.limits) || size(self.limits) == ('nodes' in self.limits ? 1 : 0)"
+          status:
+            description: The pool's size and health.
+            properties:
+              conditions:
+                description: >-
+                  ValidationSucceeded and NodeClassReady make up Ready. RolloutHalted says why
+                  replacements stopped.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed. If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              nodeClassObservedGeneration:
+                description: The generation of the class that the conditions describe.
+                format: int64
+                type: integer
+              nodes:
+                default: 0
+                description: The number of nodes, without those being deleted.
+                format: int64
+                type: integer
+              resources:
+                additionalProperties:
+                  pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,3})?$
+                  x-kubernetes-int-or-string: true
+                description: The summed capacity of the pool's nodes, without those being deleted.
+                type: object
+            type: object
+        required:
+        - spec
+        title: NodePool
+        type: object
+    served: true
+    storage: true
+    subresources:
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.nodes
+      status: {}
