@@ -1,4 +1,4 @@
-//! The Helm chart: what it renders, and that the controller can do its work with what it grants.
+//! The installed Helm chart: the controller can do its work with what the chart grants.
 
 use std::{fs, path::PathBuf, process::Output};
 
@@ -13,32 +13,22 @@ const ACCOUNT: &str = "system:serviceaccount:kube-system:zimmerer";
 const REQUIRED: [&str; 4] = ["--set", "clusterName=sandbox", "--set", "image.repository=example.org/zimmerer"];
 const POOL_CRD: &str = "nodepools.karpenter.sh";
 
-/// Runs helm with a home of its own, and with no cluster unless it is given the sandbox.
-async fn run_helm(sandbox: Option<&Sandbox>, arguments: &[&str]) -> Result<String, String> {
+/// Runs helm with a home of its own.
+async fn run_helm(sandbox: &Sandbox, arguments: &[&str]) -> Result<String, String> {
     let home = tempfile::tempdir().unwrap();
-    let kubeconfig = sandbox.map_or(home.path().join("none"), |sandbox| sandbox.kubeconfig().to_owned());
     let mut helm = Command::new(tool("helm").unwrap());
-    helm.env_clear().env("HOME", home.path()).env("KUBECONFIG", kubeconfig).args(arguments).kill_on_drop(true);
+    helm.env_clear()
+        .env("HOME", home.path())
+        .env("KUBECONFIG", sandbox.kubeconfig())
+        .args(arguments)
+        .kill_on_drop(true);
     let Output { status, stdout, stderr } = helm.output().await.unwrap();
     if status.success() { Ok(String::from_utf8(stdout).unwrap()) } else { Err(String::from_utf8(stderr).unwrap()) }
 }
 
 /// `helm VERB zimmerer charts/zimmerer -n kube-system`, with the two required values.
 async fn release(sandbox: &Sandbox, verb: &str, more: &[&str]) -> Result<String, String> {
-    run_helm(Some(sandbox), &[&[verb, "zimmerer", CHART, "-n", "kube-system"], &REQUIRED[..], more].concat()).await
-}
-
-/// The objects that the chart renders with these values on top of the required ones.
-async fn render(values: Value) -> Result<Vec<Value>, String> {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    let required = json!({"clusterName": "sandbox", "image": {"repository": "example.org/zimmerer"}});
-    fs::write(&file, required.with(values).to_string()).unwrap();
-    let arguments = ["template", "zimmerer", CHART, "-n", "autoscaling", "-f", file.path().to_str().unwrap()];
-    Ok(serde_saphyr::from_multiple(&run_helm(None, &arguments).await?).unwrap())
-}
-
-fn of_kind<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
-    objects.iter().find(|object| object["kind"] == kind).unwrap_or_else(|| panic!("no {kind} is rendered"))
+    run_helm(sandbox, &[&[verb, "zimmerer", CHART, "-n", "kube-system"], &REQUIRED[..], more].concat()).await
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
@@ -48,10 +38,6 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 fn environment(pod_spec: &Value) -> Vec<(&str, &str)> {
     let variables = items(&pod_spec["containers"][0]["env"]);
     variables.map(|variable| (variable["name"].as_str().unwrap(), variable["value"].as_str().unwrap())).collect()
-}
-
-fn chart_file(name: &str) -> String {
-    fs::read_to_string(format!("{CHART}/{name}")).unwrap()
 }
 
 /// A kubeconfig that acts as the chart's ServiceAccount through the proxy, which sees every refusal, logged or not.
@@ -240,7 +226,7 @@ async fn the_installed_chart_lets_the_controller_work_and_leaves_the_nodes_when_
     assert_eq!(budget["spec"]["maxUnavailable"], 1);
 
     let before = (identities(&sandbox).await, sandbox.hetzner.deleted().len());
-    run_helm(Some(&sandbox), &["uninstall", "zimmerer", "-n", "kube-system"]).await.unwrap();
+    run_helm(&sandbox, &["uninstall", "zimmerer", "-n", "kube-system"]).await.unwrap();
     sandbox.wait_for("the replicas to go", async || replicas(&sandbox).await.is_empty()).await;
     standby.terminate().await;
     assert_eq!((identities(&sandbox).await, sandbox.hetzner.deleted().len()), before);
@@ -275,83 +261,5 @@ async fn the_chart_takes_over_installed_crds_and_lets_a_lone_control_plane_drain
     sandbox.patch("Node", "control", json!({"spec": {"unschedulable": true}})).await;
     for pod in replicas(&sandbox).await {
         sandbox.wait_for("an eviction", async || sandbox.evict(&format!("kube-system/{}", pod.name())).await).await;
-    }
-}
-
-#[tokio::test]
-async fn bad_values_are_refused_with_the_name_of_the_value() {
-    for (values, expected) in [
-        (json!({"clusterName": null}), "set clusterName"),
-        (json!({"image": null}), "set image.repository"),
-        (json!({"clusterName": "two words"}), "/clusterName"),
-        (json!({"clusterName": 1.1}), "/clusterName"),
-        (json!({"image": {"repository": "example.org/zimmerer:1"}}), "/image/repository"),
-        (json!({"replicaCount": 3}), "replicaCount"),
-        (json!({"settings": {"HCLOUD_TOKEN": "secret"}}), "token.secretName"),
-        (json!({"extraEnv": [{"name": "DISABLE_LEADER_ELECTION", "value": "true"}]}), "DISABLE_LEADER_ELECTION"),
-    ] {
-        let error = render(values.clone()).await.err().unwrap_or_else(|| panic!("{values} is accepted"));
-        assert!(error.contains(expected), "{values}: {error}");
-    }
-}
-
-#[tokio::test]
-async fn values_stay_text_and_cannot_put_the_pods_on_managed_nodes() {
-    let term = |key: &str| json!({"matchExpressions": [{"key": key, "operator": "Exists"}]});
-    let required = "requiredDuringSchedulingIgnoredDuringExecution";
-    let objects = render(json!({
-        "clusterName": 20260101,
-        "apiServerURL": "https://10.0.0.2:6443",
-        "dryRun": true,
-        "image": {"tag": 20260102},
-        "settings": {"HCLOUD_RESERVE": 0, "KUBE_CLIENT_QPS": 1000000, "NOTE": "a: \"b\"\n$(HOME) {{ c }}"},
-        "podLabels": {"team": 7, "app.kubernetes.io/name": "other"},
-        "affinity": {"nodeAffinity": {required: {"nodeSelectorTerms": [term("a"), term("b")]}}},
-        "rbac": {"secretNamespaces": [], "joinTokens": false},
-    }));
-    let objects = objects.await.unwrap();
-    let pod = &of_kind(&objects, "Deployment")["spec"]["template"];
-    for variable in [
-        ("CLUSTER_NAME", "20260101"),
-        ("API_SERVER_URL", "https://10.0.0.2:6443"),
-        ("LEADER_ELECTION_NAMESPACE", "autoscaling"),
-        ("HCLOUD_RESERVE", "0"),
-        ("KUBE_CLIENT_QPS", "1000000"),
-        ("NOTE", "a: \"b\"\n$$(HOME) {{ c }}"),
-    ] {
-        assert!(environment(&pod["spec"]).contains(&variable), "{variable:?} is not in {pod}");
-    }
-    assert_eq!(pod["spec"]["containers"][0]["image"], "example.org/zimmerer:20260102");
-    assert_eq!(pod["spec"]["containers"][0]["args"], json!(["run", "--dry-run"]));
-    assert_eq!((pod.label("team"), pod.label("app.kubernetes.io/name")), (Some("7"), Some("zimmerer")));
-    let unmanaged = json!({"key": "karpenter.sh/nodepool", "operator": "DoesNotExist"});
-    let narrowed = |key: &str| json!({"matchExpressions": [term(key)["matchExpressions"][0], unmanaged]});
-    let terms = &pod["spec"]["affinity"]["nodeAffinity"][required]["nodeSelectorTerms"];
-    assert_eq!(terms, &json!([narrowed("a"), narrowed("b")]));
-    assert!(!objects.iter().any(|object| object["rules"].to_string().contains("secrets")));
-}
-
-#[tokio::test]
-async fn the_alerts_and_the_dashboard_are_shipped_as_they_are() {
-    let on = json!({"enabled": true, "labels": {"release": "prometheus"}});
-    let objects = render(json!({"serviceMonitor": on, "prometheusRule": on, "dashboard": on})).await.unwrap();
-    let [service, monitor, rule, dashboard] =
-        ["Service", "ServiceMonitor", "PrometheusRule", "ConfigMap"].map(|kind| of_kind(&objects, kind));
-    assert_eq!(rule["spec"], serde_saphyr::from_str::<Value>(&chart_file("files/alerts.yaml")).unwrap());
-    assert_eq!(dashboard["data"]["zimmerer.json"], chart_file("files/dashboard.json"));
-    assert_eq!(dashboard.label("grafana_dashboard"), Some("1"));
-    assert!([monitor, rule, dashboard].iter().all(|object| object.label("release") == Some("prometheus")));
-    assert_eq!(service.label(monitor["spec"]["jobLabel"].as_str().unwrap()), Some("zimmerer"));
-    assert_eq!(monitor["spec"]["endpoints"][0]["port"], service["spec"]["ports"][0]["name"]);
-}
-
-#[test]
-fn the_chart_has_the_version_of_the_crate_and_documents_every_value() {
-    let chart: Value = serde_saphyr::from_str(&chart_file("Chart.yaml")).unwrap();
-    assert_eq!([&chart["version"], &chart["appVersion"]], [env!("CARGO_PKG_VERSION"); 2]);
-    let values: Value = serde_saphyr::from_str(&chart_file("values.yaml")).unwrap();
-    let manual = chart_file("../../docs/install.md");
-    for name in values.as_object().unwrap().keys() {
-        assert!(manual.contains(&format!("`{name}")), "docs/install.md lacks the value {name}");
     }
 }

@@ -103,20 +103,14 @@ async fn plan_reads_manifests_however_they_were_saved_and_names_what_is_wrong() 
         assert_eq!(plan(&sandbox, &variant, &["-o", "json"]).await.out, clean.out, "{variant}");
     }
 
-    let with = |spec: Value| class("web").with(json!({"spec": spec})).to_string();
+    // The faults that are found without a cluster are in `tests/offline`.
     for (manifest, expected) in [
-        (with(json!({"imageSelector": {"verison": "22.04"}})), "unknown field spec.imageSelector.verison"),
-        (with(json!({"networkID": "hunter2"})), "spec.networkID"),
-        (with(json!({"locations": ["mars"]})), "spec.locations"),
-        (pool("web", "absent").to_string(), "HCloudNodeClass absent does not exist"),
-        ("spec: {}".to_owned(), "no apiVersion and kind"),
-        ("[".repeat(5000), "not valid YAML"),
-        ("#".repeat(17 << 20), "larger than 16 MiB"),
+        (class("web").with(json!({"spec": {"locations": ["mars"]}})), "spec.locations"),
+        (pool("web", "absent"), "HCloudNodeClass absent does not exist"),
     ] {
-        let ran = plan(&sandbox, &manifest, &[]).await;
+        let ran = plan(&sandbox, &manifest.to_string(), &[]).await;
         assert_eq!((ran.code, ran.error.lines().count()), (1, 1), "{}", ran.error);
         assert!(ran.error.contains("edited.yaml") && ran.error.contains(expected), "{}", ran.error);
-        assert!(!ran.error.contains("hunter2"), "{}", ran.error);
     }
 }
 

@@ -15,7 +15,6 @@ mod dry_run;
 mod launch;
 mod lifecycle;
 mod lost_claims;
-mod manual;
 mod migration;
 mod monitoring;
 mod node_life;

@@ -1,9 +1,8 @@
-//! The metrics, and the alert rules, dashboard and manual that rest on them.
+//! The metrics, and that they have all that the alert rules, the dashboard and the manual name.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs::File,
-    path::Path,
     process::Command,
 };
 
@@ -138,11 +137,6 @@ fn families(scrape: &str, exported: &Names) -> Names {
     words_after("# TYPE ", scrape).into_iter().map(family).collect()
 }
 
-fn promtool(arguments: &[&str], file: &Path) {
-    let output = Command::new(tool("promtool").unwrap()).args(arguments).arg(file).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
-}
-
 fn assert_is_well_formed(sandbox: &Sandbox, scrape: &str) {
     let input = File::open(sandbox.write_file("scrape.txt", scrape)).unwrap();
     let output = Command::new(tool("promtool").unwrap()).args(["check", "metrics"]).stdin(input).output().unwrap();
@@ -154,31 +148,6 @@ fn assert_is_well_formed(sandbox: &Sandbox, scrape: &str) {
     for line in scrape.lines().filter(|line| !line.starts_with('#')) {
         assert!(series.insert(line.rsplit_once(' ').unwrap().0), "{line} is there twice");
     }
-}
-
-#[test]
-fn each_alert_fires_and_stays_silent_when_it_should() {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/monitoring/alerts.yaml");
-    promtool(&["test", "rules"], &path);
-    let file: Value = serde_saphyr::from_str(&std::fs::read_to_string(path).unwrap()).unwrap();
-    let cases = Vec::from_iter(items(&file["tests"]).flat_map(|test| items(&test["promql_expr_test"])));
-    for rule in rules() {
-        let name = rule["alert"].as_str().unwrap();
-        let own = cases.iter().filter(|case| words(case["expr"].as_str().unwrap()).any(|word| word == name));
-        let outcomes: BTreeSet<bool> = own.map(|case| case["exp_samples"] == json!([])).collect();
-        assert_eq!(outcomes.len(), 2, "{name} needs a firing and a silent case");
-        assert!(rule["annotations"]["summary"].is_string() && rule["labels"]["severity"].is_string(), "{name}");
-        assert!(MANUAL.contains(&format!("| `{name}` |")), "{name} is not in the manual");
-    }
-}
-
-#[test]
-fn every_dashboard_expression_parses() {
-    let rules = dashboard_queries().into_iter().enumerate();
-    let rules = Vec::from_iter(rules.map(|(at, it)| json!({"record": format!("panel_{at}"), "expr": it.expression})));
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, json!({"groups": [{"name": "dashboard", "rules": rules}]}).to_string()).unwrap();
-    promtool(&["check", "rules"], file.path());
 }
 
 async fn reach(sandbox: &Sandbox, controller: &Controller, expected: &[Expected<'_>]) {
@@ -314,10 +283,14 @@ async fn the_metrics_follow_the_fleet_and_have_all_that_alerts_dashboard_and_man
     sandbox.wait_for("the budget to show", async || (2000.0..3000.0).contains(&remaining().await)).await;
 
     let scrapes = [while_draining, leader.metrics().await];
-    scrapes.iter().for_each(|scrape| assert_is_well_formed(&sandbox, scrape));
-    let names = exported(&scrapes.concat());
+    for scrape in &scrapes {
+        assert_is_well_formed(&sandbox, scrape);
+    }
     let both = scrapes.concat();
-    rule_queries().iter().chain(&dashboard_queries()).for_each(|query| assert_is_answerable(query, &names));
+    let names = exported(&both);
+    for query in rule_queries().iter().chain(&dashboard_queries()) {
+        assert_is_answerable(query, &names);
+    }
     let families = families(&both, &names);
     let documented = documented();
     for name in families.keys().chain(documented.keys()) {

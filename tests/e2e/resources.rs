@@ -1,7 +1,5 @@
 //! The CRDs: what they default, refuse and explain, and whose manifests they accept.
 
-use std::{collections::BTreeMap, fs, path::Path, process::Command};
-
 use sandbox::{manifests::*, *};
 use serde_json::{Value, json};
 
@@ -50,27 +48,6 @@ spec:
         - {key: topology.kubernetes.io/zone, operator: In, values: [nbg1]}
         - {key: karpenter.hetzner.cloud/server-family, operator: In, values: [cx, cpx], minValues: 2}
 "##;
-
-fn files_in(folder: &Path) -> BTreeMap<std::ffi::OsString, String> {
-    let entries = fs::read_dir(folder).unwrap().map(Result::unwrap);
-    entries.map(|entry| (entry.file_name(), fs::read_to_string(entry.path()).unwrap())).collect()
-}
-
-#[test]
-fn the_crds_folder_and_the_chart_hold_what_the_binary_prints() {
-    let folders = ["crds", "charts/zimmerer/files/crds"];
-    let fresh = folders.map(|_| tempfile::tempdir().unwrap());
-    let arguments = fresh.iter().flat_map(|folder| [Path::new("--write"), folder.path()]);
-    assert!(Command::new(BINARY).arg("crds").args(arguments).status().unwrap().success());
-    let printed = String::from_utf8(Command::new(BINARY).arg("crds").output().unwrap().stdout).unwrap();
-
-    for (folder, fresh) in folders.iter().zip(&fresh) {
-        let kept = files_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join(folder));
-        let fix = format!("zimmerer crds --write {}", folders.join(" --write "));
-        assert!(files_in(fresh.path()) == kept, "{folder} is stale; run `{fix}`");
-        assert_eq!(printed, kept.into_values().collect::<String>());
-    }
-}
 
 #[tokio::test]
 async fn the_api_server_fills_in_defaults_and_refuses_what_can_never_work() {

@@ -1,4 +1,4 @@
-# For `promtool test rules`. tests/e2e/monitoring.rs runs it, and wants a firing and a silent case for each alert.
+# For `promtool test rules`. tests/offline/monitoring.rs runs it, and wants a firing and a silent case per alert.
 rule_files:
   - ../../charts/zimmerer/files/alerts.yaml
 evaluation_interval: 1m

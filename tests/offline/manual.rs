@@ -1,25 +1,14 @@
-//! What needs no cluster: completions, and that the reference agrees with `--help`.
+//! Shell completions, and that the reference agrees with `--help` and with the CRDs.
 
-use std::{collections::BTreeSet, path::Path};
+use std::collections::BTreeSet;
 
-use tokio::process::Command;
-
-use crate::{commands::Ran, support::BINARY};
+use crate::support::*;
 
 const REFERENCE: &str = include_str!("../../docs/reference.md");
 
-/// With nowhere to connect to.
-fn command(program: &str) -> Command {
-    let mut command = Command::new(program);
-    command.env_clear().env("HCLOUD_ENDPOINT", "http://127.0.0.1:1").env("KUBECONFIG", "/nonexistent");
-    command.env("PATH", std::env::var_os("PATH").unwrap());
-    command
-}
-
 async fn output(arguments: &[&str]) -> String {
-    let ran = Ran::of(command(BINARY).env("COLUMNS", "1000").args(arguments)).await;
-    assert_eq!(ran.code, 0, "{}", ran.error);
-    ran.out
+    let shell = Shell::new().await;
+    Ran::of(shell.command(BINARY).env("COLUMNS", "1000").args(arguments)).await.success()
 }
 
 #[tokio::test]
@@ -28,14 +17,15 @@ async fn bash_completes_subcommands_flags_and_values() {
         COMP_WORDS=(zimmerer "$@") COMP_CWORD=$#
         _zimmerer zimmerer "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"
         echo "${COMPREPLY[*]}""#;
+    let shell = Shell::new().await;
     for (words, expected) in
         [(&["che"][..], "check\n"), (&["run", "--dry"], "--dry-run\n"), (&["status", "-o", ""], "text json\n")]
     {
-        let ran = Ran::of(command("bash").args(["-c", COMPLETE, BINARY]).args(words)).await;
+        let ran = Ran::of(shell.command("bash").args(["-c", COMPLETE, BINARY]).args(words)).await;
         assert_eq!((&*ran.out, &*ran.error), (expected, ""));
     }
-    for shell in ["zsh", "fish", "powershell", "elvish"] {
-        assert!(output(&["completions", shell]).await.contains("dry-run"), "{shell}");
+    for name in ["zsh", "fish", "powershell", "elvish"] {
+        assert!(output(&["completions", name]).await.contains("dry-run"), "{name}");
     }
 }
 
@@ -59,7 +49,9 @@ async fn the_reference_has_every_command_and_every_setting_with_its_default() {
     let settings: BTreeSet<_> = help.split("\n      --").filter_map(of_flag).collect();
     let of_row = |row: &str| {
         let mut cells = row.split('|').skip(1).map(|cell| cell.trim().trim_matches('`').to_owned());
-        cells.next().zip(cells.next())
+        let variable = cells.next()?;
+        let default = cells.next()?;
+        Some((variable, default))
     };
     let section = REFERENCE.split("\n## ").find(|section| section.starts_with("Settings")).unwrap();
     let documented: BTreeSet<_> = section.lines().filter(|row| row.starts_with("| `")).filter_map(of_row).collect();
@@ -69,9 +61,7 @@ async fn the_reference_has_every_command_and_every_setting_with_its_default() {
 
 #[test]
 fn the_reference_has_every_field_of_the_class() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("crds");
-    let crd = std::fs::read_to_string(folder.join("hcloudnodeclasses.karpenter.hetzner.cloud.yaml")).unwrap();
-    let crd: serde_json::Value = serde_saphyr::from_str(&crd).unwrap();
+    let crd = read_yaml("crds/hcloudnodeclasses.karpenter.hetzner.cloud.yaml");
     let spec = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
     for field in spec["properties"].as_object().unwrap().keys() {
         assert!(REFERENCE.contains(&format!(" `{field}")), "docs/reference.md lacks the field {field}");

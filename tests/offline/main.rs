@@ -1,0 +1,9 @@
+//! Drives the built binary, the chart and the alert rules without a control plane, a module per topic.
+
+mod chart;
+mod crds;
+mod import;
+mod manifests;
+mod manual;
+mod monitoring;
+mod support;
