@@ -5,3 +5,5 @@ pub mod cluster_name;
 pub mod explain;
 pub mod forecast;
 pub mod report;
+#[cfg(test)]
+mod tests;

@@ -6,13 +6,13 @@ use jiff::Timestamp;
 
 use super::world::World;
 use crate::{
-    api::{Meta, labels, names::annotation, span},
+    api::{Meta, labels, names::annotation, span, taint::Effect},
     model::{
         Amounts, Node, Pod,
         amounts::{CPU, MEMORY},
         fleet::Fleet,
         node::NodeEdit,
-        pod::PodRef,
+        pod::{PodRef, terms_match, tolerates},
     },
     plan::{
         disruption::{self, Command, TargetNode, mark},
@@ -39,6 +39,15 @@ pub fn bill(hourly: f64, lifetime: Duration) -> f64 {
 pub fn score(used: Amounts, allocatable: Amounts) -> i64 {
     let [cpu, memory] = [CPU, MEMORY].map(|it| used[it] as f64 / allocatable[it] as f64);
     ((2.0 - (cpu + memory) / 2.0 - (cpu - memory).abs() / 2.0) * 1000.0) as i64
+}
+
+/// kube-scheduler's filters for resources, node selectors and taints. Rules between pods are not modelled.
+fn fits(pod: &Pod, node: &Node, used: Amounts) -> bool {
+    let constraints = &pod.profile.constraints;
+    let mut hard_taints = node.taints.iter().filter(|taint| taint.effect != Effect::PreferNoSchedule);
+    (used + pod.requests).fits_in(&node.allocatable)
+        && constraints.nodes.as_ref().is_none_or(|terms| terms_match(terms, &node.labels))
+        && hard_taints.all(|taint| tolerates(&constraints.tolerations, taint))
 }
 
 impl VirtualCluster {
@@ -103,7 +112,7 @@ impl VirtualCluster {
         let mut nodes: Vec<(&Node, Amounts)> =
             serving.map(|it| (it.node.unwrap(), it.pods.iter().map(|pod| pod.requests).sum())).collect();
         for pod in &fleet.waiting {
-            let fitting = nodes.iter_mut().filter(|(node, used)| (*used + pod.requests).fits_in(&node.allocatable));
+            let fitting = nodes.iter_mut().filter(|(node, used)| fits(pod, node, *used));
             if let Some((node, used)) = fitting.max_by_key(|(node, used)| score(*used + pod.requests, node.allocatable))
             {
                 *used = *used + pod.requests;

@@ -1,6 +1,6 @@
 //! A snapshot to plan on, and the changes that carrying out a plan would make to it. The benchmarks use it too.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc, time::Duration};
 
 use clap::Parser;
 use serde_json::{Value, json};
@@ -18,11 +18,12 @@ use crate::{
         cloud::{Catalogue, Listing, Power, Server, ServerType},
         fleet::Fleet,
     },
-    plan::{capacity::allocatable::Sizes, provisioning::planned_claim::PlannedNodeClaim},
+    plan::{capacity::allocatable::Sizes, nodeclaim::drift, provisioning::planned_claim::PlannedNodeClaim},
     runtime::settings::Planning,
 };
 
 pub const LOCATIONS: [&str; 3] = ["fsn1", "nbg1", "hel1"];
+const IMAGE_ID: i64 = 1;
 
 #[derive(Parser)]
 struct Defaults {
@@ -63,19 +64,33 @@ impl World {
         world
     }
 
+    /// Creates or edits the class `default`.
     pub fn set_class(&mut self, spec: Value) {
-        let images = ["x86", "arm"].map(|architecture| json!({"architecture": architecture, "imageID": 1}));
-        let class = json!({"metadata": {"name": "default", "generation": 1}, "spec": spec, "status": {"resolvedImages": images}});
-        let mut class: HCloudNodeClass = serde_json::from_value(class).unwrap();
-        class.status.get_or_insert_default().conditions.set(condition::READY, State::True, 1, self.snapshot.now);
-        self.snapshot.classes.insert("default".to_owned(), Arc::new(class));
+        self.set_named_class("default", spec);
     }
 
-    /// `spec` needs no `nodeClassRef` or `requirements`.
+    /// Creates or edits a class, which is ready at once and has an image for both architectures.
+    pub fn set_named_class(&mut self, name: &str, spec: Value) {
+        let images = ["x86", "arm"].map(|architecture| json!({"architecture": architecture, "imageID": IMAGE_ID}));
+        let class =
+            json!({"metadata": {"name": name, "generation": 1}, "spec": spec, "status": {"resolvedImages": images}});
+        let mut class: HCloudNodeClass = serde_json::from_value(class).unwrap();
+        class.status.get_or_insert_default().conditions.set(condition::READY, State::True, 1, self.snapshot.now);
+        self.snapshot.classes.insert(name.to_owned(), Arc::new(class));
+    }
+
+    /// Creates or edits a pool of the class `default`. `spec` needs no `nodeClassRef` or `requirements`.
     pub fn set_pool(&mut self, name: &str, mut spec: Value) {
         let node = &mut spec["template"]["spec"];
         node["nodeClassRef"] = json!({"group": names::CLASS_GROUP, "kind": names::CLASS_KIND, "name": "default"});
-        node["requirements"] = if node["requirements"].is_null() { json!([]) } else { node["requirements"].take() };
+        if node["requirements"].is_null() {
+            node["requirements"] = json!([]);
+        }
+        self.put_pool(name, spec);
+    }
+
+    /// Creates or edits a pool from a complete spec.
+    pub fn put_pool(&mut self, name: &str, spec: Value) {
         let pool: NodePool =
             serde_json::from_value(json!({"metadata": {"name": name, "uid": name}, "spec": spec})).unwrap();
         self.snapshot.pools.insert(name.to_owned(), Arc::new(pool));
@@ -119,13 +134,16 @@ impl World {
     pub fn initialize(&mut self, names: &[String]) {
         let before = self.snapshot.clone();
         let fleet = Fleet::new(&before);
-        let sizes = Sizes::new(&fleet, before.class("default").unwrap());
+        let mut sizes_by_class = BTreeMap::new();
         for name in names {
             self.serial += 1;
             let id = self.serial;
             let now = before.now;
             let mut claim = NodeClaim::clone(&before.claims[name]);
+            let class = before.class(claim.class_name()).unwrap();
+            let sizes = sizes_by_class.entry(class.name()).or_insert_with(|| Sizes::new(&fleet, class));
             let status = claim.status.get_or_insert_default();
+            status.image_id = Some(IMAGE_ID.to_string());
             status.provider_id = Some(names::provider_id(id));
             status.node_name = Some(name.clone());
             for step in [condition::LAUNCHED, condition::REGISTERED, condition::INITIALIZED] {
@@ -134,20 +152,24 @@ impl World {
             let mut labels = claim.metadata.labels.clone().unwrap();
             labels.insert(label::HOSTNAME.to_owned(), name.clone());
             let size = sizes.of(before.catalogue.server_type(&labels[label::INSTANCE_TYPE]).unwrap());
+            let mut server_labels = class.spec.labels.clone();
+            server_labels.extend(Server::cluster_labels("world"));
+            server_labels.insert(label::SERVER_CLAIM.to_owned(), name.clone());
+            let mut networks = Vec::new();
+            if let Some(network) = class.spec.network_id {
+                networks.push((network, Some(Ipv4Addr::new(10, 0, 1, 2))));
+            }
             let server = Server {
                 id,
                 name: name.clone(),
                 power: Power::Running,
                 created: claim.created(),
-                labels: Server::cluster_labels("world")
-                    .into_iter()
-                    .chain([(label::SERVER_CLAIM.into(), name.clone())])
-                    .collect(),
+                labels: server_labels,
                 server_type: labels[label::INSTANCE_TYPE].clone(),
                 location: labels[label::REGION].clone(),
-                image: None,
-                networks: Vec::new(),
-                firewalls: Vec::new(),
+                image: Some((IMAGE_ID, now)),
+                networks,
+                firewalls: class.spec.firewall_ids.clone(),
                 type_price: None,
                 ipv4: Some("192.0.2.1".to_owned()),
                 has_ipv6: true,
@@ -183,7 +205,24 @@ impl World {
         }
     }
 
-    /// Of every claim.
+    /// Lists the servers, and brings each claim's hash annotations and `Drifted` condition up to date.
+    pub fn detect_drift(&mut self) {
+        let snapshot = &mut self.snapshot;
+        let now = snapshot.now;
+        for (id, server) in snapshot.servers.clone() {
+            snapshot.servers.insert(id, Arc::new(Server { seen: now, ..Server::clone(&server) }));
+        }
+        for (name, claim) in snapshot.claims.clone() {
+            let mut claim = NodeClaim::clone(&claim);
+            let stamps = drift::restamp(snapshot, &claim);
+            claim.metadata.annotations.get_or_insert_default().extend(stamps);
+            let cause = drift::of(snapshot, &claim).condition(&claim);
+            claim.status.get_or_insert_default().conditions.set_or_remove(condition::DRIFTED, cause, 0, now);
+            snapshot.claims.insert(name, Arc::new(claim));
+        }
+    }
+
+    /// The hourly price of all claims together.
     pub fn hourly_cost(&self) -> f64 {
         Fleet::new(&self.snapshot)
             .state_nodes

@@ -1,7 +1,5 @@
 //! Claims that another provider, or another release, stamped. Earlier hash versions of ours are tested in the crate.
 
-mod expiry;
-
 use futures::future::join_all;
 use sandbox::{
     hetzner::{Effect, Fault, NETWORK_ID, NewServer},

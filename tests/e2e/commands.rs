@@ -3,7 +3,7 @@
 use sandbox::{manifests::*, *};
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::{lifecycle::claim_that_is, support::*};
 
 pub struct Ran {
     pub code: i32,
@@ -44,7 +44,11 @@ async fn claim_names(sandbox: &Sandbox) -> Vec<String> {
 async fn plan_names_the_nodes_fields_blockers_and_cost_and_writes_nothing() {
     let (sandbox, controller) = start(&[]).await;
     fleet(&sandbox, "web", 2).await;
-    fleet(&sandbox, "other", 1).await;
+    let static_pool =
+        |replicas: u32| steady_pool("other").with(only_types(&["cx23"])).with(json!({"spec": {"replicas": replicas}}));
+    sandbox.apply(class("other")).await;
+    sandbox.apply(static_pool(1)).await;
+    claim_that_is(&sandbox, "other", "Ready").await;
     controller.terminate().await;
     let protected = claim_names(&sandbox).await.into_iter().find(|name| name.starts_with("web")).unwrap();
     sandbox
@@ -83,12 +87,23 @@ async fn plan_names_the_nodes_fields_blockers_and_cost_and_writes_nothing() {
     let is_mend =
         async || plan(&sandbox, &mended.to_string(), &["-o", "json"]).await.json()["nodes"][1]["action"] == "mend";
     sandbox.wait_for("a preview of mending", is_mend).await;
-    let larger = steady_pool("other").with(only_types(&["cx33"]));
+    let larger = static_pool(1).with(only_types(&["cx33"]));
     let preview = plan(&sandbox, &larger.to_string(), &["-o", "json"]).await.json();
     assert_eq!(
         (&preview["nodes"][0]["reason"], &preview["after"]["hourly"]),
         (&json!("RequirementsDrifted"), &json!(0.0336))
     );
+    for (replicas, code, hourly) in [(3, 0, 0.048), (0, 3, 0.0192)] {
+        let ran = plan(&sandbox, &static_pool(replicas).to_string(), &["-o", "json"]).await;
+        assert_eq!((ran.code, &ran.json()["after"]["hourly"]), (code, &json!(hourly)), "{}", ran.out);
+    }
+
+    // Neither the claim, the catalogue nor the server then gives a price that can be read.
+    let no_price = json!({"metadata": {"annotations": {"karpenter.hetzner.cloud/hourly-price": null}}});
+    sandbox.patch("NodeClaim", &protected, no_price).await;
+    sandbox.hetzner.set_price("cx23", "fsn1", f64::NAN).unwrap();
+    let text = zimmerer(&sandbox, &["status"]).await.out;
+    assert!(text.contains("The totals leave out 1 node of unknown price."), "{text}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -223,21 +238,4 @@ async fn the_examples_apply_and_get_their_pods_running() {
     sandbox
         .wait_for("every pool to be ready", async || sandbox.list("NodePool").await.iter().all(|pool| pool.is("Ready")))
         .await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn plan_prices_the_size_of_a_static_pool() {
-    let (sandbox, _controller) = start(&[]).await;
-    let sized =
-        |replicas: u32| steady_pool("base").with(only_types(&["cx23"])).with(json!({"spec": {"replicas": replicas}}));
-    sandbox.apply(class("base")).await;
-    sandbox.apply(sized(2)).await;
-    let are_ready = async || sandbox.list("NodeClaim").await.iter().filter(|claim| claim.is("Ready")).count() == 2;
-    sandbox.wait_for("two nodes", are_ready).await;
-
-    let revised = class("base").with(json!({"spec": {"revision": "2"}}));
-    for (manifest, code, hourly) in [(sized(5), 0, 0.048), (sized(1), 3, 0.0096), (revised, 3, 0.0192)] {
-        let ran = plan(&sandbox, &manifest.to_string(), &["-o", "json"]).await;
-        assert_eq!((ran.code, &ran.json()["after"]["hourly"]), (code, &json!(hourly)), "{}", ran.out);
-    }
 }

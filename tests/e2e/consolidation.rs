@@ -1,13 +1,11 @@
-//! Removing and replacing nodes to save money, and everything that forbids it.
-
-mod prices;
+//! Carrying out a consolidation. Which nodes are consolidated is tested in memory, in `src/plan/tests`.
 
 use sandbox::{hetzner::SoldOut, manifests::*, *};
 use serde_json::{Value, json};
 
 use crate::{rollout::steps::*, support::*};
 
-const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+const HOURLY_PRICE: &str = "karpenter.hetzner.cloud/hourly-price";
 const ATTEMPT: &str = "karpenter.hetzner.cloud/consolidation";
 /// Both hold one pod, and the cx23 costs 70% less.
 const DEAR_AND_CHEAP: &[&str] = &["cpx22", "cx23"];
@@ -33,95 +31,6 @@ async fn becomes(sandbox: &Sandbox, pool: &str, types: &[&str]) {
         servers.iter().filter(|server| server.labels[POOL] == pool).map(|server| &server.server_type).eq(types)
     };
     sandbox.wait_for(&format!("{pool} to consist of {types:?}"), matches).await;
-}
-
-/// Asserts that the pool still has the one node that it began with, and never ordered another.
-async fn assert_kept(sandbox: &Sandbox, pool: &str) {
-    let [node] = launched_servers(sandbox, pool).try_into().unwrap_or_else(|all| panic!("{pool} ordered {all:?}"));
-    assert_untouched(sandbox, &node).await;
-}
-
-#[tokio::test]
-async fn the_policy_and_consolidate_after_decide_whether_an_underused_node_is_replaced() {
-    let (sandbox, _controller) = start(&[]).await;
-    let cases = [
-        ("empty", "WhenEmpty", "0s"),
-        ("never", "WhenEmptyOrUnderutilized", "Never"),
-        ("later", "WhenEmptyOrUnderutilized", "1h"),
-        ("underused", "WhenEmptyOrUnderutilized", "1s"),
-        ("balanced", "Balanced", "0s"),
-    ];
-    launch(&sandbox, cases.map(|(name, ..)| dear(name))).await;
-    for (name, policy, wait) in cases {
-        let settings = disruption(json!({"consolidationPolicy": policy, "consolidateAfter": wait}));
-        sandbox.patch("NodePool", name, only_types(DEAR_AND_CHEAP).with(settings)).await;
-    }
-
-    for name in ["underused", "balanced"] {
-        becomes(&sandbox, name, &["cx23"]).await;
-        running(&sandbox, name, 1).await;
-    }
-    for name in ["empty", "never", "later"] {
-        assert_kept(&sandbox, name).await;
-    }
-}
-
-#[tokio::test]
-async fn each_protection_holds_an_underused_node_until_it_is_lifted() {
-    let (sandbox, _controller) = start(&[]).await;
-    sandbox.apply(disruption_budget("guarded", 1)).await;
-    sandbox.create(pod("lone", "100m", "10Mi").with(json!({"spec": {"nodeSelector": {POOL: "bare"}}}))).await;
-    let fleets = [
-        dear("unsafe").workload(template_annotations(json!({SAFE_TO_EVICT: "false"}))),
-        dear("marked").workload(template_annotations(json!({DO_NOT_DISRUPT: "true"}))),
-        dear("bare"),
-        dear("guarded"),
-        dear("frozen").pool(budgets(json!([{"nodes": "0", "reasons": ["Underutilized"]}]))),
-    ];
-    let nodes = launch(&sandbox, fleets).await;
-    running(&sandbox, "lone", 1).await;
-    consolidate(&sandbox, "frozen", DEAR_AND_CHEAP).await;
-    let cases = [
-        ("unsafe", SAFE_TO_EVICT),
-        ("marked", DO_NOT_DISRUPT),
-        ("bare", "pod default/lone has no controller"),
-        ("guarded", "PodDisruptionBudget"),
-    ];
-    for ((pool, cause), node) in cases.into_iter().zip(&nodes) {
-        consolidate(&sandbox, pool, DEAR_AND_CHEAP).await;
-        event_on(&sandbox, &node[0], "DisruptionBlocked", cause).await;
-    }
-    assert_eq!(sandbox.hetzner.created().len(), 5);
-
-    for (app, key, value) in
-        [("unsafe", SAFE_TO_EVICT, None), ("marked", DO_NOT_DISRUPT, None), ("lone", SAFE_TO_EVICT, Some("true"))]
-    {
-        sandbox.patch("Pod", sandbox.ready_pods(app).await[0].name(), annotated(key, value)).await;
-    }
-    sandbox.apply(disruption_budget("guarded", 0)).await;
-    for (pool, _) in cases {
-        becomes(&sandbox, pool, &["cx23"]).await;
-    }
-    assert_kept(&sandbox, "frozen").await;
-    sandbox.patch("NodePool", "frozen", budgets(json!([{"nodes": "0", "reasons": ["Empty", "Drifted"]}]))).await;
-    becomes(&sandbox, "frozen", &["cx23"]).await;
-}
-
-#[tokio::test]
-async fn a_node_whose_pods_fit_elsewhere_is_deleted_without_a_replacement() {
-    let (sandbox, _controller) = start(&[]).await;
-    Fleet::new("web", 2).budget("100%").launch(&sandbox).await;
-    // Beside a pod of web there is room for only one of these.
-    sandbox.apply(deployment("small", 2, "300m", "100Mi")).await;
-    running(&sandbox, "small", 2).await;
-    sandbox.scale("web", 0).await;
-    running(&sandbox, "web", 0).await;
-    consolidate(&sandbox, "web", &["cx23"]).await;
-
-    becomes(&sandbox, "web", &["cx23"]).await;
-    running(&sandbox, "small", 2).await;
-    event(&sandbox, "DisruptionTerminating", "Underutilized").await;
-    assert_eq!(launched_servers(&sandbox, "web").len(), 2);
 }
 
 #[tokio::test]
@@ -213,13 +122,27 @@ async fn a_move_is_checked_against_the_pods_that_really_run_just_before_the_drai
 }
 
 #[tokio::test]
-async fn a_pool_without_requirements_replaces_an_oversized_node_once_and_on_demand() {
+async fn an_oversized_node_waits_for_its_pod_disruption_budget_and_is_then_replaced_once_and_on_demand() {
     let (sandbox, controller) = start(&[]).await;
-    let old = dear("web").launch(&sandbox).await;
+    sandbox.apply(disruption_budget("web", 1)).await;
+    let old = dear("web").class(json!({"locations": ["nbg1"]})).launch(&sandbox).await;
+    assert_eq!(existing(&sandbox, "NodeClaim", &old[0]).await.annotation(HOURLY_PRICE), Some("0.032000"));
+    // The server is from before the price rise, so only what the operator has noted on the Node prices it.
+    sandbox.hetzner.set_created(server_id(&sandbox, &old[0]), "2026-06-14T12:00:00Z".parse().unwrap()).unwrap();
+    sandbox.patch("NodeClaim", &old[0], annotated(HOURLY_PRICE, None)).await;
+    sandbox.patch("Node", &old[0], annotated(HOURLY_PRICE, Some("0.0102"))).await;
+    listings(&sandbox, 2).await;
+    // This pool has no requirements.
     sandbox.apply(pool("web", "web")).await;
+    event_on(&sandbox, &old[0], "DisruptionBlocked", "PodDisruptionBudget").await;
+    assert_eq!(ordered(&sandbox, "web"), old);
 
+    sandbox.apply(disruption_budget("web", 0)).await;
     replaced(&sandbox, "web", &old).await;
     becomes(&sandbox, "web", &["cx23"]).await;
+    event(&sandbox, "DisruptionTerminating", "Underutilized").await;
+    let replacement = nth_order(&sandbox, "web", 2).await;
+    assert_eq!(existing(&sandbox, "Node", &replacement).await.label(generator::ZONE), Some("nbg1-dc3"));
     // Long enough for the new node to be looked at in turn.
     listings(&sandbox, 8).await;
     settle(&sandbox, &controller).await;

@@ -1,6 +1,6 @@
-//! Which servers pending pods get, and when they get none.
+//! Launching servers for pending pods. Which server a pod gets is tested in memory, in `src/plan/tests`.
 
-use sandbox::{hetzner::*, manifests::*, *};
+use sandbox::{manifests::*, *};
 use serde_json::{Value, json};
 
 use crate::{
@@ -14,56 +14,10 @@ fn pod_in(pool: &str, name: &str, cpu: &str, memory: &str) -> Value {
     pod(name, cpu, memory).with(json!({"spec": {"nodeSelector": {"karpenter.sh/nodepool": pool}}}))
 }
 
-fn requires(key: &str, operator: &str, values: &[&str]) -> Value {
-    json!({"requirements": [{"key": key, "operator": operator, "values": values}]})
-}
-
 /// Waits until the pod runs.
 async fn node_of(sandbox: &Sandbox, pod: &str) -> Value {
     let pod = sandbox.wait_for(&format!("{pod} to run"), async || sandbox.ready_pods(pod).await.pop()).await;
     sandbox.get("Node", pod["spec"]["nodeName"].as_str().unwrap()).await.unwrap()
-}
-
-#[tokio::test]
-async fn a_pod_gets_the_cheapest_server_that_meets_its_own_and_its_pools_demands() {
-    let (sandbox, _controller) = start(&[]).await;
-    let zone = "topology.kubernetes.io/zone";
-    let family = "karpenter.hetzner.cloud/server-family";
-    let select = |key: &str, value: &str| json!({"nodeSelector": {key: value}});
-    let term = json!({"matchExpressions": requires("topology.kubernetes.io/region", "NotIn", &["fsn1", "nbg1"])["requirements"]});
-    let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}});
-    let taint = json!({"key": "dedicated", "effect": "NoSchedule"});
-    let any = || json!({});
-    let cases = [
-        ("small", "500m", "1Gi", any(), any(), "cx23 fsn1"),
-        ("cpu", "3", "1Gi", any(), any(), "cx33 fsn1"),
-        ("memory", "500m", "8Gi", any(), any(), "cx43 fsn1"),
-        ("daemon", "1500m", "1Gi", any(), any(), "cx33 fsn1"),
-        ("arm", "500m", "1Gi", any(), select("kubernetes.io/arch", "arm64"), "cax11 fsn1"),
-        ("zone", "500m", "1Gi", any(), select(zone, "nbg1-dc3"), "cx23 nbg1"),
-        ("affinity", "500m", "1Gi", any(), json!({"affinity": {"nodeAffinity": required}}), "cx23 hel1"),
-        ("tainted", "500m", "1Gi", json!({"taints": [taint]}), json!({"tolerations": [taint]}), "cx23 fsn1"),
-        ("family", "500m", "1Gi", requires(family, "In", &["ccx"]), any(), "ccx13 fsn1"),
-        ("location", "500m", "1Gi", requires(zone, "In", &["hel1"]), any(), "cx23 hel1"),
-        ("custom", "500m", "1Gi", requires("team", "In", &["a", "b"]), select("team", "b"), "cx23 fsn1"),
-    ];
-    sandbox.apply(class_with("all", json!({"locations": ["fsn1", "nbg1", "hel1"]}))).await;
-    sandbox
-        .apply(daemon_set("agent", "1", "100Mi").with(template_spec(select("karpenter.sh/nodepool", "daemon"))))
-        .await;
-    for (name, cpu, memory, of_pool, of_pod, _) in &cases {
-        let of_pool = of_pool.clone().with(json!({"nodeClassRef": {"name": "all"}}));
-        sandbox.apply(steady_pool(name).with(template_spec(of_pool))).await;
-        sandbox.create(pod_in(name, name, cpu, memory).with(json!({"spec": of_pod}))).await;
-    }
-    for (name, .., expected) in &cases {
-        let node = node_of(&sandbox, name).await;
-        let server = sandbox.hetzner.server_named(node.name()).unwrap();
-        assert_eq!(format!("{} {}", server.server_type, server.location), *expected, "{name}");
-        assert_eq!(node.label("karpenter.sh/capacity-type"), Some("on-demand"));
-    }
-    running(&sandbox, "agent", 1).await;
-    assert_eq!(sandbox.hetzner.created().len(), cases.len());
 }
 
 #[tokio::test]
@@ -84,7 +38,8 @@ async fn pods_that_arrive_one_after_another_are_planned_together() {
 async fn room_on_foreign_booting_and_running_nodes_is_used_before_a_server_is_ordered() {
     let (sandbox, controller) = start(&[]).await;
     sandbox.create(pod("guest", "1", "1Gi")).await;
-    event(&sandbox, "FailedScheduling", "there is no NodePool").await;
+    let refusal = event(&sandbox, "FailedScheduling", "there is no NodePool").await;
+    assert_eq!(refusal["involvedObject"]["name"], "guest");
     // The controller goes on taking the pod for pending, as it does until kube-scheduler gets to it.
     controller.proxy.freeze("pods");
     sandbox.kubelets.add_foreign_node("metal", 2, 4.0).await;
@@ -137,30 +92,6 @@ async fn the_heavier_pool_is_filled_first_and_no_burst_takes_a_pool_past_its_lim
     passes(&sandbox, &controller, "provisioner", 2).await;
     assert_eq!((claims_in(&sandbox, "heavy").await.len(), claims_in(&sandbox, "light").await.len()), (2, 3));
     assert_eq!(sandbox.hetzner.created().len(), 5);
-}
-
-#[tokio::test]
-async fn a_pod_that_no_server_would_help_gets_an_event_that_says_why() {
-    let (sandbox, _controller) = start(&[]).await;
-    let image = sandbox.hetzner.add_snapshot(NewSnapshot::described("x86 only"));
-    sandbox.apply(class_with("x86", json!({"imageSelector": {"family": "snapshot", "ids": [image]}}))).await;
-    let any = || json!({});
-    for (name, cpu, of_pool, of_pod, why) in [
-        ("huge", "100", any(), any(), "no server type has room"),
-        ("arm", "1", any(), json!({"nodeSelector": {"kubernetes.io/arch": "arm64"}}), "would have amd64"),
-        ("tainted", "1", json!({"taints": [{"key": "gpu", "effect": "NoSchedule"}]}), any(), "does not tolerate"),
-        ("spot", "1", requires("karpenter.sh/capacity-type", "In", &["spot"]), any(), "sells only on-demand"),
-    ] {
-        let of_pool = of_pool.with(json!({"nodeClassRef": {"name": "x86"}}));
-        sandbox.apply(steady_pool(name).with(template_spec(of_pool))).await;
-        sandbox.create(pod_in(name, name, cpu, "1Gi").with(json!({"spec": of_pod}))).await;
-        let explains = |it: &Value| it["involvedObject"]["name"] == name && it["message"].to_string().contains(why);
-        let is_explained = async || sandbox.events("FailedScheduling").await.iter().any(explains);
-        sandbox.wait_for(&format!("an event on {name} that says {why:?}"), is_explained).await;
-    }
-    let spot = with_reason(&sandbox, ("NodePool", "spot"), "Ready", "NodePoolValidationFailed").await;
-    assert_eq!(condition(&spot, "Ready")["status"], "False");
-    assert!(sandbox.list("NodeClaim").await.is_empty());
 }
 
 #[tokio::test]

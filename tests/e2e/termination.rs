@@ -10,7 +10,7 @@ use sandbox::{
 use serde_json::{Value, json};
 
 use crate::{
-    lifecycle::{all_gone, claim_that_is, claims_in, with_reason},
+    lifecycle::{all_gone, claim_that_is, with_reason},
     rollout::steps::{Fleet, launch},
     support::*,
 };
@@ -181,33 +181,6 @@ async fn a_protected_server_is_waited_for_and_a_foreign_one_is_left_running() {
     sandbox.hetzner.set_protected(protected.id, false).unwrap();
     all_gone(&sandbox, &protected.name).await;
     assert_eq!(Vec::from_iter(sandbox.hetzner.deleted().iter().map(|it| it.server.id)), [protected.id]);
-}
-
-#[tokio::test]
-async fn empty_nodes_go_after_consolidate_after_down_to_zero_and_never_with_never() {
-    let (sandbox, controller) = start(&[]).await;
-    sandbox.apply(daemon_set("daemon", "10m", "10Mi")).await;
-    let remove_after =
-        |wait| json!({"spec": {"disruption": {"consolidationPolicy": "WhenEmpty", "consolidateAfter": wait}}});
-    for (name, nodes, wait) in [("never", 1, "Never"), ("later", 1, "1h"), ("soon", 2, "1s")] {
-        fleet(&sandbox, name, nodes).await;
-        sandbox.patch("NodePool", name, remove_after(wait)).await;
-    }
-    for name in ["never", "later", "soon"] {
-        sandbox.scale(name, 0).await;
-    }
-    sandbox.wait_for("the pool to be empty", async || claims_in(&sandbox, "soon").await.is_empty()).await;
-    passes(&sandbox, &controller, "disruption", 10).await;
-    let remaining = sandbox.list("NodeClaim").await;
-    assert_eq!(remaining.iter().filter(|claim| !claim.is_deleting()).count(), 2);
-
-    for name in ["never", "later"] {
-        sandbox.patch("NodePool", name, remove_after("0s")).await;
-    }
-    for claim in remaining {
-        all_gone(&sandbox, claim.name()).await;
-    }
-    assert_eq!((sandbox.hetzner.created().len(), sandbox.hetzner.hourly_cost()), (4, 0.0));
 }
 
 #[tokio::test]

@@ -2,10 +2,14 @@
 
 mod broken_plans;
 mod checker;
+mod consolidation;
 mod constraints;
+mod drift_fields;
 mod manifests;
 mod properties;
+mod replacement;
 mod scene;
+mod server_choice;
 mod supply;
 
 use sandbox::generator;

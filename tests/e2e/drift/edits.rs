@@ -9,22 +9,6 @@ use serde_json::json;
 use crate::{rollout::steps::*, support::*};
 
 #[tokio::test]
-async fn only_the_nodes_of_the_edited_class_roll() {
-    let (sandbox, controller) = start(&[]).await;
-    let [edited, other] = launch(&sandbox, [Fleet::new("edited", 2), Fleet::new("other", 1)]).await;
-    edit_class(&sandbox, "edited", json!({"imageSelector": {"family": "debian", "version": "13"}})).await;
-
-    replaced(&sandbox, "edited", &edited).await;
-    listings(&sandbox, 4).await;
-    settle(&sandbox, &controller).await;
-    let debian = sandbox.hetzner.image_id("debian-13", false);
-    assert_eq!(sandbox.hetzner.servers().iter().filter(|server| server.image_id == debian).count(), 2);
-    assert_eq!((launched_servers(&sandbox, "edited").len(), launched_servers(&sandbox, "other").len()), (4, 1));
-    assert_untouched(&sandbox, &other[0]).await;
-    assert!(!sandbox.list("NodeClaim").await.iter().any(|claim| claim.is("Drifted")));
-}
-
-#[tokio::test]
 async fn drift_names_the_changed_fields_and_never_their_values() {
     let (sandbox, controller) = start(&[("LOG_LEVEL", "debug")]).await;
     let old = Fleet::new("web", 1).budget("0").class(json!({"userData": "token: hunter1"})).launch(&sandbox).await;

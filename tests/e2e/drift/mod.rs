@@ -1,5 +1,4 @@
 //! What drifts a node, and what does not.
 
 mod edits;
-mod fields;
 mod servers;

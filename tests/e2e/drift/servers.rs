@@ -123,14 +123,16 @@ async fn a_newer_image_rolls_only_the_classes_that_follow_it() {
     let (sandbox, controller) = start(OFTEN_CHECKED).await;
     let debian = |name| Fleet::new(name, 1).class(json!({"imageSelector": {"family": "debian", "version": "13"}}));
     let following = debian("following").class(json!({"rollout": {"followImage": true}}));
-    let [following, _] = launch(&sandbox, [following, debian("staying")]).await;
+    let [following, staying] = launch(&sandbox, [following, debian("staying")]).await;
+    let image_of = |name: &str| sandbox.hetzner.server_named(name).unwrap().image_id;
+    assert_eq!(image_of(&staying[0]), sandbox.hetzner.image_id("debian-13", false));
     sandbox.hetzner.republish_image("debian-13").unwrap();
 
     event_on(&sandbox, &following[0], "Drifted", "ImageDrift").await;
     replaced(&sandbox, "following", &following).await;
     assert_never_drifted(&sandbox, &controller, "staying").await;
-    let [_, new] = launched_servers(&sandbox, "following").try_into().unwrap();
-    assert_eq!(sandbox.hetzner.server_named(&new).unwrap().image_id, sandbox.hetzner.image_id("debian-13", false));
+    let [_, new] = ordered(&sandbox, "following").try_into().unwrap();
+    assert_eq!(image_of(&new), sandbox.hetzner.image_id("debian-13", false));
 }
 
 #[tokio::test]
@@ -145,19 +147,4 @@ async fn pointing_a_class_at_another_snapshot_rolls_its_nodes_onto_it_within_the
     replaced(&sandbox, "web", &old).await;
     assert_eq!(Vec::from_iter(sandbox.hetzner.servers().iter().map(|server| server.image_id)), [Some(second); 3]);
     assert_eq!((sandbox.hetzner.created().len(), sandbox.hetzner.peak_servers()), (6, 4));
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_replacement_that_drifts_as_its_predecessor_had_is_not_replaced_in_turn() {
-    let (sandbox, controller) = start(&[]).await;
-    let first = Fleet::new("web", 1).class(json!({"labels": {"team": "a"}})).launch(&sandbox).await;
-    let strip_label = |name: &str| sandbox.hetzner.remove_label(server_id(&sandbox, name), "team").unwrap();
-    strip_label(&first[0]);
-    replaced(&sandbox, "web", &first).await;
-
-    let second = claims_of(&sandbox, "web").await.remove(0);
-    strip_label(&second);
-    event_on(&sandbox, &second, "DisruptionBlocked", "keeps changing servers").await;
-    settle(&sandbox, &controller).await;
-    assert_eq!(launched_servers(&sandbox, "web").len(), 2);
 }

@@ -3,21 +3,21 @@
 use std::collections::BTreeSet;
 
 use sandbox::{
+    Object,
     hetzner::{FIREWALL_IDS, SSH_KEY_IDS},
-    manifests::*,
-    *,
+    manifests::{class, template_spec},
 };
 use serde_json::{Value, json};
 
 use self::Effect::*;
-use crate::{rollout::steps::*, support::*};
+use crate::simulate::test_cluster::{TestCluster, budget};
 
 #[derive(Clone, Copy)]
 enum Effect {
     /// The reason, and the field that the message names.
     Drifts(&'static str, &'static str),
     Nothing,
-    /// The API server refuses the edit.
+    /// The API server refuses the edit, which `tests/e2e/resources.rs` shows.
     Refused,
 }
 
@@ -40,7 +40,6 @@ fn class_rows() -> Vec<Row> {
     let [firewall, other_firewall] = FIREWALL_IDS;
     let [key, other_key] = SSH_KEY_IDS;
     vec![
-        // First, since it waits until the server has been read, which the rows without an effect rely on.
         ("locations", json!(["nbg1"]), Drifts("LocationDrift", "locations")),
         ("locations", json!(["nbg1", "fsn1"]), Nothing),
         ("locations", json!(["fsn1"]), Nothing),
@@ -157,7 +156,7 @@ fn pool_rows() -> Vec<Row> {
         ("template.metadata.labels", json!({"team": "b"}), hashed("labels")),
         ("template.metadata.labels", json!({}), Nothing),
         ("template.metadata.annotations", json!({"note": "b"}), hashed("annotations")),
-        ("template.spec.nodeClassRef.name", json!("secret"), hashed("nodeClassRef")),
+        ("template.spec.nodeClassRef.name", json!("other"), hashed("nodeClassRef")),
         ("template.spec.nodeClassRef.group", json!("example.com"), Refused),
         ("template.spec.nodeClassRef.kind", json!("OtherClass"), Refused),
         ("template.spec.requirements", requirements(&["cx33"]), Drifts("RequirementsDrifted", "instance-type")),
@@ -183,69 +182,71 @@ fn patch_of(path: &str, value: &Value) -> Value {
     json!({"spec": path.rsplit('.').fold(value.clone(), |inner, field| json!({field: inner}))})
 }
 
-/// Makes each edit of `base`, checks the claim, and reverts.
-async fn check(sandbox: &Sandbox, base: &Value, claim: &str, rows: Vec<Row>) {
-    // A harmless edit travels with one that drifts. Once that one is reported alone, the other has been judged.
-    let (marker, marked_field) = match base["kind"].as_str() {
-        Some("NodePool") => (template_annotations(json!({"marker": "set"})), "annotations"),
-        _ => (json!({"spec": {"revision": "marker"}}), "revision"),
-    };
-    let marker_alone = format!("{} {} changed: {marked_field}", base["kind"].as_str().unwrap(), base.name());
+/// One node of the class and the pool `web`, which its budget keeps in place. `spec` patches the class.
+fn one_node(spec: Value) -> TestCluster {
+    let mut cluster = TestCluster::empty();
+    cluster.deploy("web", 1, "cx23");
+    cluster.edit_class("web", json!({"locations": ["fsn1", "nbg1"], "labels": {"team": "a"}}));
+    cluster.edit_class("web", json!({"firewallIDs": FIREWALL_IDS, "sshKeyIDs": SSH_KEY_IDS}));
+    cluster.edit_class("web", spec);
+    let template = json!({"requirements": requirements(&["cx23"]), "taints": soft_taints(["a", "b"])});
+    cluster.patch("NodePool", "web", template_spec(template).with(budget("0")));
+    cluster.settle();
+    cluster
+}
+
+/// Makes each edit of the class or the pool, checks the claim, and takes the edit back.
+fn check(mut cluster: TestCluster, kind: &str, rows: Vec<Row>) {
+    let claim = cluster.only_claim_of("web");
+    let base = cluster.manifest(kind, "web");
     for (path, value, effect) in rows {
-        let edited = base.clone().with(patch_of(path, &value));
         let row = format!("{path}: {value}");
-        match effect {
-            Drifts(expected, field) => {
-                sandbox.apply(edited).await;
-                let (reason, message) = drifted(sandbox, claim).await;
-                assert_eq!(reason, expected, "{row}");
-                assert!(message.contains(field) && !message.contains(';'), "{row} gave {message:?}");
-            }
-            Nothing => {
-                sandbox.apply(edited.with(marker.clone())).await;
-                assert_eq!(drifted(sandbox, claim).await.1, marker_alone, "{row}");
-            }
-            Refused => assert!(sandbox.try_apply(edited).await.is_err(), "{row}"),
+        let expected = match effect {
+            Drifts(reason, field) => Some((reason, field)),
+            Nothing => None,
+            Refused => continue,
+        };
+        cluster.patch(kind, "web", patch_of(path, &value));
+        cluster.tick();
+        let drift = cluster.drift_of(&claim);
+        if let Some((reason, field)) = expected {
+            let cause = drift.unwrap_or_else(|| panic!("{row} does not drift"));
+            assert_eq!(cause.reason, reason, "{row}");
+            assert!(cause.message.contains(field) && !cause.message.contains(';'), "{row} gave {cause:?}");
+        } else {
+            assert_eq!(drift, None, "{row}");
         }
-        sandbox.apply(base.clone()).await;
-        undrifted(sandbox, claim).await;
+
+        cluster.apply(base.clone());
+        cluster.tick();
+        assert_eq!(cluster.drift_of(&claim), None, "after {row} was taken back");
+    }
+    cluster.assert_kept("web");
+}
+
+#[test]
+fn each_field_of_a_class_drifts_for_its_reason_or_not_at_all() {
+    check(one_node(json!({})), "HCloudNodeClass", class_rows());
+}
+
+#[test]
+fn each_field_of_a_secret_reference_drifts() {
+    let reference = json!({"namespace": "default", "name": "join", "key": "data"});
+    check(one_node(json!({"userDataSecretRef": reference})), "HCloudNodeClass", secret_class_rows());
+}
+
+#[test]
+fn each_field_of_a_bootstrap_drifts_unless_only_its_spelling_changes() {
+    for (bootstrap, rows) in bootstrap_rows() {
+        check(one_node(json!({"userData": null, "bootstrap": bootstrap})), "HCloudNodeClass", rows);
     }
 }
 
-#[tokio::test]
-async fn each_field_drifts_for_its_reason_or_not_at_all() {
-    let (sandbox, mut controller) = start(&[]).await;
-    let metadata = json!({"name": "join"});
-    sandbox
-        .apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"data": "x"}}))
-        .await;
-    let plain = Fleet::new("plain", 1)
-        .budget("0")
-        .class(json!({"locations": ["fsn1", "nbg1"], "labels": {"team": "a"}}))
-        .class(json!({"firewallIDs": FIREWALL_IDS, "sshKeyIDs": SSH_KEY_IDS}))
-        .pool(template_spec(json!({"requirements": requirements(&["cx23"]), "taints": soft_taints(["a", "b"])})));
-    let reference = json!({"namespace": "default", "name": "join", "key": "data"});
-    let secret = Fleet::new("secret", 1).budget("0").class(json!({"userDataSecretRef": reference}));
-    let plain_class = plain.class.clone();
-    let plain_pool = plain.pool.clone();
-    let secret_class = secret.class.clone();
-    let [plain, secret] = launch(&sandbox, [plain, secret]).await;
-
-    check(&sandbox, &plain_class, &plain[0], class_rows()).await;
-    check(&sandbox, &plain_pool, &plain[0], pool_rows()).await;
-    check(&sandbox, &secret_class, &secret[0], secret_class_rows()).await;
-    for (bootstrap, rows) in bootstrap_rows() {
-        // Adoption stands in for a launch from this class.
-        let base = plain_class.clone().with(json!({"spec": {"userData": null, "bootstrap": bootstrap}}));
-        controller.kill();
-        sandbox.apply(base.clone()).await;
-        sandbox.patch("NodeClaim", &plain[0], annotated("karpenter.hetzner.cloud/hcloudnodeclass-hash", None)).await;
-        controller.restart().await;
-        let is_stamped = |claim: Value| claim.annotation("karpenter.hetzner.cloud/hcloudnodeclass-hash").is_some();
-        sandbox.wait_for("the adoption", async || is_stamped(existing(&sandbox, "NodeClaim", &plain[0]).await)).await;
-        check(&sandbox, &base, &plain[0], rows).await;
-    }
-    assert_eq!((sandbox.hetzner.created().len(), sandbox.hetzner.deleted().len()), (2, 0));
+#[test]
+fn each_field_of_a_pool_drifts_for_its_reason_or_not_at_all() {
+    let mut cluster = one_node(json!({}));
+    cluster.apply(class("other"));
+    check(cluster, "NodePool", pool_rows());
 }
 
 /// Lists and maps count as one field.
