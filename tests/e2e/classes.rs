@@ -4,8 +4,9 @@ use sandbox::{hetzner::*, manifests::*, *};
 use serde_json::{Value, json};
 
 use crate::{
+    drift::servers::assert_never_drifted,
     lifecycle::with_reason,
-    rollout::steps::{Fleet, assert_nothing_drained, assert_untouched, existing},
+    rollout::steps::{Fleet, assert_nothing_drained, assert_untouched, existing, settle},
     support::*,
 };
 
@@ -107,7 +108,8 @@ async fn each_fault_of_a_class_names_its_field_and_heals_when_it_is_put_right() 
 async fn an_outage_of_hetzner_leaves_classes_ready_and_nodes_alone_and_the_last_good_reads_in_use() {
     let often = [("CLASS_CHECK_INTERVAL", "300ms"), ("CATALOGUE_INTERVAL", "300ms"), ("HCLOUD_API_TIMEOUT", "1s")];
     let (sandbox, controller) = start(&often).await;
-    let node = Fleet::new("web", 1).class(json!({"firewallIDs": FIREWALL_IDS})).launch(&sandbox).await.remove(0);
+    let spec = json!({"firewallIDs": FIREWALL_IDS, "labels": {"team": "a"}, "rollout": {"followImage": true}});
+    let node = Fleet::new("web", 1).class(spec).launch(&sandbox).await.remove(0);
     let before = ready(&sandbox, "web").await;
 
     // A reader comes back to a silent API only if its request has a deadline.
@@ -117,6 +119,7 @@ async fn an_outage_of_hetzner_leaves_classes_ready_and_nodes_alone_and_the_last_
         (Effect::Hang, "/**", &all[..]),
         (Effect::error(503, "unavailable"), "/**", &all),
         (Effect::Html502, "/**", &all),
+        (Effect::error(403, "forbidden"), "/**", &all),
         (Effect::error(429, "rate_limit_exceeded"), "/images", &catalogue[..1]),
     ] {
         sandbox.hetzner.clear_faults();
@@ -127,11 +130,13 @@ async fn an_outage_of_hetzner_leaves_classes_ready_and_nodes_alone_and_the_last_
             paths.iter().all(|path| requests.iter().filter(|it| it.path == *path && it.fault.is_some()).count() >= 2)
         };
         sandbox.wait_for("each reader to fail and try again", have_come_back).await;
+        settle(&sandbox, &controller).await;
     }
     sandbox.hetzner.clear_faults();
     for path in catalogue {
         sandbox.hetzner.inject(Fault::request("GET", path, Effect::error(503, "unavailable")));
     }
+    assert_never_drifted(&sandbox, &controller, "web").await;
     sandbox.scale("web", 2).await;
     running(&sandbox, "web", 2).await;
 

@@ -131,23 +131,3 @@ async fn nothing_is_deleted_while_servers_cannot_be_read() {
     sandbox.wait_for("the orphan to go", async || sandbox.hetzner.server(orphan).is_none()).await;
     assert!(!sandbox.get("NodeClaim", claim.name()).await.unwrap().is_deleting());
 }
-
-#[tokio::test]
-async fn deleting_the_crd_of_claims_costs_no_node() {
-    let (sandbox, controller) = start(&[("ORPHAN_GRACE_PERIOD", "0s")]).await;
-    fleet(&sandbox, "web", 1).await;
-    let before = claim_that_is(&sandbox, "web", "Ready").await;
-    let crd = "nodeclaims.karpenter.sh";
-    // As a move leaves it while the replacement boots.
-    let claimed = json!([{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]);
-    sandbox.patch("Node", before.name(), json!({"spec": {"taints": claimed}})).await;
-
-    sandbox.kubectl(&["delete", "crd", crd]).await;
-    listings(&sandbox, 2).await;
-    let file = format!("{}/crds/{crd}.yaml", env!("CARGO_MANIFEST_DIR"));
-    sandbox.kubectl(&["create", "-f", &file]).await;
-    sandbox.wait_for("a new claim", async || controller.logs().contains("made a new claim")).await;
-
-    assert_eq!(claim_that_is(&sandbox, "web", "Ready").await["status"]["providerID"], before["status"]["providerID"]);
-    assert_eq!((sandbox.hetzner.created().len(), sandbox.hetzner.deleted().len()), (1, 0));
-}

@@ -40,6 +40,26 @@ async fn claim_names(sandbox: &Sandbox) -> Vec<String> {
     sandbox.list("NodeClaim").await.iter().map(|claim| claim.name().to_owned()).collect()
 }
 
+async fn plan_reads_manifests_however_they_were_saved_and_names_what_is_wrong(sandbox: &Sandbox) {
+    let edited = class("web").with(json!({"spec": {"revision": "2"}}));
+    let clean = plan(sandbox, &edited.to_string(), &["-o", "json"]).await;
+    assert_eq!(clean.code, 3, "{}", clean.error);
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": [edited, {"apiVersion": "v1", "kind": "Secret"}]});
+    for variant in [format!("\u{feff}# note\r\n---\r\n---\r\n{edited}\r\n---\r\n# end\r\n"), list.to_string()] {
+        assert_eq!(plan(sandbox, &variant, &["-o", "json"]).await.out, clean.out, "{variant}");
+    }
+
+    // The faults that are found without a cluster are in `tests/offline`.
+    for (manifest, expected) in [
+        (class("web").with(json!({"spec": {"locations": ["mars"]}})), "spec.locations"),
+        (pool("web", "absent"), "HCloudNodeClass absent does not exist"),
+    ] {
+        let ran = plan(sandbox, &manifest.to_string(), &[]).await;
+        assert_eq!((ran.code, ran.error.lines().count()), (1, 1), "{}", ran.error);
+        assert!(ran.error.contains("edited.yaml") && ran.error.contains(expected), "{}", ran.error);
+    }
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn plan_names_the_nodes_fields_blockers_and_cost_and_writes_nothing() {
     let (sandbox, controller) = start(&[]).await;
@@ -83,10 +103,10 @@ async fn plan_names_the_nodes_fields_blockers_and_cost_and_writes_nothing() {
     let harmless = class("web").with(json!({"spec": {"kubelet": {"maxPods": 50}, "enablePublicIPv6": true}}));
     let ran = plan(&sandbox, &harmless.to_string(), &["-o", "json"]).await;
     assert_eq!((ran.code, &ran.json()["nodes"]), (0, &json!([])));
-    let mended = class("web").with(json!({"spec": {"labels": {"team": "a"}, "rollout": {"inPlace": true}}}));
-    let is_mend =
-        async || plan(&sandbox, &mended.to_string(), &["-o", "json"]).await.json()["nodes"][1]["action"] == "mend";
-    sandbox.wait_for("a preview of mending", is_mend).await;
+    let in_place = class("web").with(json!({"spec": {"labels": {"team": "a"}, "rollout": {"inPlace": true}}}));
+    let is_update =
+        async || plan(&sandbox, &in_place.to_string(), &["-o", "json"]).await.json()["nodes"][1]["action"] == "mend";
+    sandbox.wait_for("a preview of an update in place", is_update).await;
     let larger = static_pool(1).with(only_types(&["cx33"]));
     let preview = plan(&sandbox, &larger.to_string(), &["-o", "json"]).await.json();
     assert_eq!(
@@ -98,6 +118,8 @@ async fn plan_names_the_nodes_fields_blockers_and_cost_and_writes_nothing() {
         assert_eq!((ran.code, &ran.json()["after"]["hourly"]), (code, &json!(hourly)), "{}", ran.out);
     }
 
+    plan_reads_manifests_however_they_were_saved_and_names_what_is_wrong(&sandbox).await;
+
     // Neither the claim, the catalogue nor the server then gives a price that can be read.
     let no_price = json!({"metadata": {"annotations": {"karpenter.hetzner.cloud/hourly-price": null}}});
     sandbox.patch("NodeClaim", &protected, no_price).await;
@@ -106,46 +128,44 @@ async fn plan_names_the_nodes_fields_blockers_and_cost_and_writes_nothing() {
     assert!(text.contains("The totals leave out 1 node of unknown price."), "{text}");
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn plan_reads_manifests_however_they_were_saved_and_names_what_is_wrong() {
-    let (sandbox, _controller) = start(&[]).await;
-    fleet(&sandbox, "web", 1).await;
-    let edited = class("web").with(json!({"spec": {"revision": "2"}}));
-    let clean = plan(&sandbox, &edited.to_string(), &["-o", "json"]).await;
-    assert_eq!(clean.code, 3, "{}", clean.error);
-    let list = json!({"apiVersion": "v1", "kind": "List", "items": [edited, {"apiVersion": "v1", "kind": "Secret"}]});
-    for variant in [format!("\u{feff}# note\r\n---\r\n---\r\n{edited}\r\n---\r\n# end\r\n"), list.to_string()] {
-        assert_eq!(plan(&sandbox, &variant, &["-o", "json"]).await.out, clean.out, "{variant}");
-    }
+async fn replace_takes_a_node_or_a_pool_and_can_be_withdrawn(sandbox: &Sandbox) {
+    let names = claim_names(sandbox).await;
+    let launched = sandbox.hetzner.created().len();
+    let requested = async |expected: &[String]| {
+        let has_them = async || {
+            let claims = sandbox.list("NodeClaim").await;
+            let requested =
+                claims.iter().filter(|claim| condition(claim, "Drifted")["reason"] == "ReplacementRequested");
+            requested.map(|claim| claim.name()).eq(expected)
+        };
+        sandbox.wait_for("the requests to show", has_them).await;
+    };
 
-    // The faults that are found without a cluster are in `tests/offline`.
-    for (manifest, expected) in [
-        (class("web").with(json!({"spec": {"locations": ["mars"]}})), "spec.locations"),
-        (pool("web", "absent"), "HCloudNodeClass absent does not exist"),
-    ] {
-        let ran = plan(&sandbox, &manifest.to_string(), &[]).await;
-        assert_eq!((ran.code, ran.error.lines().count()), (1, 1), "{}", ran.error);
-        assert!(ran.error.contains("edited.yaml") && ran.error.contains(expected), "{}", ran.error);
-    }
+    let ran = zimmerer(sandbox, &["replace", &names[0], "typo"]).await;
+    assert!(ran.code == 1 && ran.error.contains("typo"), "{}", ran.error);
+    assert!(zimmerer(sandbox, &["replace", "--pool", "web", "--dry-run"]).await.out.contains("2 nodes selected"));
+    zimmerer(sandbox, &["replace", &names[1]]).await;
+    requested(&names[1..]).await;
+    zimmerer(sandbox, &["replace", "--pool", "web"]).await;
+    requested(&names).await;
+    zimmerer(sandbox, &["replace", "--pool", "web", "--cancel"]).await;
+    requested(&[]).await;
+    assert_eq!(sandbox.hetzner.created().len(), launched);
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn status_shows_drift_and_its_blocker_and_watch_follows_the_rollout() {
-    let (sandbox, _controller) = start(&[]).await;
-    fleet(&sandbox, "web", 2).await;
-    sandbox.patch("NodePool", "web", budget("0")).await;
+async fn status_shows_drift_and_its_blocker_and_watch_follows_the_rollout(sandbox: &Sandbox) {
     sandbox.patch("HCloudNodeClass", "web", json!({"spec": {"revision": "2"}})).await;
-    event(&sandbox, "DisruptionBlocked", "disruption budget").await;
+    event(sandbox, "DisruptionBlocked", "disruption budget").await;
     sandbox
         .wait_for("both drifted", async || sandbox.list("NodeClaim").await.iter().all(|claim| claim.is("Drifted")))
         .await;
 
-    let report = zimmerer(&sandbox, &["status", "-o", "json"]).await.json();
+    let report = zimmerer(sandbox, &["status", "-o", "json"]).await.json();
     assert_eq!((&report["hourlyCost"], &report["pools"][0]["drifted"]), (&json!(0.0192), &json!(2)));
     let node = &report["nodes"][0];
     assert_eq!((&node["driftReason"], &node["driftedFields"]), (&json!("NodeClassDrift"), &json!(["revision"])));
     assert!(node["blocker"].as_str().unwrap().contains("disruption budget"), "{node}");
-    let text = zimmerer(&sandbox, &["status"]).await.out;
+    let text = zimmerer(sandbox, &["status"]).await.out;
     assert!(text.contains("0/2 up to date") && text.contains("NodeClassDrift (revision)"), "{text}");
 
     let mut watch = sandbox.cli(&["status", "--watch"]).stdout(std::process::Stdio::piped()).spawn().unwrap();
@@ -160,14 +180,24 @@ async fn status_shows_drift_and_its_blocker_and_watch_follows_the_rollout() {
     assert!(followed.contains("[2/2]") && followed.contains("No node is drifted"), "{followed}");
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn status_tells_of_a_stock_out_that_only_the_controller_has_seen() {
-    let (sandbox, _controller) = start(&[]).await;
-    fleet(&sandbox, "web", 1).await;
+async fn status_tells_of_a_stock_out_that_only_the_controller_has_seen(sandbox: &Sandbox) {
     sandbox.hetzner.sell_out("*", "*", hetzner::SoldOut::Refused).unwrap();
-    sandbox.patch("HCloudNodeClass", "web", json!({"spec": {"revision": "2"}})).await;
-    let tells = async || zimmerer(&sandbox, &["status"]).await.out.contains("sold out");
+    sandbox.patch("HCloudNodeClass", "web", json!({"spec": {"revision": "3"}})).await;
+    let tells = async || zimmerer(sandbox, &["status"]).await.out.contains("sold out");
     sandbox.wait_for("status to name the stock-out", tells).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn status_and_replace_follow_one_fleet_through_a_rollout() {
+    let (sandbox, _controller) = start(&[]).await;
+    fleet(&sandbox, "web", 2).await;
+    sandbox.patch("NodePool", "web", budget("0")).await;
+    status_shows_drift_and_its_blocker_and_watch_follows_the_rollout(&sandbox).await;
+    running(&sandbox, "web", 2).await;
+    sandbox.patch("NodePool", "web", budget("0")).await;
+    replace_takes_a_node_or_a_pool_and_can_be_withdrawn(&sandbox).await;
+    sandbox.patch("NodePool", "web", budget("1")).await;
+    status_tells_of_a_stock_out_that_only_the_controller_has_seen(&sandbox).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -196,34 +226,6 @@ async fn replace_rolls_adopted_nodes_within_the_budget_and_no_others() {
     assert!(claim_names(&sandbox).await.contains(&before[2]));
     assert_eq!((sandbox.hetzner.created().len(), sandbox.hetzner.peak_servers()), (5, 4));
     assert_eq!(zimmerer(&sandbox, &["replace", "--adopted"]).await.out, "No node matches.\n");
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn replace_takes_a_node_or_a_pool_and_can_be_withdrawn() {
-    let (sandbox, _controller) = start(&[]).await;
-    fleet(&sandbox, "web", 2).await;
-    sandbox.patch("NodePool", "web", budget("0")).await;
-    let names = claim_names(&sandbox).await;
-    let requested = async |expected: &[String]| {
-        let has_them = async || {
-            let claims = sandbox.list("NodeClaim").await;
-            let requested =
-                claims.iter().filter(|claim| condition(claim, "Drifted")["reason"] == "ReplacementRequested");
-            requested.map(|claim| claim.name()).eq(expected)
-        };
-        sandbox.wait_for("the requests to show", has_them).await;
-    };
-
-    let ran = zimmerer(&sandbox, &["replace", &names[0], "typo"]).await;
-    assert!(ran.code == 1 && ran.error.contains("typo"), "{}", ran.error);
-    assert!(zimmerer(&sandbox, &["replace", "--pool", "web", "--dry-run"]).await.out.contains("2 nodes selected"));
-    zimmerer(&sandbox, &["replace", &names[1]]).await;
-    requested(&names[1..]).await;
-    zimmerer(&sandbox, &["replace", "--pool", "web"]).await;
-    requested(&names).await;
-    zimmerer(&sandbox, &["replace", "--pool", "web", "--cancel"]).await;
-    requested(&[]).await;
-    assert_eq!(sandbox.hetzner.created().len(), 2);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -3,7 +3,11 @@
 use sandbox::{hetzner::*, manifests::*, *};
 use serde_json::{Value, json};
 
-use crate::{collection::insert_orphan, lifecycle::claims_in, support::*};
+use crate::{
+    collection::insert_orphan,
+    lifecycle::{claims_in, with_reason},
+    support::*,
+};
 
 const NODES: usize = 4;
 const NO_GRACE: (&str, &str) = ("ORPHAN_GRACE_PERIOD", "0s");
@@ -126,7 +130,7 @@ async fn a_fleet_survives_restores_without_claims_with_older_claims_and_without_
 }
 
 #[tokio::test]
-async fn a_fleet_survives_the_deletion_of_every_crd_and_of_the_pools_crd_while_the_controller_is_down() {
+async fn a_fleet_survives_the_deletion_of_every_crd_of_the_pools_crd_and_of_the_claims_crd() {
     let (sandbox, mut controller) = start(&[NO_GRACE]).await;
     mixed_fleet(&sandbox).await;
     let crds = ["hcloudnodeclasses.karpenter.hetzner.cloud", "nodeclaims.karpenter.sh", "nodepools.karpenter.sh"];
@@ -141,6 +145,7 @@ async fn a_fleet_survives_the_deletion_of_every_crd_and_of_the_pools_crd_while_t
     apply_specs(&sandbox).await;
     assert_whole(&sandbox).await;
 
+    // Only the pools' CRD goes, while the controller is down.
     controller.kill();
     delete_crds(&sandbox, &crds[2..]).await;
     // Kubernetes does the same, once it has noticed that their owners are gone.
@@ -152,6 +157,19 @@ async fn a_fleet_survives_the_deletion_of_every_crd_and_of_the_pools_crd_while_t
     sandbox.wait_for("the claims to go", async || sandbox.list("NodeClaim").await.is_empty()).await;
     apply_specs(&sandbox).await;
     assert_whole(&sandbox).await;
+
+    // Only the claims' CRD goes, while a Node is tainted as it is when its replacement boots.
+    let tainted = claims_in(&sandbox, "web").await.remove(0);
+    let taints = json!([{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]);
+    sandbox.patch("Node", tainted.name(), json!({"spec": {"taints": taints}})).await;
+    let new_claims = || controller.logs().matches("made a new claim").count();
+    let earlier = new_claims();
+    delete_crds(&sandbox, &crds[1..2]).await;
+    listings(&sandbox, 2).await;
+    install_crds(&sandbox, &crds[1..2]).await;
+    sandbox.wait_for("a new claim", async || new_claims() > earlier).await;
+    assert_whole(&sandbox).await;
+    with_reason(&sandbox, ("NodeClaim", tainted.name()), "Ready", "Ready").await;
 }
 
 #[tokio::test]

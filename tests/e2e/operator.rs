@@ -4,15 +4,16 @@ use sandbox::{hetzner::*, *};
 
 use crate::support::*;
 
-async fn assert_refuses_to_start(builder: ControllerBuilder<'_>, advice: &str) {
+pub async fn assert_refuses_to_start(builder: ControllerBuilder<'_>, advice: &str) {
     let controller = builder.spawn().await;
     assert_eq!(controller.exited().await.code(), Some(1), "{advice}");
     let output = controller.logs();
     assert!(output.lines().count() == 1 && output.contains(advice), "expected one line with {advice:?}: {output}");
 }
 
+/// A missing CRD is in `preflight`, which has an API server of its own to remove it from.
 #[tokio::test]
-async fn a_missing_or_bad_token_cluster_name_or_crd_gets_one_line_that_says_what_to_do() {
+async fn a_missing_or_bad_token_or_cluster_name_gets_one_line_that_says_what_to_do() {
     let sandbox = Sandbox::start(BINARY).await;
     for (builder, advice) in [
         (sandbox.controller().unset("HCLOUD_TOKEN"), "no Hetzner token: set HCLOUD_TOKEN"),
@@ -24,10 +25,6 @@ async fn a_missing_or_bad_token_cluster_name_or_crd_gets_one_line_that_says_what
     ] {
         assert_refuses_to_start(builder, advice).await;
     }
-    let crd = "nodeclaims.karpenter.sh";
-    sandbox.delete("CustomResourceDefinition", crd).await;
-    sandbox.wait_for("the CRD to go", async || sandbox.try_list("NodeClaim").await.is_err()).await;
-    assert_refuses_to_start(sandbox.controller(), &format!("{crd} is not installed; run: zimmerer crds |")).await;
 }
 
 #[tokio::test]

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     collection::insert_orphan,
     commands::{Ran, zimmerer},
+    operator::assert_refuses_to_start,
     support::*,
 };
 
@@ -119,6 +120,12 @@ async fn check_names_every_problem_at_once_and_changes_nothing() {
     proxy.cut_off();
     let ran = zimmerer(&sandbox, &["check", "--kubeconfig", proxy.kubeconfig().to_str().unwrap()]).await;
     assert!(ran.code == 1 && ran.out.contains("FAILED   kubernetes:") && ran.out.contains("2 failures"), "{}", ran.out);
+
+    // The controller tells of the missing CRD as well.
+    sandbox.hetzner.set_read_only(false);
+    sandbox.wait_for("the CRD to go", async || sandbox.try_list("NodeClaim").await.is_err()).await;
+    let advice = "nodeclaims.karpenter.sh is not installed; run: zimmerer crds |";
+    assert_refuses_to_start(sandbox.controller(), advice).await;
 }
 
 /// kubectl, with the plugin on its PATH and neither a token nor a cluster name in its environment.

@@ -34,7 +34,7 @@ pub async fn advertise(sandbox: &Sandbox) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn each_claim_has_its_own_token_from_its_order_until_it_registers_or_goes() {
-    let (sandbox, mut controller) = start(&[("CREATE_TIMEOUT", "1h")]).await;
+    let (sandbox, mut controller) = start(&[("CREATE_TIMEOUT", "1h"), ("LOG_LEVEL", "debug")]).await;
     sandbox.kubelets.set_join(|_| Join::NeverRegisters);
     sandbox.apply(joining_class("web", json!({"kubeadm": {}}))).await;
     with_reason(&sandbox, ("HCloudNodeClass", "web"), "Ready", "EndpointUnknown").await;
@@ -91,27 +91,31 @@ async fn each_claim_has_its_own_token_from_its_order_until_it_registers_or_goes(
     for part in both.iter().flat_map(|token| token.split('.')) {
         assert!(seen.iter().all(|text| !text.contains(part)), "{part} was seen");
     }
+
+    // An API server that has held join tokens is not reused, so this shares the sandbox.
+    neither_the_token_nor_a_users_secret_is_shown_when_hetzner_quotes_the_user_data(&sandbox, &controller).await;
 }
 
-#[tokio::test]
-async fn neither_the_token_nor_a_users_secret_is_shown_when_hetzner_quotes_the_user_data() {
+async fn neither_the_token_nor_a_users_secret_is_shown_when_hetzner_quotes_the_user_data(
+    sandbox: &Sandbox,
+    controller: &Controller,
+) {
     const PASSWORD: &str = "Wz4Rk8Jq2Xv6";
-    let (sandbox, controller) = start(&[API_SERVER_URL, ("LOG_LEVEL", "debug")]).await;
     for text in ["BOOTSTRAP_TOKEN=", PASSWORD] {
         sandbox.hetzner.inject(Fault::request("POST", "/servers", Effect::QuoteUserData(text)).times(1));
     }
     let before = json!({"inline": format!("#!/bin/sh\nlogin {PASSWORD}\n")});
-    sandbox.apply(joining_class("web", json!({"kubeadm": {}, "beforeJoin": before}))).await;
-    sandbox.apply(one_node("web")).await;
-    event(&sandbox, "LaunchFailed", "************").await;
-    server_of(&sandbox, "web").await;
+    sandbox.apply(joining_class("quoted", json!({"kubeadm": {}, "beforeJoin": before}))).await;
+    sandbox.apply(one_node("quoted")).await;
+    event(sandbox, "LaunchFailed", "************").await;
+    server_of(sandbox, "quoted").await;
 
     let orders = sandbox.hetzner.requests().into_iter().filter(|request| request.fault.is_some());
     let sent = Vec::from_iter(orders.map(|order| order.body.unwrap()["user_data"].as_str().unwrap().to_owned()));
     assert!(sent.len() == 2 && sent[1].contains(PASSWORD), "both orders were quoted");
     for user_data in &sent {
         let token = user_data.split_once("BOOTSTRAP_TOKEN=").unwrap().1.lines().next().unwrap();
-        crate::secrets::assert_unseen(&controller, token).await;
+        crate::secrets::assert_unseen(controller, token).await;
     }
-    crate::secrets::assert_unseen(&controller, PASSWORD).await;
+    crate::secrets::assert_unseen(controller, PASSWORD).await;
 }

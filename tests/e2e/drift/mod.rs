@@ -1,4 +1,4 @@
 //! What drifts a node, and what does not.
 
 mod edits;
-mod servers;
+pub mod servers;

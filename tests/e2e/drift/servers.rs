@@ -1,16 +1,16 @@
-//! Changes outside the specs: to servers, images, secrets and the API itself.
+//! Changes outside the specs: to servers, images and secrets. An outage of the API is in `classes`.
 
 use sandbox::{
-    hetzner::{Effect, FIREWALL_IDS, Fault, NETWORK_ID, NewSnapshot},
+    hetzner::{FIREWALL_IDS, NETWORK_ID, NewSnapshot},
     *,
 };
 use serde_json::json;
 
-use crate::{rollout::steps::*, support::*};
+use crate::{lifecycle::with_reason, rollout::steps::*, support::*};
 
 const OFTEN_CHECKED: &[(&str, &str)] = &[("CLASS_CHECK_INTERVAL", "500ms"), ("CATALOGUE_INTERVAL", "500ms")];
 
-async fn assert_never_drifted(sandbox: &Sandbox, controller: &Controller, pool: &str) {
+pub async fn assert_never_drifted(sandbox: &Sandbox, controller: &Controller, pool: &str) {
     listings(sandbox, 4).await;
     settle(sandbox, controller).await;
     assert_eq!(controller.metric("zimmerer_drifts_total", &[("nodepool", pool)]).await, 0.0);
@@ -46,51 +46,33 @@ async fn rotating_the_secret_or_the_token_drifts_nothing_until_a_revision_asks_f
 }
 
 #[tokio::test]
-async fn failed_reads_drift_nothing() {
-    let (sandbox, controller) = start(OFTEN_CHECKED).await;
-    let spec = json!({"firewallIDs": FIREWALL_IDS, "labels": {"team": "a"}, "rollout": {"followImage": true}});
-    Fleet::new("web", 1).class(spec).launch(&sandbox).await;
-
-    for effect in [Effect::error(503, "unavailable"), Effect::Html502, Effect::error(403, "forbidden")] {
-        sandbox.hetzner.inject(Fault::request("GET", "/**", effect));
-        let before = sandbox.hetzner.request_count();
-        let have_failed = async || {
-            let requests = sandbox.hetzner.requests().split_off(before);
-            ["/servers", "/images"].iter().all(|path| requests.iter().any(|it| it.path == *path && it.fault.is_some()))
-        };
-        sandbox.wait_for("reads to fail", have_failed).await;
-        settle(&sandbox, &controller).await;
-        sandbox.hetzner.clear_faults();
-    }
-    assert_never_drifted(&sandbox, &controller, "web").await;
-}
-
-#[tokio::test]
 async fn a_server_that_was_changed_behind_our_back_drifts_for_that_reason() {
     let (sandbox, controller) = start(&[]).await;
     let hetzner = &sandbox.hetzner;
     let snapshot = hetzner.add_snapshot(NewSnapshot::described("mine"));
     let spec = json!({"firewallIDs": [FIREWALL_IDS[0]], "labels": {"team": "a"}});
     let from_snapshot = json!({"imageSelector": {"family": "snapshot", "version": null, "ids": [snapshot]}});
-    let fleets = [Fleet::new("changed", 5).budget("0").class(spec), Fleet::new("tolerated", 1).class(from_snapshot)];
+    let fleets = [Fleet::new("changed", 1).budget("0").class(spec), Fleet::new("tolerated", 1).class(from_snapshot)];
     let [changed, tolerated] = launch(&sandbox, fleets).await;
 
     let id = server_id(&sandbox, &tolerated[0]);
     hetzner.attach_firewall(id, FIREWALL_IDS[1]).unwrap();
     hetzner.set_label(id, "backup", "daily").unwrap();
     hetzner.delete_snapshot(snapshot).unwrap();
-    let ids: Vec<i64> = changed.iter().map(|name| server_id(&sandbox, name)).collect();
-    let changes = [
-        (hetzner.rebuild(ids[0], hetzner.image_id("debian-13", false).unwrap()), "ImageDrift"),
-        (hetzner.rescale(ids[1], "cx33"), "ServerTypeDrift"),
-        (hetzner.detach_firewall(ids[2], FIREWALL_IDS[0]), "FirewallDrift"),
-        (hetzner.remove_label(ids[3], "team"), "LabelsDrift"),
-        (hetzner.detach_network(ids[4], NETWORK_ID), "NetworkDrift"),
-    ];
-    for (name, (change, reason)) in changed.iter().zip(changes) {
-        change.unwrap();
-        assert_eq!(drifted(&sandbox, name).await.0, reason);
-    }
+
+    // The condition has the reason that ranks highest, so each change here outranks the one before it.
+    let id = server_id(&sandbox, &changed[0]);
+    let drifts_for = async |reason| with_reason(&sandbox, ("NodeClaim", &changed[0]), "Drifted", reason).await;
+    hetzner.remove_label(id, "team").unwrap();
+    drifts_for("LabelsDrift").await;
+    hetzner.detach_firewall(id, FIREWALL_IDS[0]).unwrap();
+    drifts_for("FirewallDrift").await;
+    hetzner.rebuild(id, hetzner.image_id("debian-13", false).unwrap()).unwrap();
+    drifts_for("ImageDrift").await;
+    hetzner.rescale(id, "cx33").unwrap();
+    drifts_for("ServerTypeDrift").await;
+    hetzner.detach_network(id, NETWORK_ID).unwrap();
+    assert!(drifts_for("NetworkDrift").await.is("Drifted"));
     assert_never_drifted(&sandbox, &controller, "tolerated").await;
 }
 
