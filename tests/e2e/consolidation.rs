@@ -8,10 +8,10 @@ use crate::{rollout::steps::*, support::*};
 const HOURLY_PRICE: &str = "karpenter.hetzner.cloud/hourly-price";
 const ATTEMPT: &str = "karpenter.hetzner.cloud/consolidation";
 /// Both hold one pod, and the cx23 costs 70% less.
-const DEAR_AND_CHEAP: &[&str] = &["cpx22", "cx23"];
+const EXPENSIVE_AND_CHEAP: &[&str] = &["cpx22", "cx23"];
 
 /// One cpx22, where a cx23 would do.
-fn dear(name: &str) -> Fleet {
+fn oversized(name: &str) -> Fleet {
     Fleet::new(name, 1).pool(only_types(&["cpx22"]))
 }
 
@@ -34,12 +34,12 @@ async fn becomes(sandbox: &Sandbox, pool: &str, types: &[&str]) {
 }
 
 #[tokio::test]
-async fn small_nodes_are_merged_and_a_dear_one_is_split_replacements_first_and_then_the_fleet_rests() {
+async fn small_nodes_are_merged_and_an_expensive_one_is_split_replacements_first_and_then_the_fleet_rests() {
     let (sandbox, mut controller) = start(&[]).await;
     Fleet::new("split", 3).pool(only_types(&["cpx42"])).apply(&sandbox).await;
     Fleet::new("merged", 4).budget("100%").launch(&sandbox).await;
     running(&sandbox, "split", 3).await;
-    // Only nodes that are ripe together are merged in one move.
+    // Only nodes that become consolidatable together are merged in one step.
     controller.set_env("NOMINATION_WINDOW", "0s");
     controller.set_env("CONSOLIDATION_VALIDATION_PERIOD", "0s");
     controller.restart().await;
@@ -71,12 +71,12 @@ async fn small_nodes_are_merged_and_a_dear_one_is_split_replacements_first_and_t
 }
 
 #[tokio::test]
-async fn moves_that_meet_a_stock_out_are_cancelled_and_back_off_until_the_cheap_type_returns() {
+async fn consolidations_that_meet_a_stock_out_are_cancelled_and_back_off_until_the_cheap_type_returns() {
     let (sandbox, controller) = start(&[("SHORTAGE_DURATION", "2s")]).await;
     sandbox.hetzner.sell_out("cx23", "fsn1", SoldOut::Refused).unwrap();
-    let old = Fleet::new("web", 1).pool(only_types(DEAR_AND_CHEAP)).launch(&sandbox).await;
+    let old = Fleet::new("web", 1).pool(only_types(EXPENSIVE_AND_CHEAP)).launch(&sandbox).await;
     becomes(&sandbox, "web", &["cpx22"]).await;
-    consolidate(&sandbox, "web", DEAR_AND_CHEAP).await;
+    consolidate(&sandbox, "web", EXPENSIVE_AND_CHEAP).await;
 
     event_on(&sandbox, &old[0], "DisruptionReleased", "its replacement").await;
     let has_backed_off = async || {
@@ -99,12 +99,12 @@ async fn moves_that_meet_a_stock_out_are_cancelled_and_back_off_until_the_cheap_
 }
 
 #[tokio::test]
-async fn a_move_is_checked_against_the_pods_that_really_run_just_before_the_drain() {
+async fn a_consolidation_is_checked_against_the_pods_that_really_run_just_before_the_drain() {
     let (sandbox, controller) = start(&[]).await;
-    let node = dear("web").launch(&sandbox).await.remove(0);
+    let node = oversized("web").launch(&sandbox).await.remove(0);
     hold_joins(&sandbox);
-    consolidate(&sandbox, "web", DEAR_AND_CHEAP).await;
-    nth_launch(&sandbox, "web", 2).await;
+    consolidate(&sandbox, "web", EXPENSIVE_AND_CHEAP).await;
+    nth_order(&sandbox, "web", 2).await;
 
     controller.proxy.freeze("pods");
     sandbox.create(pod("late", "100m", "10Mi").with(json!({"spec": {"nodeName": node}}))).await;
@@ -125,7 +125,7 @@ async fn a_move_is_checked_against_the_pods_that_really_run_just_before_the_drai
 async fn an_oversized_node_waits_for_its_pod_disruption_budget_and_is_then_replaced_once_and_on_demand() {
     let (sandbox, controller) = start(&[]).await;
     sandbox.apply(disruption_budget("web", 1)).await;
-    let old = dear("web").class(json!({"locations": ["nbg1"]})).launch(&sandbox).await;
+    let old = oversized("web").class(json!({"locations": ["nbg1"]})).launch(&sandbox).await;
     assert_eq!(existing(&sandbox, "NodeClaim", &old[0]).await.annotation(HOURLY_PRICE), Some("0.032000"));
     // The server is from before the price rise, so only what the operator has noted on the Node prices it.
     sandbox.hetzner.set_created(server_id(&sandbox, &old[0]), "2026-06-14T12:00:00Z".parse().unwrap()).unwrap();

@@ -3,7 +3,7 @@
 use sandbox::{manifests::*, *};
 use serde_json::{Value, json};
 
-use crate::{collection::insert_orphan, support::*};
+use crate::{garbage_collection::insert_orphan, support::*};
 
 async fn told(sandbox: &Sandbox, dry: &Controller, message: &str) -> Value {
     let says_it = |record: &Value| record["message"].as_str().is_some_and(|said| said.starts_with(message));
@@ -14,7 +14,7 @@ async fn told(sandbox: &Sandbox, dry: &Controller, message: &str) -> Value {
 async fn a_dry_run_tells_what_it_would_do_and_writes_nothing() {
     let (sandbox, real) = start(&[]).await;
     let dry_run = || sandbox.controller().envs(BRISK).env("DRY_RUN", "true");
-    // With an election, a fence would open as soon as the Lease was won.
+    // With an election, the leader fence would open as soon as the Lease was won.
     let beside = dry_run().env("DISABLE_LEADER_ELECTION", "false").start().await;
     for name in ["drifting", "idle", "taken"] {
         sandbox.apply(class(name)).await;
@@ -37,7 +37,7 @@ async fn a_dry_run_tells_what_it_would_do_and_writes_nothing() {
     sandbox.patch("NodeClaim", claim("taken"), unstamped).await;
     sandbox.patch_status("NodeClaim", claim("taken"), json!({"status": {"imageID": "987654"}})).await;
     sandbox.kubelets.set_join(|_| Join::NeverRegisters);
-    let stray = insert_orphan(&sandbox, "stray", CLUSTER_NAME);
+    let orphan = insert_orphan(&sandbox, "orphan", CLUSTER_NAME);
     let asked = sandbox.hetzner.request_count();
 
     let dry = dry_run().env("ORPHAN_GRACE_PERIOD", "0s").start().await;
@@ -46,14 +46,14 @@ async fn a_dry_run_tells_what_it_would_do_and_writes_nothing() {
     sandbox.apply(one_per_node("new", 1)).await;
     sandbox.apply(pod("huge", "500", "1Gi")).await;
 
-    let order = told(&sandbox, &dry, "would order 1 x cx33 in fsn1").await;
-    assert_eq!(order["hourly_cost"], 0.0144, "{order}");
+    let launch = told(&sandbox, &dry, "would order 1 x cx33 in fsn1").await;
+    assert_eq!(launch["hourly_cost"], 0.0144, "{launch}");
     let replacement = told(&sandbox, &dry, &format!("would replace {}", claim("drifting"))).await;
     assert!(replacement["cause"].as_str().unwrap().starts_with("NodeClassDrift: revision"), "{replacement}");
     told(&sandbox, &dry, "would order 1 x cx23 in fsn1").await;
     assert_eq!(told(&sandbox, &dry, &format!("would remove {}", claim("idle"))).await["cause"], "Empty");
     told(&sandbox, &dry, &format!("would adopt {}", claim("taken"))).await;
-    told(&sandbox, &dry, &format!("would collect server {stray} (stray)")).await;
+    told(&sandbox, &dry, &format!("would collect server {orphan} (orphan)")).await;
     told(&sandbox, &dry, "would leave pending 1 x pod like default/huge").await;
     sandbox.scale("new", 0).await;
     told(&sandbox, &dry, "would no longer order 1 x cx33").await;

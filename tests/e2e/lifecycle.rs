@@ -110,13 +110,13 @@ async fn a_claim_that_misses_a_deadline_is_deleted_with_its_server_and_an_event_
     let usual = Durations::default();
     // Only one deadline is short at a time, so that a slow machine cannot trip an earlier one.
     for (name, setting, reason, text) in [
-        ("unordered", "LAUNCH_TIMEOUT", "LaunchTimeout", "no server could be ordered"),
+        ("unlaunched", "LAUNCH_TIMEOUT", "LaunchTimeout", "no server could be ordered"),
         ("unstarted", "CREATE_TIMEOUT", "CreateTimeout", "did not start"),
         ("unregistered", "REGISTRATION_TIMEOUT", "RegistrationTimeout", "check its user data"),
         ("unready", "INITIALIZATION_TIMEOUT", "InitializationTimeout", "not Ready (address "),
     ] {
         sandbox.hetzner.clear_faults();
-        if name == "unordered" {
+        if name == "unlaunched" {
             sandbox.hetzner.inject(Fault::request("POST", "/servers", Effect::error(503, "unavailable")));
         }
         let start = match name {
@@ -200,7 +200,7 @@ async fn a_server_whose_node_was_removed_by_force_and_does_not_return_is_replace
 }
 
 #[tokio::test]
-async fn a_node_with_a_taint_that_shuts_out_its_pods_is_waited_for_and_not_ordered_again() {
+async fn a_node_with_a_taint_that_shuts_out_its_pods_is_waited_for_and_not_launched_again() {
     let (sandbox, controller) = start(&[("STEERING_WINDOW", "0s")]).await;
     sandbox.kubelets.set_join(|_| Join::NeverReady);
     sandbox.apply(class("web")).await;

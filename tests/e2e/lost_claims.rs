@@ -4,7 +4,7 @@ use sandbox::{hetzner::*, manifests::*, *};
 use serde_json::{Value, json};
 
 use crate::{
-    collection::insert_orphan,
+    garbage_collection::insert_orphan,
     lifecycle::{claims_in, with_reason},
     support::*,
 };
@@ -122,7 +122,9 @@ async fn a_fleet_survives_restores_without_claims_with_older_claims_and_without_
     controller.restart().await;
     passes(&sandbox, &controller, "provisioner", 2).await;
     listings(&sandbox, 2).await;
-    fixed.iter().for_each(|claim| sandbox.kubelets.rejoin(claim.name()));
+    for claim in &fixed {
+        sandbox.kubelets.rejoin(claim.name());
+    }
     let is_back = async || sandbox.get("Node", fixed[0].name()).await.is_some();
     sandbox.wait_for("the Node to register again", is_back).await;
     sandbox.kubelets.set_ready(fixed[0].name(), true).await;
@@ -220,7 +222,9 @@ async fn a_failed_partial_or_stale_listing_deletes_nothing() {
     controller.respawn();
     sandbox.wait_for("the lists to fail twice", async || refusals.iter().all(|it| it.hits() >= 2)).await;
     assert_eq!(controller.probe("/readyz").await, 503);
-    refusals.iter().for_each(proxy::Rejection::lift);
+    for refusal in &refusals {
+        refusal.lift();
+    }
     controller.ready().await;
     listings(&sandbox, 4).await;
 

@@ -168,15 +168,15 @@ async fn the_metrics_follow_the_fleet_and_have_all_that_alerts_dashboard_and_man
     let reach = async |expected: &[Expected<'_>]| reach(&sandbox, &leader, expected).await;
 
     // Counters are there before their first event, and a claim costs nothing before it has a server.
-    let order = Hold::new();
-    sandbox.hetzner.inject(Fault::request("POST", "/servers", Effect::HoldBefore(order.clone())).times(1));
+    let create_request = Hold::new();
+    sandbox.hetzner.inject(Fault::request("POST", "/servers", Effect::HoldBefore(create_request.clone())).times(1));
     sandbox.hetzner.sell_out("cx23", "fsn1", SoldOut::Refused).unwrap();
     sandbox.apply(class("web").with(json!({"spec": {"locations": ["fsn1", "nbg1"]}}))).await;
     let frozen = json!({"spec": {"limits": {"cpu": 100}, "disruption": {"budgets": [{"nodes": "0"}]}}});
     sandbox.apply(steady_pool("web").with(only_types(&["cx23"])).with(frozen)).await;
     sandbox.apply(daemon_set("agent", "100m", "64Mi")).await;
     sandbox.apply(one_per_node("web", 1)).await;
-    sandbox.wait_for("an order", async || order.arrived().now_or_never().is_some()).await;
+    sandbox.wait_for("a create request", async || create_request.arrived().now_or_never().is_some()).await;
     let scrape = leader.metrics().await;
     for series in [
         r#"karpenter_nodepools_cost_total{nodepool="web"}"#,
@@ -188,7 +188,7 @@ async fn the_metrics_follow_the_fleet_and_have_all_that_alerts_dashboard_and_man
     ] {
         assert!(scrape.contains(&format!("\n{series} 0\n")), "{series} is not zero in:\n{scrape}");
     }
-    order.release();
+    create_request.release();
     running(&sandbox, "web", 1).await;
     sandbox.scale("web", 2).await;
     running(&sandbox, "web", 2).await;

@@ -6,8 +6,8 @@ use sandbox::{manifests::*, *};
 use serde_json::{Value, json};
 
 use crate::{
-    collection::insert_orphan,
     commands::{Ran, zimmerer},
+    garbage_collection::insert_orphan,
     operator::assert_refuses_to_start,
     support::*,
 };

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     classes::class_with,
-    collection::insert_orphan,
+    garbage_collection::insert_orphan,
     lifecycle::{claim_that_is, claims_in, lone_claim, with_reason},
     support::*,
 };
@@ -35,7 +35,7 @@ async fn pods_that_arrive_one_after_another_are_planned_together() {
 }
 
 #[tokio::test]
-async fn room_on_foreign_booting_and_running_nodes_is_used_before_a_server_is_ordered() {
+async fn room_on_foreign_booting_and_running_nodes_is_used_before_a_server_is_launched() {
     let (sandbox, controller) = start(&[]).await;
     sandbox.create(pod("guest", "1", "1Gi")).await;
     let refusal = event(&sandbox, "FailedScheduling", "there is no NodePool").await;

@@ -17,16 +17,16 @@ async fn pair(lease_duration: &str) -> (Sandbox, Controller, Controller) {
     (sandbox, leader, standby)
 }
 
-fn orders(sandbox: &Sandbox) -> Vec<Request> {
+fn create_requests(sandbox: &Sandbox) -> Vec<Request> {
     sandbox.hetzner.requests().into_iter().filter(|it| it.method == "POST" && it.path == "/servers").collect()
 }
 
-/// Has the leader order a second server, and keeps that order on its way to Hetzner.
-async fn order_in_flight(sandbox: &Sandbox) -> Hold {
+/// Has the leader launch a second server, and holds that request on its way to Hetzner.
+async fn create_request_in_flight(sandbox: &Sandbox) -> Hold {
     let hold = Hold::new();
     sandbox.hetzner.inject(Fault::request("POST", "/servers", Effect::HoldBefore(hold.clone())).times(1));
     sandbox.scale("web", 2).await;
-    sandbox.wait_for("the second order", async || orders(sandbox).len() == 2).await;
+    sandbox.wait_for("the second create request", async || create_requests(sandbox).len() == 2).await;
     hold
 }
 
@@ -35,14 +35,14 @@ async fn assert_one_server_per_pod(sandbox: &Sandbox, pods: u32) {
     assert_eq!((sandbox.hetzner.created().len(), sandbox.hetzner.deleted().len()), (pods as usize, 0));
 }
 
-/// Disturbs a leader that keeps trying to order a server, and gives it every chance to once the standby leads.
-async fn assert_is_fenced(disturb: impl Fn(&Controller), recover: impl Fn(&Controller)) {
+/// Disturbs a leader that keeps trying to launch a server, and gives it every chance to once the standby leads.
+async fn assert_stops_writing(disturb: impl Fn(&Controller), recover: impl Fn(&Controller)) {
     let (sandbox, leader, standby) = pair("15s").await;
     // Until this is released the standby cannot act, so any write to Hetzner is the old leader's.
     let first_listing = standby.proxy.hold_before(|request| request.is("GET", "pods"));
     sandbox.hetzner.inject(Fault::request("POST", "/servers", Effect::error(429, "rate_limit_exceeded")));
     sandbox.scale("web", 2).await;
-    sandbox.wait_for("an order to be put off twice", async || orders(&sandbox).len() >= 3).await;
+    sandbox.wait_for("a launch to be put off twice", async || create_requests(&sandbox).len() >= 3).await;
     disturb(&leader);
     sandbox.scale("web", 3).await;
 
@@ -66,29 +66,29 @@ async fn assert_is_fenced(disturb: impl Fn(&Controller), recover: impl Fn(&Contr
 
 #[tokio::test]
 async fn a_frozen_leader_writes_nothing_when_it_wakes_after_the_takeover() {
-    assert_is_fenced(|leader| leader.signal(Signal::STOP), |leader| leader.signal(Signal::CONT)).await;
+    assert_stops_writing(|leader| leader.signal(Signal::STOP), |leader| leader.signal(Signal::CONT)).await;
 }
 
 #[tokio::test]
 async fn a_leader_cut_off_from_the_api_server_leaves_hetzner_alone_before_the_takeover() {
-    assert_is_fenced(|leader| leader.proxy.cut_off(), |leader| leader.proxy.restore()).await;
+    assert_stops_writing(|leader| leader.proxy.cut_off(), |leader| leader.proxy.restore()).await;
 }
 
 #[tokio::test]
 async fn a_leader_whose_api_server_falls_silent_leaves_hetzner_alone_before_the_takeover() {
-    assert_is_fenced(|leader| leader.proxy.stall(), |leader| leader.proxy.restore()).await;
+    assert_stops_writing(|leader| leader.proxy.stall(), |leader| leader.proxy.restore()).await;
 }
 
 #[tokio::test]
-async fn the_order_of_a_killed_leader_doubles_no_server_when_it_arrives_after_the_takeover() {
+async fn the_create_request_of_a_killed_leader_doubles_no_server_when_it_arrives_after_the_takeover() {
     let (sandbox, leader, standby) = pair("15s").await;
-    let order = order_in_flight(&sandbox).await;
+    let held = create_request_in_flight(&sandbox).await;
     leader.kill();
     running(&sandbox, "web", 2).await;
     assert_eq!(standby.proxy.writes()[0].resource(), "leases");
 
-    order.release();
-    assert_eq!(sandbox.wait_for("the late order's answer", async || orders(&sandbox)[1].status).await, 409);
+    held.release();
+    assert_eq!(sandbox.wait_for("the late request's answer", async || create_requests(&sandbox)[1].status).await, 409);
     assert_one_server_per_pod(&sandbox, 2).await;
 }
 
@@ -108,19 +108,19 @@ async fn deleting_the_lease_does_not_let_the_standby_in_beside_the_leader() {
 }
 
 #[tokio::test]
-async fn on_sigterm_the_leader_sees_its_order_answered_and_hands_over() {
+async fn on_sigterm_the_leader_sees_its_create_request_answered_and_hands_over() {
     // The lease outlasts any wait, so only a handover lets the standby in.
     let (sandbox, leader, standby) = pair("150s").await;
-    let order = order_in_flight(&sandbox).await;
+    let held = create_request_in_flight(&sandbox).await;
     let clears_holder = |it: &proxy::Request| it.is("PUT", "leases") && it.body["spec"]["holderIdentity"].is_null();
     let conflict = leader.proxy.reject_next(1, 409, clears_holder);
     leader.signal(Signal::TERM);
     sandbox.wait_for("the leader to wind down", async || leader.probe("/readyz").await == 503).await;
     assert!(!leader.proxy.writes().iter().any(clears_holder) && standby.proxy.writes().is_empty());
 
-    order.release();
+    held.release();
     assert!(leader.exited().await.success());
     assert_one_server_per_pod(&sandbox, 2).await;
-    assert_eq!((orders(&sandbox).len(), conflict.hits()), (2, 1));
+    assert_eq!((create_requests(&sandbox).len(), conflict.hits()), (2, 1));
     assert!(leader.proxy.writes().iter().all(|write| write.at < standby.proxy.writes()[0].at));
 }

@@ -77,7 +77,7 @@ async fn an_empty_bucket_only_delays_a_launch_and_is_probed_long_before_it_is_fu
         let claims = claims_in(&sandbox, "web").await;
         claims.into_iter().find(|claim| condition(claim, "Launched")["reason"] == "LaunchFailed")
     };
-    let waiting = sandbox.wait_for("an order to use up its deadline", is_put_off).await;
+    let waiting = sandbox.wait_for("a launch to use up its deadline", is_put_off).await;
     assert!(sandbox.hetzner.requests().iter().any(|request| request.status == Some(429)));
 
     sandbox.hetzner.set_rate_remaining(1000);

@@ -81,7 +81,7 @@ pub async fn passes(sandbox: &Sandbox, controller: &Controller, planner: &str, c
     sandbox.wait_for(&format!("{count} more passes of {planner}"), has_run).await;
 }
 
-/// Waits until the servers have been listed this many more times. Each listing is followed by a round of collection
+/// Waits until the servers have been listed this many more times. Each listing is followed by garbage collection
 /// and a look at every claim.
 pub async fn listings(sandbox: &Sandbox, count: usize) {
     let is_listing =

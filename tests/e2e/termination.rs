@@ -184,7 +184,7 @@ async fn a_protected_server_is_waited_for_and_a_foreign_one_is_left_running() {
 }
 
 #[tokio::test]
-async fn slow_evictions_of_one_node_take_only_four_turns_at_the_api_server() {
+async fn only_four_evictions_of_one_node_are_under_way_at_a_time() {
     let (sandbox, controller) = start(&[("KUBE_API_TIMEOUT", "1h")]).await;
     let pods = ["a", "b", "c", "d", "e"].map(|name| pod(name, "100m", "64Mi"));
     let name = node_with(&sandbox, steady_pool("web"), &pods).await;

@@ -33,7 +33,7 @@ pub async fn advertise(sandbox: &Sandbox) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn each_claim_has_its_own_token_from_its_order_until_it_registers_or_goes() {
+async fn each_claim_has_its_own_token_from_its_launch_until_it_registers_or_goes() {
     let (sandbox, mut controller) = start(&[("CREATE_TIMEOUT", "1h"), ("LOG_LEVEL", "debug")]).await;
     sandbox.kubelets.set_join(|_| Join::NeverRegisters);
     sandbox.apply(joining_class("web", json!({"kubeadm": {}}))).await;
@@ -110,9 +110,9 @@ async fn neither_the_token_nor_a_users_secret_is_shown_when_hetzner_quotes_the_u
     event(sandbox, "LaunchFailed", "************").await;
     server_of(sandbox, "quoted").await;
 
-    let orders = sandbox.hetzner.requests().into_iter().filter(|request| request.fault.is_some());
-    let sent = Vec::from_iter(orders.map(|order| order.body.unwrap()["user_data"].as_str().unwrap().to_owned()));
-    assert!(sent.len() == 2 && sent[1].contains(PASSWORD), "both orders were quoted");
+    let quoted = sandbox.hetzner.requests().into_iter().filter(|request| request.fault.is_some());
+    let sent = Vec::from_iter(quoted.map(|request| request.body.unwrap()["user_data"].as_str().unwrap().to_owned()));
+    assert!(sent.len() == 2 && sent[1].contains(PASSWORD), "both requests were quoted");
     for user_data in &sent {
         let token = user_data.split_once("BOOTSTRAP_TOKEN=").unwrap().1.lines().next().unwrap();
         crate::secrets::assert_unseen(controller, token).await;

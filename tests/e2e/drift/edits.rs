@@ -72,7 +72,7 @@ async fn edit_user_data(sandbox: &Sandbox, name: &str) -> [String; 2] {
 async fn an_edit_that_races_a_launch_leaves_the_stamp_of_what_was_built() {
     let (sandbox, controller) = start(&[]).await;
     // The moment of the edit, and the user data that the node ends up with.
-    let moments = [("planned", "after"), ("ordering", "before"), ("unanswered", "before"), ("lost", "after")];
+    let moments = [("planned", "after"), ("creating", "before"), ("unanswered", "before"), ("lost", "after")];
     for (moment, built_from) in moments {
         let fleet = Fleet::new(moment, 1).budget("0").class(json!({"userData": "before"}));
         let [before, after] = if moment == "planned" {
@@ -87,7 +87,7 @@ async fn an_edit_that_races_a_launch_leaves_the_stamp_of_what_was_built() {
             fleet.apply(&sandbox).await;
             tokio::time::timeout(DEADLINE, hold.arrived()).await.expect(moment);
             let hashes = edit_user_data(&sandbox, moment).await;
-            if moment == "ordering" {
+            if moment == "creating" {
                 hold.release()
             } else {
                 hold.discard()

@@ -46,7 +46,7 @@ async fn rotating_the_secret_or_the_token_drifts_nothing_until_a_revision_asks_f
 }
 
 #[tokio::test]
-async fn a_server_that_was_changed_behind_our_back_drifts_for_that_reason() {
+async fn a_server_that_was_changed_by_hand_drifts_for_that_reason() {
     let (sandbox, controller) = start(&[]).await;
     let hetzner = &sandbox.hetzner;
     let snapshot = hetzner.add_snapshot(NewSnapshot::described("mine"));
@@ -77,27 +77,27 @@ async fn a_server_that_was_changed_behind_our_back_drifts_for_that_reason() {
 }
 
 #[tokio::test]
-async fn in_place_mends_labels_and_firewalls_where_others_are_replaced() {
+async fn labels_and_firewalls_are_updated_in_place_only_where_the_class_asks_for_it() {
     let (sandbox, _controller) = start(&[]).await;
-    let in_place = Fleet::new("mended", 1).class(json!({"rollout": {"inPlace": true}}));
-    let [mended, plain] = launch(&sandbox, [in_place, Fleet::new("plain", 1)]).await;
-    let id = server_id(&sandbox, &mended[0]);
+    let in_place = Fleet::new("updated", 1).class(json!({"rollout": {"inPlace": true}}));
+    let [updated, plain] = launch(&sandbox, [in_place, Fleet::new("plain", 1)]).await;
+    let id = server_id(&sandbox, &updated[0]);
     sandbox.hetzner.set_label(id, "backup", "daily").unwrap();
-    for name in ["mended", "plain"] {
+    for name in ["updated", "plain"] {
         edit_class(&sandbox, name, json!({"firewallIDs": FIREWALL_IDS, "labels": {"team": "a"}})).await;
     }
 
-    event_on(&sandbox, &mended[0], "Mended", "labels").await;
-    undrifted(&sandbox, &mended[0]).await;
+    event_on(&sandbox, &updated[0], "Mended", "labels").await;
+    undrifted(&sandbox, &updated[0]).await;
     replaced(&sandbox, "plain", &plain).await;
     let server = sandbox.hetzner.server(id).unwrap();
     assert_eq!(server.firewalls, FIREWALL_IDS);
-    assert_eq!([&server.labels["team"], &server.labels["backup"], &server.labels[POOL]], ["a", "daily", "mended"]);
-    assert_eq!(launched_servers(&sandbox, "mended"), mended);
+    assert_eq!([&server.labels["team"], &server.labels["backup"], &server.labels[POOL]], ["a", "daily", "updated"]);
+    assert_eq!(ordered(&sandbox, "updated"), updated);
 
-    // What cannot be mended is still replaced.
-    revise(&sandbox, &["mended"]).await;
-    replaced(&sandbox, "mended", &mended).await;
+    // What cannot be updated in place is still replaced.
+    revise(&sandbox, &["updated"]).await;
+    replaced(&sandbox, "updated", &updated).await;
 }
 
 #[tokio::test]

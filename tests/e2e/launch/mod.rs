@@ -1,8 +1,8 @@
-//! Ordering a server: what the order carries, and that no failure leaks one or orders one twice.
+//! Launching a server: what the request carries, and that no failure leaks a server or creates one twice.
 
-mod order;
 mod placement;
 mod recovery;
+mod request;
 mod retired;
 mod stock;
 
@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::{classes::class_with, support::*};
 
-/// Holds the next order, before or after Hetzner carries it out.
+/// Holds the next request to create a server, before or after Hetzner carries it out.
 fn hold_order(sandbox: &Sandbox, effect: fn(Hold) -> Effect) -> Hold {
     let hold = Hold::new();
     sandbox.hetzner.inject(Fault::request("POST", "/servers", effect(hold.clone())).times(1));
@@ -22,7 +22,7 @@ async fn arrived(sandbox: &Sandbox, hold: &Hold) {
     sandbox.wait_for("a held request", async || futures::FutureExt::now_or_never(hold.arrived()).is_some()).await;
 }
 
-/// Waits until the order is held, and returns the name of its server.
+/// Waits until the request is held, and returns the name of its server.
 async fn held_order(sandbox: &Sandbox, hold: &Hold) -> String {
     arrived(sandbox, hold).await;
     let held = orders(sandbox).into_iter().rfind(|order| order.fault.is_some()).unwrap();

@@ -30,9 +30,9 @@ async fn a_group_that_filled_up_meanwhile_overflows_under_both_error_codes() {
         let full = sandbox.hetzner.placement_groups().iter().find(|group| group.name.ends_with(name)).unwrap().id;
         for index in 0..10 {
             let name = format!("filler-{name}-{index}");
-            let order = json!({"name": name, "server_type": "cx23", "image": "debian-13", "placement_group": full});
+            let body = json!({"name": name, "server_type": "cx23", "image": "debian-13", "placement_group": full});
             let request = http.post(sandbox.hetzner.endpoint() + "/servers").bearer_auth(sandbox.hetzner.token());
-            request.json(&order).send().await.unwrap().error_for_status().unwrap();
+            request.json(&body).send().await.unwrap().error_for_status().unwrap();
         }
         hold.release();
         running(&sandbox, name, 1).await;

@@ -1,4 +1,4 @@
-//! Launches that are slow, fail or are cut short: none leaks a server or orders one twice.
+//! Launches that are slow, fail or are cut short: none leaks a server or creates one twice.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use crate::{
 };
 
 #[tokio::test]
-async fn an_order_with_an_unknown_outcome_ends_in_exactly_one_server() {
+async fn a_create_request_with_an_unknown_outcome_ends_in_exactly_one_server() {
     let (sandbox, _controller) = start(&[]).await;
     for (name, effect) in
         [("lost", Effect::LoseReply), ("failed", Effect::error_after(500, "server_error")), ("proxy", Effect::Html502)]
@@ -23,7 +23,7 @@ async fn an_order_with_an_unknown_outcome_ends_in_exactly_one_server() {
 }
 
 #[tokio::test]
-async fn a_kill_right_after_the_order_neither_doubles_nor_leaks_the_server() {
+async fn a_kill_right_after_the_create_request_neither_doubles_nor_leaks_the_server() {
     let (sandbox, mut controller) = start(&[]).await;
     sandbox.apply(class("web")).await;
     for name in ["kept", "deleted"] {
@@ -44,7 +44,7 @@ async fn a_kill_right_after_the_order_neither_doubles_nor_leaks_the_server() {
 }
 
 #[tokio::test]
-async fn a_server_whose_follow_up_action_fails_is_deleted_and_another_is_ordered() {
+async fn a_server_whose_follow_up_action_fails_is_deleted_and_another_is_launched() {
     let (sandbox, _controller) = start(&[]).await;
     for (name, command) in [("attach", "attach_to_network"), ("start", "start_server")] {
         sandbox.hetzner.inject(Fault::action(command, "action_failed").times(1));
@@ -67,7 +67,7 @@ async fn a_server_starts_in_its_classs_subnet_whichever_step_the_controller_dies
     sandbox.hetzner.add_subnet(NETWORK_ID, "10.0.9.0/24", "eu-central").unwrap();
 
     for (step, pods) in
-        ["/servers", "/servers/*/actions/attach_to_network", "/servers/*/actions/poweron"].iter().zip(2..)
+        [("/servers", 2), ("/servers/*/actions/attach_to_network", 3), ("/servers/*/actions/poweron", 4)]
     {
         let hold = Hold::new();
         sandbox.hetzner.inject(Fault::request("POST", step, Effect::HoldAfter(hold.clone())).times(1));
@@ -119,7 +119,7 @@ async fn a_slow_create_is_recorded_at_once_and_waited_for_and_its_token_still_se
 }
 
 #[tokio::test]
-async fn a_claim_whose_order_hangs_holds_up_no_other() {
+async fn a_claim_whose_create_request_hangs_holds_up_no_other() {
     let (sandbox, _controller) = start(&[("HCLOUD_API_TIMEOUT", "10m")]).await;
     let hold = hold_order(&sandbox, Effect::HoldBefore);
     demand(&sandbox, "web", 1).await;
@@ -134,7 +134,7 @@ async fn a_claim_whose_order_hangs_holds_up_no_other() {
 }
 
 #[tokio::test]
-async fn an_order_that_is_refused_as_invalid_is_told_and_counted_though_its_pool_has_just_changed() {
+async fn a_launch_that_is_refused_as_invalid_is_told_and_counted_though_its_pool_has_just_changed() {
     let (sandbox, controller) = start(&[]).await;
     sandbox.hetzner.inject(Fault::request("POST", "/servers", Effect::error(422, "invalid_input")).times(1));
     let is_count = |it: &proxy::Request| it.is("PATCH", "nodepools") && it.body.to_string().contains("launch-failures");

@@ -1,4 +1,4 @@
-//! Orders that Hetzner has no server for: sold-out and retired types, and the account's quotas.
+//! Launches that Hetzner has no server for: sold-out and retired types, and the account's quotas.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -35,7 +35,7 @@ async fn a_sold_out_offering_falls_through_to_the_next_cheapest_within_one_claim
     controller.restart().await;
     large_pods(&sandbox, &["hel1", "fsn1", "nbg1"], &["cx33", "cx43", "cx53"]).await;
 
-    // The flag puts hel1 last among its equals, but not behind a dearer type.
+    // The flag puts hel1 last among its equals, but not behind a more expensive type.
     assert_eq!(tried_for_pod(&sandbox, 1).await, ["cx33/fsn1", "cx33/nbg1", "cx33/hel1"]);
     assert_eq!(sandbox.hetzner.peak_servers(), 1);
     assert_eq!(tried_for_pod(&sandbox, 2).await, ["cx33/hel1"], "both failures are remembered");
@@ -62,7 +62,7 @@ async fn a_claim_that_finds_everything_sold_out_leaves_nothing_behind() {
 }
 
 #[tokio::test]
-async fn a_retired_type_is_ordered_no_more_and_its_nodes_stay_priced_and_undrifted() {
+async fn a_retired_type_is_launched_no_more_and_its_nodes_stay_priced_and_undrifted() {
     let (sandbox, mut controller) = start(&[]).await;
     let day = SignedDuration::from_hours(24);
     sandbox.hetzner.retire("cpx21", "fsn1", Timestamp::now() + day).unwrap();

@@ -3,7 +3,7 @@
 use sandbox::hetzner::{Effect, Fault, NETWORK_ID, NewServer};
 
 use super::*;
-use crate::{collection::insert_orphan, rollout::steps::*, support::*};
+use crate::{garbage_collection::insert_orphan, rollout::steps::*, support::*};
 
 /// A sandbox with the group `web` imported, cluster-autoscaler still running, and no controller. Also a server of
 /// that group, to be named.
@@ -181,7 +181,9 @@ async fn beside_a_running_controller_no_server_is_lost_to_a_cut_short_adoption_o
     ] {
         edit.await;
         let report = adopt(&sandbox, &[]).await;
-        names.iter().for_each(|name| assert_verdict(&report, name, action, note));
+        for name in names {
+            assert_verdict(&report, name, action, note);
+        }
     }
 
     // The labels arrive, and the command gets no further.
@@ -225,7 +227,7 @@ async fn beside_a_running_controller_no_server_is_lost_to_a_cut_short_adoption_o
     assert_verdict(&report, "web-1", "Adopt", "");
     assert!(report["warnings"].to_string().contains("no ready Node remains outside"), "{report}");
 
-    // A static pool takes as many as it has replicas, and then orders none.
+    // A static pool takes as many as it has replicas, and then launches none.
     let spec = existing(&sandbox, "NodePool", "web").await["spec"]["template"].take();
     sandbox.delete("NodePool", "web").await;
     sandbox.apply(manifests::pool("fixed", "web").with(json!({"spec": {"replicas": 2, "template": spec}}))).await;

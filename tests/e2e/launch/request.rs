@@ -1,4 +1,4 @@
-//! What an order carries.
+//! What the request to create a server carries.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use crate::{
 };
 
 #[tokio::test]
-async fn the_claim_is_stamped_before_the_order_and_the_server_has_all_that_its_class_asks_for() {
+async fn the_claim_is_stamped_before_the_launch_and_the_server_has_all_that_its_class_asks_for() {
     let (sandbox, controller) = start(&[]).await;
     let hold = hold_order(&sandbox, Effect::HoldBefore);
     let spec = json!({
@@ -53,9 +53,9 @@ async fn the_claim_is_stamped_before_the_order_and_the_server_has_all_that_its_c
 }
 
 #[tokio::test]
-async fn a_claim_written_by_a_user_gets_the_server_it_asks_for_but_never_a_strangers() {
+async fn a_claim_written_by_a_user_gets_the_server_it_asks_for_but_never_a_foreign_one() {
     let (sandbox, _controller) = start(&[]).await;
-    let stranger = sandbox.hetzner.insert_server(NewServer::named("taken")).unwrap();
+    let foreign = sandbox.hetzner.insert_server(NewServer::named("taken")).unwrap();
     sandbox.apply(class("web")).await;
     let arm = json!({"key": "kubernetes.io/arch", "operator": "In", "values": ["arm64"]});
     let spec = json!({"requirements": [arm], "resources": {"requests": {"cpu": "3"}}});
@@ -68,7 +68,7 @@ async fn a_claim_written_by_a_user_gets_the_server_it_asks_for_but_never_a_stran
         .wait_for("a ready claim", async || sandbox.get("NodeClaim", "mine").await.filter(|it| it.is("Ready")))
         .await;
     let types = BTreeMap::from_iter(sandbox.hetzner.servers().into_iter().map(|it| (it.name, it.server_type)));
-    assert_eq!(json!(types), json!({"mine": "cax21", "taken": stranger.server_type}));
+    assert_eq!(json!(types), json!({"mine": "cax21", "taken": foreign.server_type}));
     sandbox.delete("NodeClaim", "mine").await;
     all_gone(&sandbox, "mine").await;
     assert_eq!(sandbox.hetzner.deleted().len(), 1);

@@ -28,19 +28,19 @@ async fn a_full_network_holds_up_only_its_own_classes(spec: Value) {
     assert_eq!(sandbox.hetzner.servers().len(), 101, "no server is left that could not be attached");
     let pool = existing(&sandbox, "NodePool", "waiting").await;
     let failures = pool.annotation("karpenter.hetzner.cloud/launch-failures");
-    assert_eq!(failures.is_some(), is_billed, "only a try that is billed counts towards a pause");
+    assert_eq!(failures.is_some(), is_billed, "only an attempt that is billed counts towards a pause");
 
     sandbox.delete("NodePool", "last").await;
     running(&sandbox, "waiting", 1).await;
 }
 
 #[tokio::test]
-async fn an_order_that_a_full_network_refuses_holds_up_no_class_outside_it() {
+async fn a_launch_that_a_full_network_refuses_holds_up_no_class_outside_it() {
     a_full_network_holds_up_only_its_own_classes(json!({})).await;
 }
 
 #[tokio::test]
-async fn a_server_that_a_full_network_refuses_is_deleted_and_not_ordered_again() {
+async fn a_server_that_a_full_network_refuses_is_deleted_and_not_launched_again() {
     a_full_network_holds_up_only_its_own_classes(json!({"subnet": "10.0.1.0/24"})).await;
 }
 
