@@ -6,13 +6,19 @@ use jiff::Timestamp;
 
 use super::world::World;
 use crate::{
-    api::{Meta, labels, names::annotation, span, taint::Effect},
+    api::{
+        Meta, labels,
+        names::{annotation, label},
+        span,
+        taint::Effect,
+    },
     model::{
         Amounts, Node, Pod,
         amounts::{CPU, MEMORY},
         fleet::Fleet,
         node::NodeEdit,
         pod::{PodRef, terms_match, tolerates},
+        zone,
     },
     plan::{
         disruption::{self, Command, TargetNode, mark},
@@ -74,13 +80,14 @@ impl VirtualCluster {
         self.billed + self.world.snapshot.claims.keys().map(|name| self.bill_of(name)).sum::<f64>()
     }
 
+    /// Hetzner bills the list price, whatever the claim has recorded.
     fn bill_of(&self, name: &str) -> f64 {
         let snapshot = &self.world.snapshot;
-        let claim = &self.world.snapshot.claims[name];
-        bill(
-            claim.annotation(annotation::HOURLY_PRICE).unwrap().parse().unwrap(),
-            span::between(claim.created(), snapshot.now),
-        )
+        let claim = &snapshot.claims[name];
+        let server_type = snapshot.catalogue.server_type(claim.label(label::INSTANCE_TYPE).unwrap()).unwrap();
+        let location = zone::location_of(claim).or(snapshot.server_of(claim).map(|server| server.location.as_str()));
+        let price = snapshot.catalogue.price(server_type, location.unwrap(), true).unwrap();
+        bill(price.as_f64(), span::between(claim.created(), snapshot.now))
     }
 
     fn order(&mut self, order: PlannedNodeClaim) -> String {
