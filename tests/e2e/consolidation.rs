@@ -104,7 +104,7 @@ async fn a_consolidation_is_checked_against_the_pods_that_really_run_just_before
     let node = oversized("web").launch(&sandbox).await.remove(0);
     hold_joins(&sandbox);
     consolidate(&sandbox, "web", EXPENSIVE_AND_CHEAP).await;
-    nth_order(&sandbox, "web", 2).await;
+    nth_launch(&sandbox, "web", 2).await;
 
     controller.proxy.freeze("pods");
     sandbox.create(pod("late", "100m", "10Mi").with(json!({"spec": {"nodeName": node}}))).await;
@@ -135,13 +135,13 @@ async fn an_oversized_node_waits_for_its_pod_disruption_budget_and_is_then_repla
     // This pool has no requirements.
     sandbox.apply(pool("web", "web")).await;
     event_on(&sandbox, &old[0], "DisruptionBlocked", "PodDisruptionBudget").await;
-    assert_eq!(ordered(&sandbox, "web"), old);
+    assert_eq!(launched_servers(&sandbox, "web"), old);
 
     sandbox.apply(disruption_budget("web", 0)).await;
     replaced(&sandbox, "web", &old).await;
     becomes(&sandbox, "web", &["cx23"]).await;
     event(&sandbox, "DisruptionTerminating", "Underutilized").await;
-    let replacement = nth_order(&sandbox, "web", 2).await;
+    let replacement = nth_launch(&sandbox, "web", 2).await;
     assert_eq!(existing(&sandbox, "Node", &replacement).await.label(generator::ZONE), Some("nbg1-dc3"));
     // Long enough for the new node to be looked at in turn.
     listings(&sandbox, 8).await;

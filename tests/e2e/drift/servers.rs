@@ -93,7 +93,7 @@ async fn labels_and_firewalls_are_updated_in_place_only_where_the_class_asks_for
     let server = sandbox.hetzner.server(id).unwrap();
     assert_eq!(server.firewalls, FIREWALL_IDS);
     assert_eq!([&server.labels["team"], &server.labels["backup"], &server.labels[POOL]], ["a", "daily", "updated"]);
-    assert_eq!(ordered(&sandbox, "updated"), updated);
+    assert_eq!(launched_servers(&sandbox, "updated"), updated);
 
     // What cannot be updated in place is still replaced.
     revise(&sandbox, &["updated"]).await;
@@ -113,7 +113,7 @@ async fn a_newer_image_rolls_only_the_classes_that_follow_it() {
     event_on(&sandbox, &following[0], "Drifted", "ImageDrift").await;
     replaced(&sandbox, "following", &following).await;
     assert_never_drifted(&sandbox, &controller, "staying").await;
-    let [_, new] = ordered(&sandbox, "following").try_into().unwrap();
+    let [_, new] = launched_servers(&sandbox, "following").try_into().unwrap();
     assert_eq!(image_of(&new), sandbox.hetzner.image_id("debian-13", false));
 }
 
