@@ -2,3 +2,5 @@
 
 pub mod import;
 pub mod takeover;
+#[cfg(test)]
+mod tests;

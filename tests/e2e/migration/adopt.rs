@@ -168,22 +168,11 @@ async fn beside_a_running_controller_no_server_is_lost_to_a_cut_short_adoption_o
     let controller = sandbox.controller().envs(BRISK).env("ORPHAN_GRACE_PERIOD", "0s").start().await;
     sandbox.wait_for("a ready pool", async || existing(&sandbox, "NodePool", "web").await.is("Ready")).await;
 
-    let pool = |expiry: &str, wait: &str, taints: Value| {
-        let template = template_spec(json!({"expireAfter": expiry, "taints": taints}));
-        sandbox.patch("NodePool", "web", template.with(json!({"spec": {"disruption": {"consolidateAfter": wait}}})))
-    };
-    for (edit, action, note) in [
-        (pool("Never", "0s", Value::Null), "Skip", "consolidated"),
-        (pool("10m", "Never", Value::Null), "Skip", "expire"),
-        (pool("Never", "Never", json!([{"key": "gpu", "effect": "NoExecute"}])), "Skip", "evict"),
-        (pool("720h", "Never", Value::Null), "Adopt", "it expires"),
-        (pool("Never", "10m", Value::Null), "Adopt", "it is empty"),
-    ] {
-        edit.await;
-        let report = adopt(&sandbox, &[]).await;
-        for name in names {
-            assert_verdict(&report, name, action, note);
-        }
+    // What else a pool's settings mean for an adoption is tested in memory, in `src/migrate`.
+    sandbox.patch("NodePool", "web", json!({"spec": {"disruption": {"consolidateAfter": "10m"}}})).await;
+    let report = adopt(&sandbox, &[]).await;
+    for name in names {
+        assert_verdict(&report, name, "Adopt", "it is empty");
     }
 
     // The labels arrive, and the command gets no further.
