@@ -264,7 +264,7 @@ impl TestCluster {
     /// What the node's `DisruptionBlocked` event would say now.
     pub fn blocker_of(&self, name: &str) -> Option<String> {
         let blocked = disruption::plan(self.snapshot()).blocked;
-        blocked.iter().find(|blocked| blocked.target.claim == name).map(|blocked| format!("{}", blocked.cause))
+        blocked.iter().find(|blocked| blocked.target.claim == name).map(|blocked| blocked.cause.to_string())
     }
 
     #[track_caller]

@@ -30,10 +30,17 @@ pub const BOOT: Duration = Duration::from_secs(90);
 
 pub struct VirtualCluster {
     pub world: World,
-    booting: Vec<(Timestamp, String, Vec<PodRef>)>,
-    /// For the servers that are gone.
+    booting: Vec<BootingNode>,
+    /// What the servers that are gone have cost.
     billed: f64,
     pub evictions: usize,
+}
+
+struct BootingNode {
+    name: String,
+    ready_at: Timestamp,
+    /// The pods that it was launched for.
+    pods: Vec<PodRef>,
 }
 
 /// Every started hour counts.
@@ -61,7 +68,7 @@ impl VirtualCluster {
         Self { world, booting: Vec::new(), billed: 0.0, evictions: 0 }
     }
 
-    /// Returns whether anything is still going on.
+    /// Plans once, carries the plan out, and lets `duration` pass. Returns whether anything is still going on.
     pub fn tick(&mut self, duration: Duration) -> bool {
         self.boot();
         self.schedule();
@@ -70,7 +77,9 @@ impl VirtualCluster {
         }
         let commands = disruption::plan(&self.world.snapshot).commands;
         let is_busy = !commands.is_empty() || !self.booting.is_empty();
-        commands.into_iter().for_each(|step| self.take(step));
+        for command in commands {
+            self.execute(command);
+        }
         self.schedule();
         self.world.wait(duration);
         is_busy || self.world.snapshot.nodes.values().any(|node| node.disruption_record().is_some())
@@ -90,17 +99,18 @@ impl VirtualCluster {
         bill(price.as_f64(), span::between(claim.created(), snapshot.now))
     }
 
-    fn order(&mut self, order: PlannedNodeClaim) -> String {
-        let pods = order.pods.clone();
-        let name = self.world.order(order);
-        self.booting.push((span::after(self.world.snapshot.now, BOOT), name.clone(), pods));
+    fn order(&mut self, planned: PlannedNodeClaim) -> String {
+        let pods = planned.pods.clone();
+        let name = self.world.order(planned);
+        let ready_at = span::after(self.world.snapshot.now, BOOT);
+        self.booting.push(BootingNode { name: name.clone(), ready_at, pods });
         name
     }
 
     /// A new node gets the pending pods that were steered to it.
     fn boot(&mut self) {
         let now = self.world.snapshot.now;
-        for (_, name, pods) in self.booting.extract_if(.., |(ready, ..)| *ready <= now).collect::<Vec<_>>() {
+        for BootingNode { name, pods, .. } in self.booting.extract_if(.., |node| node.ready_at <= now) {
             self.world.initialize(std::slice::from_ref(&name));
             for key in pods.iter().map(|pod| format!("{}/{}", pod.namespace, pod.name)) {
                 if self.world.snapshot.pods.get(&key).is_some_and(|pod| pod.is_waiting()) {
@@ -110,7 +120,7 @@ impl VirtualCluster {
         }
     }
 
-    /// Largest first, which is the order of evictions.
+    /// Binds the pending pods, largest first, as that is the order of evictions.
     fn schedule(&mut self) {
         let snapshot = self.world.snapshot.clone();
         let mut fleet = Fleet::new(&snapshot);
@@ -132,38 +142,57 @@ impl VirtualCluster {
         for target in targets {
             let node = Arc::make_mut(self.world.snapshot.nodes.get_mut(&target.node).unwrap());
             let NodeEdit { annotations, taints, .. } = edit(node);
-            node.taints = taints.unwrap_or(node.taints.clone());
-            node.annotations = annotations.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
+            if let Some(taints) = taints {
+                node.taints = taints;
+            }
+            for (key, value) in annotations {
+                match value {
+                    Some(value) => node.annotations.insert(key, value),
+                    None => node.annotations.remove(&key),
+                };
+            }
         }
     }
 
-    fn take(&mut self, step: Command) {
-        match step {
+    fn execute(&mut self, command: Command) {
+        match command {
             Command::Begin { targets, mut record, orders, attempt } => {
-                record.replacements.extend(orders.into_iter().map(|order| self.order(order)).collect::<Vec<_>>());
+                for planned in orders {
+                    record.replacements.push(self.order(planned));
+                }
                 self.edit(&targets, |node| mark::mark_disrupted(node, &record));
                 if let Some((pool, attempt)) = attempt {
                     let note = labels([(annotation::CONSOLIDATION, &serde_json::to_string(&attempt).unwrap())]);
                     Arc::make_mut(self.world.snapshot.pools.get_mut(&pool).unwrap()).metadata.annotations = Some(note);
                 }
             }
-            Command::Finish { targets, .. } => targets.iter().for_each(|target| self.delete(&target.claim)),
+            Command::Finish { targets, .. } => {
+                for target in targets {
+                    self.delete(&target.claim);
+                }
+            }
             Command::Delete { claim, .. } => self.delete(&claim),
             Command::Release { targets, discard, .. } => {
                 self.edit(&targets, mark::release);
-                discard.iter().for_each(|claim| self.delete(claim));
+                for claim in discard {
+                    self.delete(&claim);
+                }
             }
         }
     }
 
     fn delete(&mut self, name: &str) {
         self.billed += self.bill_of(name);
-        self.booting.retain(|(_, booting, _)| booting != name);
+        self.booting.retain(|node| node.name != name);
         let evicted: Vec<Pod> = self.world.snapshot.pods_on(name).map(|pod| Pod::clone(pod)).collect();
         self.evictions += evicted.len();
-        evicted.into_iter().for_each(|pod| self.world.put_pod(Pod { node: None, unschedulable: true, ..pod }));
+        for pod in evicted {
+            self.world.put_pod(Pod { node: None, unschedulable: true, ..pod });
+        }
         let snapshot = &mut self.world.snapshot;
         snapshot.nodes.remove(name);
-        snapshot.claims.remove(name).and_then(|claim| snapshot.servers.remove(&claim.server_id()?));
+        if let Some(id) = snapshot.claims.remove(name).and_then(|claim| claim.server_id()) {
+            snapshot.servers.remove(&id);
+        }
     }
 }

@@ -120,10 +120,10 @@ impl World {
         self.snapshot.now = span::after(self.snapshot.now, duration);
     }
 
-    /// Stores the order's claim, and returns its name.
-    pub fn order(&mut self, order: PlannedNodeClaim) -> String {
+    /// Stores the planned claim, and returns its name.
+    pub fn order(&mut self, planned: PlannedNodeClaim) -> String {
         self.serial += 1;
-        let mut claim = order.into_claim(&format!("{:05}", self.serial));
+        let mut claim = planned.into_claim(&format!("{:05}", self.serial));
         claim.metadata.creation_timestamp = Some(self.snapshot.now.into());
         let name = claim.name().to_owned();
         self.snapshot.claims.insert(name.clone(), Arc::new(claim));
@@ -195,14 +195,18 @@ impl World {
         }
     }
 
-    /// Orders and starts the nodes, and binds their pods as planned.
-    pub fn carry_out(&mut self, orders: Vec<PlannedNodeClaim>) {
-        let pods: Vec<_> = orders.iter().map(|order| order.pods.clone()).collect();
-        let names: Vec<String> = orders.into_iter().map(|order| self.order(order)).collect();
-        self.initialize(&names);
-        for (pods, node) in pods.iter().zip(&names) {
-            pods.iter().for_each(|pod| self.bind(&format!("{}/{}", pod.namespace, pod.name), node));
+    /// Launches the claims, and binds their pods as planned.
+    pub fn carry_out(&mut self, planned_claims: Vec<PlannedNodeClaim>) {
+        let mut names = Vec::new();
+        for planned in planned_claims {
+            let pods = planned.pods.clone();
+            let name = self.order(planned);
+            for pod in pods {
+                self.bind(&format!("{}/{}", pod.namespace, pod.name), &name);
+            }
+            names.push(name);
         }
+        self.initialize(&names);
     }
 
     /// Lists the servers, and brings each claim's hash annotations and `Drifted` condition up to date.
