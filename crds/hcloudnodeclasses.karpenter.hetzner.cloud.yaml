@@ -49,12 +49,12 @@ spec:
                     description: A script or a cloud-config that runs once the join has succeeded.
                     properties:
                       inline:
-                        description: The document itself. Editing it replaces every node.
+                        description: "The document itself. Editing it replaces every node. Put secrets in secretRef instead: every NodeClaim carries a hash of this text, against which a guess can be checked."
                         type: string
                       secretRef:
                         description: >-
                           The Secret that holds the document. Editing the reference replaces every node;
-                          editing the Secret replaces none.
+                          editing the Secret replaces none, as its content is never hashed.
                         properties:
                           key:
                             description: The key in the Secret's data.
@@ -83,12 +83,12 @@ spec:
                       server does not join.
                     properties:
                       inline:
-                        description: The document itself. Editing it replaces every node.
+                        description: "The document itself. Editing it replaces every node. Put secrets in secretRef instead: every NodeClaim carries a hash of this text, against which a guess can be checked."
                         type: string
                       secretRef:
                         description: >-
                           The Secret that holds the document. Editing the reference replaces every node;
-                          editing the Secret replaces none.
+                          editing the Secret replaces none, as its content is never hashed.
                         properties:
                           key:
                             description: The key in the Secret's data.
@@ -115,12 +115,12 @@ spec:
                     description: "Your own join: a script or a cloud-config, which finds its token in /etc/karpenter-hetzner/join.env."
                     properties:
                       inline:
-                        description: The document itself. Editing it replaces every node.
+                        description: "The document itself. Editing it replaces every node. Put secrets in secretRef instead: every NodeClaim carries a hash of this text, against which a guess can be checked."
                         type: string
                       secretRef:
                         description: >-
                           The Secret that holds the document. Editing the reference replaces every node;
-                          editing the Secret replaces none.
+                          editing the Secret replaces none, as its content is never hashed.
                         properties:
                           key:
                             description: The key in the Secret's data.
@@ -206,12 +206,12 @@ spec:
                       token, labels and taints.
                     properties:
                       inline:
-                        description: The document itself. Editing it replaces every node.
+                        description: "The document itself. Editing it replaces every node. Put secrets in secretRef instead: every NodeClaim carries a hash of this text, against which a guess can be checked."
                         type: string
                       secretRef:
                         description: >-
                           The Secret that holds the document. Editing the reference replaces every node;
-                          editing the Secret replaces none.
+                          editing the Secret replaces none, as its content is never hashed.
                         properties:
                           key:
                             description: The key in the Secret's data.
@@ -438,14 +438,13 @@ spec:
                 pattern: ^([0-9]{1,3}\.){3}[0-9]{1,3}/[0-9]{1,2}$
                 type: string
               userData:
-                description: >-
-                  Your own user data, in place of bootstrap. It is passed on untouched, and
-                  compressed if it is over 32 KiB. Editing it replaces every node.
+                description: "Your own user data, in place of bootstrap. It is passed on untouched, and compressed if it is over 32 KiB. Editing it replaces every node. Put secrets in userDataSecretRef instead: every NodeClaim carries a hash of this text, against which a guess can be checked."
                 type: string
               userDataSecretRef:
                 description: >-
                   Takes the user data from a Secret, in place of userData. Editing the reference
-                  replaces every node; editing the Secret replaces none.
+                  replaces every node; editing the Secret replaces none, as its content is never
+                  hashed.
                 properties:
                   key:
                     description: The key in the Secret's data.

@@ -114,7 +114,7 @@ spec:
                       - message: the domain karpenter.sh is reserved, except for karpenter.sh/capacity-type
                         rule: "!self.contains('karpenter.sh/') || self in ['karpenter.sh/capacity-type', 'karpenter.sh/nodepool']"
                     minValues:
-                      description: A claim must be able to choose among at least this many values of the label.
+                      description: A NodeClaim must be able to choose among at least this many values of the label.
                       format: int32
                       maximum: 50
                       minimum: 1
@@ -159,7 +159,7 @@ spec:
                     additionalProperties:
                       pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,3})?$
                       x-kubernetes-int-or-string: true
-                    description: The requests of the pods that the node was ordered for, DaemonSets included.
+                    description: The requests of the pods that the node was launched for, DaemonSets included.
                     type: object
                 type: object
               startupTaints:
@@ -240,7 +240,7 @@ spec:
             - message: a NodeClaim's spec is immutable; edit its NodePool instead
               rule: self == oldSelf
           status:
-            description: What has become of the claim.
+            description: What has become of the NodeClaim.
             properties:
               allocatable:
                 additionalProperties:

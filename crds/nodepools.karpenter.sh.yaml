@@ -129,7 +129,7 @@ spec:
                   match.
                 properties:
                   metadata:
-                    description: Labels and annotations for every claim and Node.
+                    description: Labels and annotations for every NodeClaim and Node.
                     properties:
                       annotations:
                         additionalProperties:
@@ -203,7 +203,7 @@ spec:
                               - message: the domain karpenter.sh is reserved, except for karpenter.sh/capacity-type
                                 rule: "!self.contains('karpenter.sh/') || self in ['karpenter.sh/capacity-type', 'karpenter.sh/nodepool']"
                             minValues:
-                              description: A claim must be able to choose among at least this many values of the label.
+                              description: A NodeClaim must be able to choose among at least this many values of the label.
                               format: int32
                               maximum: 50
                               minimum: 1
