@@ -5,7 +5,7 @@ use clap::Args;
 
 use super::{output::Output, view};
 use crate::{
-    plan::scheduling::Refusal,
+    plan::scheduling::UnschedulableReason,
     preview::explain::{self, Explanation, Outlook},
     runtime::Access,
 };
@@ -35,7 +35,7 @@ pub async fn run(arguments: ExplainArguments) -> anyhow::Result<()> {
             view::recent_unavailable_offerings(&cluster, namespace, "FailedScheduling").await.remove(name)
     {
         explanation.outlook = Outlook::Unschedulable;
-        explanation.ruled_out = vec![Refusal { pool: None, reason }];
+        explanation.ruled_out = vec![UnschedulableReason { pool: None, reason }];
     }
     arguments.output.print(&explanation, as_text)
 }

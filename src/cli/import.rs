@@ -22,8 +22,8 @@ use crate::{
     cluster::Cluster,
     hetzner::{Hetzner, HetznerError},
     migrate::import::{
-        self, Halt, Import, Lookup, Project,
-        source::{CLUSTER_CONFIG, CLUSTER_CONFIG_FILE, Group, Source, VARIABLES},
+        self, Import, ImportError, Lookup, ProjectFacts,
+        source::{CLUSTER_CONFIG, CLUSTER_CONFIG_FILE, NodeGroup, Source, VARIABLES},
     },
     model::cloud::Catalogue,
     operator,
@@ -116,7 +116,7 @@ impl Autoscaler {
         } else {
             let nodes = self.nodes.iter().map(|group| format!("--nodes={}", group.trim()));
             for group in &self.nodes {
-                Group::parse(group).map_err(anyhow::Error::msg)?;
+                NodeGroup::parse(group).map_err(anyhow::Error::msg)?;
             }
             source.arguments = nodes.chain(self.flags.clone()).collect();
             for name in VARIABLES.into_iter().chain(["HCLOUD_SERVER_CREATION_TIMEOUT", "HCLOUD_PLACEMENT_GROUP"]) {
@@ -151,15 +151,15 @@ pub async fn run(arguments: ImportArguments) -> anyhow::Result<()> {
     }
     let source = arguments.source().await?;
     let hetzner = arguments.hetzner()?;
-    let mut project = Project::default();
+    let mut project = ProjectFacts::default();
     if let Some(hetzner) = &hetzner {
         project.catalogue = hetzner.catalogue().await.context("cannot read from Hetzner; check the token")?;
     }
     let mut import = loop {
         match import::convert(&source, &project, &arguments.secrets_namespace) {
             Ok(import) => break import,
-            Err(Halt::Invalid(problem)) => bail!(problem),
-            Err(Halt::PodGroups(lookup)) => {
+            Err(ImportError::Invalid(problem)) => bail!(problem),
+            Err(ImportError::NeedsLookup(lookup)) => {
                 let id = look_up(hetzner.as_ref(), &lookup).await?;
                 project.ids.insert(lookup, id);
             }

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     operator::{Connection, OnOutage},
-    preview::report::{self, NodeReport, Report, State},
+    preview::report::{self, NodeReport, NodeState, StatusReport},
     runtime::Access,
 };
 
@@ -38,10 +38,10 @@ pub async fn run(arguments: StatusArguments) -> anyhow::Result<()> {
     arguments.output.print(&report, as_text)
 }
 
-async fn read(connection: &Connection) -> Report {
+async fn read(connection: &Connection) -> StatusReport {
     let mut report = report::of(&connection.cluster.store.snapshot());
     let mut unexplained: Vec<&mut NodeReport> = report.nodes.iter_mut().collect();
-    unexplained.retain(|node| node.drift_reason.is_some() && node.state == State::Ready && node.blocker.is_none());
+    unexplained.retain(|node| node.drift_reason.is_some() && node.state == NodeState::Ready && node.blocker.is_none());
     if !unexplained.is_empty() {
         let causes = view::recent_unavailable_offerings(&connection.cluster, "default", "DisruptionBlocked").await;
         for node in unexplained {
@@ -51,7 +51,7 @@ async fn read(connection: &Connection) -> Report {
     report
 }
 
-async fn watch(connection: &Connection) -> anyhow::Result<Report> {
+async fn watch(connection: &Connection) -> anyhow::Result<StatusReport> {
     let bar =
         ProgressBar::new(0).with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} nodes replaced, {elapsed}")?);
     let mut shown = BTreeMap::new();
@@ -111,7 +111,7 @@ fn describe(node: &NodeReport) -> String {
     [Some(format!("{:?}", node.state)), drift(node), note(node)].into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
-fn as_text(report: &Report) -> String {
+fn as_text(report: &StatusReport) -> String {
     let cost = format!("{}/HOUR", report.currency);
     let pools = report.pools.iter().map(|pool| {
         let rollout = match (pool.drifted, &pool.halted) {

@@ -27,7 +27,7 @@ impl Catalogue {
     }
 
     pub fn address_price(&self, location: &str, ipv4: bool) -> Price {
-        self.ipv4.get(location).filter(|_| ipv4).copied().unwrap_or_default()
+        if ipv4 { self.ipv4.get(location).copied().unwrap_or_default() } else { Price::default() }
     }
 }
 
@@ -76,7 +76,7 @@ pub struct Server {
     pub labels: Labels,
     pub server_type: String,
     pub location: String,
-    /// The list price of its type, which a server still tells once the type has left the catalogue.
+    /// The list price of its type, which Hetzner still reports with the server once the type has left the catalogue.
     pub type_price: Option<Price>,
     /// `None` once the snapshot that it was built from is deleted.
     pub image: Option<(i64, Timestamp)>,
@@ -97,12 +97,12 @@ impl Server {
         labels([(label::SERVER_MANAGED_BY, "karpenter"), (label::SERVER_CLUSTER, cluster)])
     }
 
-    /// The claim that this server was ordered for, if this cluster ordered it.
+    /// The claim that this server was launched for, if this cluster launched it.
     pub fn claim(&self, cluster: &str) -> Option<&str> {
         let value = |key| self.labels.get(key).map(String::as_str);
         let ours =
             value(label::SERVER_MANAGED_BY) == Some("karpenter") && value(label::SERVER_CLUSTER) == Some(cluster);
-        value(label::SERVER_CLAIM).filter(|_| ours)
+        if ours { value(label::SERVER_CLAIM) } else { None }
     }
 }
 
@@ -135,7 +135,7 @@ pub enum Unavailable {
         location: String,
     },
     Location(String),
-    /// An account limit, and the order that it refused.
+    /// A quota of the account, with the cores of the server that it refused.
     Quota {
         name: String,
         cores: i64,

@@ -1,4 +1,4 @@
-//! Claims, Nodes, servers and pods, joined into one list of machines.
+//! Claims, Nodes, servers and pods, joined into one list of nodes.
 
 use std::{
     cell::OnceCell,
@@ -8,17 +8,24 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Amounts, Node, Pod, Snapshot, cloud::Server, pod::Owner};
+use super::{
+    Amounts, Node, Pod, Snapshot,
+    cloud::Server,
+    index::{TypedIndex, typed_index},
+    pod::Owner,
+};
 use crate::api::{
     HCloudNodeClass, Meta, NodeClaim, NodePool, Price, condition,
     names::{annotation, label},
     records::DisruptionRecord,
 };
 
-/// The position of a node in `Fleet::state_nodes`.
-pub type NodeIndex = usize;
+typed_index! {
+    /// The position of a node in `Fleet::state_nodes`.
+    pub struct NodeIndex;
+}
 
-/// One machine: a claim that may have a Node, or a Node that is not ours.
+/// One node: a NodeClaim with its Node, if it has one yet, or a Node that zimmerer does not manage.
 #[derive(Clone)]
 pub struct StateNode<'a> {
     pub claim: Option<&'a NodeClaim>,
@@ -32,10 +39,11 @@ pub struct StateNode<'a> {
 
 pub struct Fleet<'a> {
     pub snapshot: &'a Snapshot,
-    /// Usable machines first, so that first fit prefers them to those in flight.
+    /// Initialized nodes come first, so that first fit prefers them to those in flight.
     pub state_nodes: Vec<StateNode<'a>>,
     /// Failed claims that are kept for inspection. Planning takes no account of them.
     pub kept: Vec<StateNode<'a>>,
+    /// The pods that kube-scheduler has found no node for.
     pub waiting: Vec<&'a Pod>,
     by_name: HashMap<&'a str, NodeIndex>,
     daemons: OnceCell<Vec<Pod>>,
@@ -54,7 +62,8 @@ impl<'a> Fleet<'a> {
         }
         let by_server: HashMap<i64, &Node> =
             snapshot.nodes.values().filter_map(|node| Some((node.server_id?, &**node))).collect();
-        let mut unclaimed: BTreeMap<&str, &Node> = snapshot.nodes.values().map(|node| (&*node.name, &**node)).collect();
+        let mut without_claim: BTreeMap<&str, &Node> =
+            snapshot.nodes.values().map(|node| (&*node.name, &**node)).collect();
         let mut state_node = |claim: Option<&'a NodeClaim>, node: Option<&'a Node>| StateNode {
             claim,
             node,
@@ -66,19 +75,22 @@ impl<'a> Fleet<'a> {
         };
         let mut state_nodes = Vec::new();
         for claim in snapshot.claims.values() {
-            let node = claim.server_id().and_then(|id| unclaimed.remove(&*by_server.get(&id)?.name));
+            let node = claim.server_id().and_then(|id| without_claim.remove(&*by_server.get(&id)?.name));
             state_nodes.push(state_node(Some(claim), node));
         }
-        state_nodes.extend(unclaimed.into_values().map(|node| state_node(None, Some(node))));
-        // The Node shows first that such a server has joined after all.
+        state_nodes.extend(without_claim.into_values().map(|node| state_node(None, Some(node))));
+        // If a kept server joins after all, its Node shows that before its claim does.
         let has_joined =
             |state_node: &StateNode| state_node.node.is_some_and(|node| node.labels.contains_key(label::INITIALIZED));
         let kept =
             state_nodes.extract_if(.., |it| it.claim.is_some_and(NodeClaim::is_kept) && !has_joined(it)).collect();
         state_nodes.sort_by_key(StateNode::is_in_flight);
-        let claims =
-            state_nodes.iter().enumerate().filter_map(|(index, state_node)| Some((state_node.claim?.name(), index)));
-        let by_name = claims.collect();
+        let mut by_name = HashMap::new();
+        for (position, state_node) in state_nodes.iter().enumerate() {
+            if let Some(claim) = state_node.claim {
+                by_name.insert(claim.name(), NodeIndex::at(position));
+            }
+        }
         Self { snapshot, state_nodes, kept, waiting, by_name, daemons: OnceCell::new() }
     }
 
@@ -89,7 +101,9 @@ impl<'a> Fleet<'a> {
             for pod in self.state_nodes.iter().flat_map(|state_node| &state_node.pods) {
                 if let Owner::DaemonSet(name) = &pod.profile.owner {
                     let known = newest.entry((&pod.profile.namespace, name)).or_insert(pod);
-                    *known = if pod.created > known.created { pod } else { known };
+                    if pod.created > known.created {
+                        *known = pod;
+                    }
                 }
             }
             let sized = self.snapshot.daemons.values().map(|template| {
@@ -102,7 +116,7 @@ impl<'a> Fleet<'a> {
     }
 
     pub fn indexed(&self) -> impl Iterator<Item = (NodeIndex, &StateNode<'a>)> {
-        self.state_nodes.iter().enumerate()
+        self.state_nodes.iter().enumerate().map(|(position, node)| (NodeIndex::at(position), node))
     }
 
     pub fn indexes_where(&self, matches: impl Fn(&StateNode<'a>) -> bool) -> Vec<NodeIndex> {
@@ -122,7 +136,7 @@ impl<'a> Index<NodeIndex> for Fleet<'a> {
     type Output = StateNode<'a>;
 
     fn index(&self, index: NodeIndex) -> &StateNode<'a> {
-        &self.state_nodes[index]
+        &self.state_nodes[index.position()]
     }
 }
 
@@ -132,9 +146,10 @@ impl<'a> StateNode<'a> {
     }
 
     pub fn is_in(&self, pool: &NodePool) -> bool {
-        self.pool.is_some_and(|own| std::ptr::eq(own, pool))
+        self.pool.is_some_and(|own| own.name() == pool.name())
     }
 
+    /// Whether it has a claim that is not Initialized yet.
     pub fn is_in_flight(&self) -> bool {
         self.claim.is_some_and(|claim| !claim.is_initialized())
     }
@@ -144,17 +159,17 @@ impl<'a> StateNode<'a> {
             || self.node.is_some_and(|node| node.deleted.is_some())
     }
 
-    /// Deleting, or claimed for a move.
+    /// Whether it is being deleted or is marked for disruption.
     pub fn is_leaving(&self) -> bool {
         self.is_deleting() || self.disruption_record.is_some()
     }
 
-    /// Initialized, Ready and here to stay.
+    /// Whether it is Initialized and Ready, and not leaving.
     pub fn is_serving(&self) -> bool {
         !self.is_in_flight() && !self.is_leaving() && self.node.is_some_and(|node| node.ready)
     }
 
-    /// In flight, or so new that the pods it was ordered for may not have been bound yet.
+    /// Whether it is in flight, or so new that the pods that it was launched for may not have been bound yet.
     pub fn awaits_pods(&self, snapshot: &Snapshot) -> bool {
         self.claim.is_some_and(|claim| {
             let initialized = claim.conditions().true_since(condition::INITIALIZED);
@@ -162,7 +177,7 @@ impl<'a> StateNode<'a> {
         })
     }
 
-    /// As the claim's condition has it.
+    /// Whether the claim has the condition Drifted.
     pub fn has_drifted(&self) -> bool {
         self.claim.is_some_and(|claim| claim.conditions().is_true(condition::DRIFTED))
     }
@@ -188,6 +203,7 @@ impl<'a> StateNode<'a> {
         Some(status.conditions.true_since(condition::INITIALIZED)?).max(seen).max(recorded)
     }
 
+    /// The pods that need another node if this one goes.
     pub fn movable_pods(&self) -> impl Iterator<Item = &'a Pod> {
         self.pods.iter().copied().filter(|pod| pod.needs_another_node())
     }
@@ -204,13 +220,13 @@ impl<'a> StateNode<'a> {
         self.server.map(|server| &*server.location).or_else(|| crate::model::zone::location_of(self.claim?))
     }
 
-    /// As the Node reports it, or as it was predicted.
+    /// The capacity that the Node reports, or else the predicted one.
     pub fn capacity(&self) -> Amounts {
         let predicted = || Some(Amounts::of_quantities(&self.claim?.status.as_ref()?.capacity));
         self.node.map(|node| node.capacity).or_else(predicted).unwrap_or_default()
     }
 
-    /// Written at launch, or by an operator on the claim or the Node.
+    /// The price that was recorded at launch, or that an operator has put on the claim or the Node.
     pub fn recorded_price(&self) -> Option<Price> {
         let on_node = || self.node?.annotations.get(annotation::HOURLY_PRICE).map(String::as_str);
         self.claim?.annotation(annotation::HOURLY_PRICE).or_else(on_node).and_then(Price::parse)

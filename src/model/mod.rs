@@ -3,6 +3,7 @@
 pub mod amounts;
 pub mod cloud;
 pub mod fleet;
+pub mod index;
 pub mod node;
 pub mod ownership;
 pub mod pod;

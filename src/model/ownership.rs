@@ -8,7 +8,7 @@ use super::{
 };
 use crate::api::{Meta, NodeClaim, NodePool, names::label, span};
 
-/// Between Hetzner and the API server, at most.
+/// The most by which Hetzner's clock and the API server's are taken to differ.
 const CLOCK_SKEW: Duration = Duration::from_secs(60);
 
 /// The servers of ours that no claim accounts for, each with the name of the claim that its labels give.
@@ -24,11 +24,13 @@ pub fn orphans(snapshot: &Snapshot) -> impl Iterator<Item = (&Server, &str)> {
     })
 }
 
+/// The server's Node, unless that is being deleted.
 pub fn staying_node<'a>(snapshot: &'a Snapshot, server: &Server) -> Option<&'a Node> {
     snapshot.nodes.values().map(|node| &**node).find(|node| node.server_id == Some(server.id) && node.deleted.is_none())
 }
 
-/// Whether the server was a node before this claim, which has yet to launch, came to be: the claim is then a copy.
+/// Whether the server joined the cluster without this claim, which has not launched yet. The claim is then a copy of an
+/// earlier one, as after a restore.
 pub fn has_joined(snapshot: &Snapshot, claim: &NodeClaim, server: &Server) -> bool {
     // A Node that has registered anew after a restore lacks our label.
     let is_older = span::between(server.created, claim.created()) > CLOCK_SKEW;
@@ -38,13 +40,13 @@ pub fn has_joined(snapshot: &Snapshot, claim: &NodeClaim, server: &Server) -> bo
 /// The pool's running servers that have lost their claim, and that will get a new one or be collected.
 pub fn awaiting_claims<'a>(snapshot: &'a Snapshot, pool: &'a NodePool) -> impl Iterator<Item = &'a Server> {
     snapshot.servers.values().map(|server| &**server).filter(move |server| {
-        let is_letting_go = |claim: &NodeClaim| {
+        let is_discarded_copy = |claim: &NodeClaim| {
             claim.deleted().is_some() && claim.server_id().is_none() && has_joined(snapshot, claim, server)
         };
         server.labels.get(label::POOL).is_some_and(|name| name == pool.name())
             && server.power == Power::Running
             && server.claim(&snapshot.policy.cluster_name) == Some(&server.name)
-            && snapshot.claims.get(&server.name).is_none_or(|claim| is_letting_go(claim))
+            && snapshot.claims.get(&server.name).is_none_or(|claim| is_discarded_copy(claim))
             && (!server.protected || staying_node(snapshot, server).is_some())
     })
 }

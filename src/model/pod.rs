@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::Amounts;
 use crate::api::{Labels, Requirement, Taint, span, taint::Effect};
 
-/// Alternatives, each a list of requirements that must all hold. No alternative matches no node.
+/// Alternatives, each a list of requirements that must all hold. An empty list of alternatives matches no node.
 pub type NodeTerms = Vec<Vec<Requirement>>;
 
 /// The pseudo-label that `matchFields` selects on.
@@ -56,7 +56,7 @@ pub struct Profile {
     pub constraints: Constraints,
     /// Something that the pod asks for and that zimmerer cannot plan.
     pub unsupported: Option<&'static str>,
-    /// Of the namespace, labels and constraints. It is stored on claims, so it must not vary between releases.
+    /// A hash of the namespace, labels and constraints. It is stored on claims, so it must not vary between releases.
     pub digest: u32,
 }
 
@@ -165,7 +165,19 @@ pub struct PodRef {
     pub uid: String,
 }
 
+/// Equal for the pods that share one `Profile`. A profile has no name and is slow to compare, so its address serves.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ProfileKey(*const Profile);
+
 impl Pod {
+    pub fn profile_key(&self) -> ProfileKey {
+        ProfileKey(Arc::as_ptr(&self.profile))
+    }
+
+    pub fn namespace_and_name(&self) -> (&str, &str) {
+        (&self.profile.namespace, &self.name)
+    }
+
     pub fn reference(&self) -> PodRef {
         PodRef { namespace: self.profile.namespace.clone(), name: self.name.clone(), uid: self.uid.clone() }
     }
@@ -183,7 +195,7 @@ impl Pod {
         self.node.is_none() && self.unschedulable && self.deleted.is_none() && !self.belongs_to_node()
     }
 
-    /// Whether the pod needs room elsewhere when its node goes. Other controllers than StatefulSet have already
+    /// Whether the pod needs room elsewhere when its node goes. Every controller except StatefulSet has already
     /// replaced a pod that is terminating.
     pub fn needs_another_node(&self) -> bool {
         !self.belongs_to_node() && (self.deleted.is_none() || self.profile.owner == Owner::StatefulSet)
@@ -212,7 +224,7 @@ pub struct DisruptionBudget {
     pub name: String,
     pub pods: PodSelector,
     pub allowed: i32,
-    /// By its policy, or because it has as many healthy pods as it wants.
+    /// Whether pods that are not Ready may be evicted, by its policy or because it has enough healthy pods.
     pub allows_unready: bool,
     /// `maxUnavailable` is zero or `minAvailable` is 100%.
     pub never_allows: bool,

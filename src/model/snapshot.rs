@@ -46,7 +46,7 @@ pub struct Snapshot {
 
     pub catalogue: Arc<Catalogue>,
     pub servers: OrdMap<i64, Arc<Server>>,
-    /// When each shortage is forgotten.
+    /// What Hetzner has refused lately, and until when it is not asked for again.
     pub unavailable_offerings: OrdMap<Unavailable, Timestamp>,
 }
 
@@ -114,7 +114,7 @@ impl Snapshot {
     }
 
     pub fn currently_unavailable(&self) -> impl Iterator<Item = &Unavailable> {
-        self.unavailable_offerings.iter().filter(|(_, until)| self.now < **until).map(|(shortage, _)| shortage)
+        self.unavailable_offerings.iter().filter(|(_, until)| self.now < **until).map(|(refused, _)| refused)
     }
 
     pub fn is_unreadable(&self, kind: &str, name: &str) -> bool {

@@ -65,12 +65,13 @@ pub fn of_pod<'a>(snapshot: &'a Snapshot, pod: &Pod) -> Result<Vec<&'a Volume>, 
 /// A Hetzner volume, by the namespace and the name of its claim. However many pods share it, it is attached once.
 pub type Attachable<'a> = (&'a str, &'a str);
 
-/// `volumes` are the pod's.
+/// The pod's Hetzner volumes. `volumes` is what `of_pod` returned for it.
 pub fn attachable<'a>(pod: &'a Pod, volumes: &[&Volume]) -> BTreeSet<Attachable<'a>> {
-    let hetzners = pod.volume_claims.iter().zip(volumes).filter(|(_, volume)| volume.is_hetzner);
-    hetzners.map(|(claim, _)| (&*pod.profile.namespace, &**claim)).collect()
+    let of_hetzner = pod.volume_claims.iter().zip(volumes).filter(|(_, volume)| volume.is_hetzner);
+    of_hetzner.map(|(claim, _)| (&*pod.profile.namespace, &**claim)).collect()
 }
 
+/// The Hetzner volumes that a node with these pods has attached.
 pub fn attached<'a>(snapshot: &Snapshot, pods: &[&'a Pod]) -> BTreeSet<Attachable<'a>> {
     pods.iter().flat_map(|pod| attachable(pod, &of_pod(snapshot, pod).unwrap_or_default())).collect()
 }

@@ -27,7 +27,7 @@ pub fn location_of(claim: &NodeClaim) -> Option<&str> {
     claim.label(label::REGION).or(claim.label(label::ZONE).map(location))
 }
 
-/// How a Node's zone is spelled, once the cloud controller manager has had its say.
+/// How a Node's zone is spelled, once the cloud controller manager has initialized it.
 fn style_of(node: &Node) -> Option<ZoneStyle> {
     if node.server_id.is_none() || node.has_taint(taint::CLOUD_UNINITIALIZED) {
         return None;
@@ -42,8 +42,8 @@ pub fn observed(fleet: &Fleet) -> Option<ZoneStyle> {
     let ours = fleet
         .state_nodes
         .iter()
-        .filter(|state_node| state_node.claim.is_some_and(|c| c.annotation(annotation::SIZING).is_some()));
-    let styles = ours.filter_map(|state_node| Some((state_node.node?.created, style_of(state_node.node?)?)));
+        .filter(|it| it.claim.is_some_and(|claim| claim.annotation(annotation::SIZING).is_some()));
+    let styles = ours.filter_map(|it| it.node).filter_map(|node| Some((node.created, style_of(node)?)));
     styles.max_by_key(|(created, _)| *created).map(|(_, style)| style)
 }
 

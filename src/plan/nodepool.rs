@@ -38,9 +38,9 @@ pub fn status(fleet: &Fleet, pool: &NodePool) -> PoolStatus {
     let snapshot = fleet.snapshot;
     let generation = pool.generation();
     let class = snapshot.class(pool.class_name());
-    let state_nodes: Vec<_> = fleet.in_pool(pool).filter(|state_node| !state_node.is_deleting()).collect();
-    let mut resources = state_nodes.iter().map(|state_node| state_node.capacity()).sum::<Amounts>().to_quantities();
-    resources.insert("nodes".to_owned(), Quantity(state_nodes.len().to_string()));
+    let nodes: Vec<_> = fleet.in_pool(pool).filter(|node| !node.is_deleting()).collect();
+    let mut resources = nodes.iter().map(|node| node.capacity()).sum::<Amounts>().to_quantities();
+    resources.insert("nodes".to_owned(), Quantity(nodes.len().to_string()));
 
     let mut conditions = pool.status.as_ref().map(|status| status.conditions.clone()).unwrap_or_default();
     let mut set = |kind, state| conditions.set(kind, state, generation, snapshot.now);
@@ -54,32 +54,37 @@ pub fn status(fleet: &Fleet, pool: &NodePool) -> PoolStatus {
     let halt = class.and_then(|class| LaunchFailures::of(pool, class).halt());
     let registration = match &halt {
         Some(halt) => {
-            let kept = fleet.kept.iter().find(|kept| kept.is_in(pool));
-            let kept =
-                kept.map(|kept| format!("; {} is kept for inspection until you delete its NodeClaim", kept.name()));
-            State::False(Cause::new("RegistrationFailed", format!("{halt}{}", kept.unwrap_or_default())))
+            let mut message = halt.clone();
+            if let Some(kept) = fleet.kept.iter().find(|kept| kept.is_in(pool)) {
+                message += &format!("; {} is kept for inspection until you delete its NodeClaim", kept.name());
+            }
+            State::False(Cause::new("RegistrationFailed", message))
         }
-        None if state_nodes.iter().any(|state_node| !state_node.is_in_flight()) => State::True,
+        None if nodes.iter().any(|node| !node.is_in_flight()) => State::True,
         None => State::Unknown(Cause::new("NoNodeYet", "no node of this pool has joined")),
     };
     set(condition::REGISTRATION_HEALTHY, registration);
-    let drifted = state_nodes.iter().any(|state_node| state_node.has_drifted());
-    let halted = halt.filter(|_| drifted).map(|halt| Cause::new("ReplacementsFailed", halt));
+    let halted = match halt {
+        Some(halt) if nodes.iter().any(|node| node.has_drifted()) => Some(Cause::new("ReplacementsFailed", halt)),
+        _ => None,
+    };
     conditions.set_or_remove(condition::ROLLOUT_HALTED, halted, generation, snapshot.now);
     let quota = class.and_then(|class| reached_quota(fleet, pool, class));
     conditions.set_or_remove(condition::QUOTA_REACHED, quota, generation, snapshot.now);
     conditions.summarize(&[condition::VALIDATION_SUCCEEDED, condition::NODE_CLASS_READY], generation, snapshot.now);
 
     let node_class_observed_generation = class.map(Meta::generation);
-    PoolStatus { resources, nodes: state_nodes.len() as i64, node_class_observed_generation, conditions }
+    PoolStatus { resources, nodes: nodes.len() as i64, node_class_observed_generation, conditions }
 }
+
+/// The pool's requirements, with one more for each label of its template.
 fn requirements(pool: &NodePool) -> Vec<Requirement> {
     let template = &pool.spec.template;
     let pinned = template.metadata.labels.iter().map(|(key, value)| Requirement::equals(key, value));
     template.spec.requirements.iter().cloned().chain(pinned).collect()
 }
 
-/// Those of the servers that the pool could order. `None` if it cannot launch at all.
+/// The architectures of the servers that the pool could launch. `None` if it cannot launch at all.
 fn architectures<'a>(fleet: &Fleet<'a>, pool: &NodePool) -> Option<BTreeSet<&'a str>> {
     let class = readiness::usable(fleet.snapshot, pool).ok()?;
     let requirements = requirements(pool);
@@ -87,15 +92,19 @@ fn architectures<'a>(fleet: &Fleet<'a>, pool: &NodePool) -> Option<BTreeSet<&'a 
     Some(offerings.map(|it| &*it.server_type.architecture).collect())
 }
 
-pub fn nothing_to_order(fleet: &Fleet, pool: &NodePool) -> Option<String> {
+/// A warning for a pool that no server type suits.
+pub fn nothing_to_launch(fleet: &Fleet, pool: &NodePool) -> Option<String> {
     let problem = "its requirements match no server type that its class has a location and an image for; widen them";
-    architectures(fleet, pool)?.is_empty().then(|| problem.to_owned())
+    if architectures(fleet, pool)?.is_empty() { Some(problem.to_owned()) } else { None }
 }
 
-/// A pod's manifest does not say what its image was built for, so price alone would decide.
+/// A warning for a pool that leaves the architecture open. A pod's manifest does not say what its image was built for,
+/// so price alone would decide.
 pub fn open_architecture(fleet: &Fleet, pool: &NodePool) -> Option<String> {
     let is_stated = requirements(pool).iter().any(|it| label::canonical(&it.key) == label::ARCH);
-    let problem = "it may order both x86 and arm servers, and an image built for one crashes on the other";
-    (!is_stated && architectures(fleet, pool)?.len() > 1)
-        .then(|| format!("{problem}; add a requirement on {}, with both values if both are fine", label::ARCH))
+    let problem = "it may launch both x86 and arm servers, and an image built for one crashes on the other";
+    if is_stated || architectures(fleet, pool)?.len() < 2 {
+        return None;
+    }
+    Some(format!("{problem}; add a requirement on {}, with both values if both are fine", label::ARCH))
 }

@@ -23,7 +23,7 @@ use crate::{
             baseline::{self, Baseline},
             replicas,
         },
-        scheduling::{NewNode, Refusal, Scheduler, Simulation},
+        scheduling::{NewNode, Scheduler, Simulation, UnschedulableReason},
     },
 };
 
@@ -33,7 +33,7 @@ const MOST_REPLICAS: usize = 10_000;
 #[serde(rename_all = "camelCase")]
 pub struct Preview {
     pub nodes: Vec<NodeChange>,
-    /// The servers that would be ordered, as replacements and for pods.
+    /// The servers that would be launched, as replacements and for pods.
     pub servers: Vec<Servers>,
     pub unschedulable: Vec<Unschedulable>,
     pub currency: String,
@@ -47,7 +47,7 @@ pub struct NodeChange {
     pub claim: String,
     pub node: Option<String>,
     pub pool: Option<String>,
-    pub action: Action,
+    pub action: NodeAction,
     pub reason: Option<String>,
     pub fields: Vec<String>,
     /// This would happen without the manifests too.
@@ -57,7 +57,7 @@ pub struct NodeChange {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Action {
+pub enum NodeAction {
     Replace,
     #[serde(rename = "mend")]
     UpdateInPlace,
@@ -84,7 +84,7 @@ pub struct Unschedulable {
     /// One of the pods, which are all alike.
     pub pod: String,
     pub count: usize,
-    pub reasons: Vec<Refusal>,
+    pub reasons: Vec<UnschedulableReason>,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -99,22 +99,25 @@ impl From<Price> for Cost {
     }
 }
 
-fn action(drift: &Drift) -> Action {
-    match () {
-        () if drift.needs_replacement() => Action::Replace,
-        () if drift.needs_update_in_place() => Action::UpdateInPlace,
-        () => Action::Keep,
+fn action_for(drift: &Drift) -> NodeAction {
+    if drift.needs_replacement() {
+        NodeAction::Replace
+    } else if drift.needs_update_in_place() {
+        NodeAction::UpdateInPlace
+    } else {
+        NodeAction::Keep
     }
 }
 
-/// `after`, with each claim stamped and marked as the controller would have it by then.
+/// `after`, with each claim given the hashes and the Drifted condition that the controller would write.
 pub fn with_claims_judged(before: &Snapshot, after: &Snapshot) -> Snapshot {
     let judge = |claim: &NodeClaim| {
         let mut claim = claim.clone();
         let stamps = drift::restamp(before, &claim);
         // Adoption takes the image that the server runs for the baseline, whatever its last provider noted.
-        let image = before.server_of(&claim).and_then(|server| server.image);
-        if let Some((id, _)) = image.filter(|_| stamps.contains_key(annotation::ADOPTED)) {
+        if stamps.contains_key(annotation::ADOPTED)
+            && let Some((id, _)) = before.server_of(&claim).and_then(|server| server.image)
+        {
             claim.status.get_or_insert_default().image_id = Some(id.to_string());
         }
         claim.metadata.annotations.get_or_insert_default().extend(stamps);
@@ -138,33 +141,33 @@ pub fn of(before: &Snapshot, after: &Snapshot) -> Preview {
     let after = &with_claims_judged(before, after);
     let fleet = Fleet::new(after);
     let blocked = disruption::plan_without_consolidation(after).blocked;
-    let staying = || fleet.state_nodes.iter().enumerate().filter(|(_, state_node)| !state_node.is_deleting());
+    let staying = || fleet.indexed().filter(|(_, state_node)| !state_node.is_deleting());
     let surplus = surplus::candidates(&fleet);
     let fleet_before = Fleet::new(before);
     let mut removed = Vec::new();
-    let mut due_to_go = Vec::new();
+    let mut already_surplus = Vec::new();
     for pool in after.pools.values() {
         let SurplusChoice { leaving, passed_over } = surplus::choose(&fleet, pool, &surplus);
-        // Where too few are free to go, the held ones follow once they are.
+        // If too few nodes can be removed now, the blocked ones follow once they can.
         let indexes = leaving.into_iter().chain(passed_over.into_iter().map(|(index, _)| index));
         let indexes: Vec<NodeIndex> = indexes.take(surplus::too_many(&fleet, pool)).collect();
         let already = before.pools.get(pool.name()).map_or(0, |pool| surplus::too_many(&fleet_before, pool));
-        due_to_go.extend(indexes.iter().copied().take(already));
+        already_surplus.extend(indexes.iter().copied().take(already));
         removed.extend(indexes);
     }
     let mut nodes = Vec::new();
     let mut replaced = Vec::new();
-    for (index, state_node, claim) in
-        staying().filter_map(|(index, state_node)| Some((index, state_node, state_node.claim?)))
-    {
+    for (index, state_node) in staying() {
+        let Some(claim) = state_node.claim else { continue };
         let drift = drift::of(after, claim);
-        let was = action(&drift::of(before, claim));
-        let action = action(&drift);
-        let action = if removed.contains(&index) { Action::Remove } else { action };
-        if action == Action::Keep && was == Action::Keep {
+        let was = action_for(&drift::of(before, claim));
+        let action = if removed.contains(&index) { NodeAction::Remove } else { action_for(&drift) };
+        if action == NodeAction::Keep && was == NodeAction::Keep {
             continue;
         }
-        replaced.extend((action == Action::Replace).then_some(index));
+        if action == NodeAction::Replace {
+            replaced.push(index);
+        }
         nodes.push(NodeChange {
             claim: claim.name().to_owned(),
             node: state_node.node.map(|node| node.name.clone()),
@@ -172,7 +175,7 @@ pub fn of(before: &Snapshot, after: &Snapshot) -> Preview {
             action,
             reason: drift.condition(claim).map(|cause| cause.reason),
             fields: drift.fields(),
-            already_due: action == was || due_to_go.contains(&index),
+            already_due: action == was || already_surplus.contains(&index),
             blocker: blocked
                 .iter()
                 .find(|it| it.target.claim == claim.name() && !it.cause.is_routine())
@@ -190,63 +193,63 @@ pub fn of(before: &Snapshot, after: &Snapshot) -> Preview {
         .collect();
 
     let cost_now: Price = staying().filter_map(|(_, state_node)| state_node.price(after)).sum();
-    let (mut ordered, saved) = carry_out(&fleet, simulation, &replaced, &removed);
-    ordered.extend(outcome.new_nodes);
+    let (mut launched, saved) = simulate_changes(&fleet, simulation, &replaced, &removed);
+    launched.extend(outcome.new_nodes);
     Preview {
         nodes,
-        servers: group(&ordered),
+        servers: group(&launched),
         unschedulable,
         currency: after.catalogue.currency.clone(),
         before: cost_now.into(),
-        after: (cost_now - saved + ordered.iter().map(NewNode::price).sum()).into(),
+        after: (cost_now - saved + launched.iter().map(NewNode::price).sum()).into(),
     }
 }
 
-/// The nodes that replacing and removing these hosts would order, and the price of those that go.
-fn carry_out<'a>(
+/// The nodes that replacing and removing these nodes would launch, and the price of those that go.
+fn simulate_changes<'a>(
     fleet: &Fleet<'a>,
     mut simulation: Simulation<'a>,
-    replaced: &[usize],
-    removed: &[usize],
+    replaced: &[NodeIndex],
+    removed: &[NodeIndex],
 ) -> (Vec<NewNode<'a>>, Price) {
-    let mut ordered = Vec::new();
+    let mut launched = Vec::new();
     let mut saved = Price::default();
     simulation.exclude_nodes(|index, _| replaced.contains(&index) || removed.contains(&index));
-    let mut pools_served: Vec<&NodePool> = Vec::new();
+    let mut pools_with_replacement: Vec<&NodePool> = Vec::new();
     for &index in replaced.iter().chain(removed) {
         let state_node = &fleet[index];
-        if let Some(pool) = state_node.pool.filter(|_| !state_node.is_leaving()) {
+        if let Some(pool) = state_node.pool
+            && !state_node.is_leaving()
+        {
             let mut refunded = simulation.clone();
             refunded.refund(index);
             if removed.contains(&index) {
-                ordered.extend(surplus::remove_node(&mut refunded, fleet, index).new_nodes);
+                launched.extend(surplus::remove_node(&mut refunded, fleet, index).new_nodes);
                 simulation = refunded;
             } else {
                 refunded.remove_node(index);
-                let is_canary = !pools_served.iter().any(|it| state_node.is_in(it)) && !rollout::is_proven(fleet, pool);
+                let is_canary =
+                    !pools_with_replacement.iter().any(|it| state_node.is_in(it)) && !rollout::is_proven(fleet, pool);
                 let kind = if is_canary { Replacement::Canary } else { Replacement::Ordinary };
                 let Ok((after, outcome)) = replacement::find_room(refunded, state_node, pool, kind) else { continue };
                 simulation = after;
-                ordered.extend(outcome.new_nodes);
-                pools_served.push(pool);
+                launched.extend(outcome.new_nodes);
+                pools_with_replacement.push(pool);
             }
         }
         saved = saved + state_node.price(fleet.snapshot).unwrap_or_default();
     }
     for pool in fleet.snapshot.pools.values() {
-        ordered.extend(replicas::fill(&mut simulation, fleet, pool, MOST_REPLICAS).0);
+        launched.extend(replicas::fill(&mut simulation, fleet, pool, MOST_REPLICAS).0);
     }
-    (ordered, saved)
+    (launched, saved)
 }
 
-fn group(ordered: &[NewNode]) -> Vec<Servers> {
+fn group(launched: &[NewNode]) -> Vec<Servers> {
     let mut groups: BTreeMap<(&str, &str, &str), Vec<&NewNode>> = BTreeMap::new();
-    for node in ordered {
-        let offering = &node.candidate.offering;
-        groups
-            .entry((node.candidate.pool.name(), &offering.server_type.name, offering.location))
-            .or_default()
-            .push(node);
+    for node in launched {
+        let offering = &node.option.offering;
+        groups.entry((node.option.pool.name(), &offering.server_type.name, offering.location)).or_default().push(node);
     }
     let servers = groups.into_iter().map(|((pool, server_type, location), nodes)| Servers {
         pool: pool.to_owned(),
@@ -287,7 +290,7 @@ mod tests {
         let mut world = static_pool(4);
         let mut due = |replicas| {
             let nodes = resized(&mut world, replicas).nodes;
-            assert!(nodes.iter().all(|node| node.action == Action::Remove));
+            assert!(nodes.iter().all(|node| node.action == NodeAction::Remove));
             (nodes.iter().filter(|node| node.already_due).count(), nodes.len())
         };
         assert_eq!([due(2), due(2), due(1), due(3)], [(0, 2), (2, 2), (2, 3), (1, 1)]);

@@ -7,7 +7,7 @@ use crate::{
     model::{Pod, Snapshot, fleet::Fleet},
     plan::{
         provisioning::baseline::{self, Baseline},
-        scheduling::{Refusal, Scheduler},
+        scheduling::{Scheduler, UnschedulableReason},
     },
 };
 
@@ -18,7 +18,7 @@ pub struct Explanation {
     #[serde(flatten)]
     pub outlook: Outlook,
     /// The pools that cannot launch a node for the pod.
-    pub ruled_out: Vec<Refusal>,
+    pub ruled_out: Vec<UnschedulableReason>,
 }
 
 #[derive(Serialize)]
@@ -58,29 +58,26 @@ pub fn of(snapshot: &Snapshot, pod: &Pod) -> Explanation {
     let fleet = Fleet::new(snapshot);
     let scheduler = Scheduler::new(&fleet, &baseline::unsettled(&fleet));
     let Baseline { simulation, outcome, .. } = Baseline::new(&scheduler);
-    let is_it = |other: &&Pod| std::ptr::eq(*other, pod);
-    if let Some(pod) = outcome.unplaced.iter().copied().find(is_it) {
+    let is_the_pod = |other: &&Pod| other.namespace_and_name() == pod.namespace_and_name();
+    if let Some(pod) = outcome.unplaced.iter().copied().find(is_the_pod) {
         return explained(Outlook::Unschedulable, simulation.explain(pod));
     }
-    if let Some((_, index)) = outcome.on_existing_nodes.iter().find(|(other, _)| is_it(other)) {
-        let state_node = &fleet[*index];
-        return explained(
-            Outlook::Fits { node: state_node.name().to_owned(), in_flight: state_node.is_in_flight() },
-            Vec::new(),
-        );
+    if let Some((_, index)) = outcome.on_existing_nodes.iter().find(|(other, _)| is_the_pod(other)) {
+        let node = &fleet[*index];
+        return explained(Outlook::Fits { node: node.name().to_owned(), in_flight: node.is_in_flight() }, Vec::new());
     }
-    let ordered = outcome.new_nodes.iter().find_map(|node| Some((node, node.pods.iter().copied().find(is_it)?)));
-    let Some((node, pod)) = ordered else {
+    let planned = outcome.new_nodes.iter().find_map(|node| Some((node, node.pods.iter().copied().find(is_the_pod)?)));
+    let Some((node, pod)) = planned else {
         return ignored("kube-scheduler is evicting other pods to make room for it");
     };
-    let offering = &node.candidate.offering;
+    let offering = &node.option.offering;
     let untouched = scheduler.simulation();
     let outlook = Outlook::NewNode {
-        pool: node.candidate.pool.name().to_owned(),
+        pool: node.option.pool.name().to_owned(),
         server_type: offering.server_type.name.clone(),
         location: offering.location.to_owned(),
         hourly_cost: offering.price,
     };
-    let others = snapshot.pools.values().filter(|pool| pool.name() != node.candidate.pool.name());
-    explained(outlook, others.filter_map(|pool| untouched.refusal(pod, pool)).collect())
+    let others = snapshot.pools.values().filter(|pool| pool.name() != node.option.pool.name());
+    explained(outlook, others.filter_map(|pool| untouched.explain_in_pool(pod, pool)).collect())
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::changes::{self, Action, NodeChange};
+use super::changes::{self, NodeAction, NodeChange};
 use crate::{
     api::{
         Meta, NodeClaim, Price,
@@ -37,7 +37,7 @@ pub struct Intent {
     pub verb: &'static str,
     pub object: String,
     pub cause: String,
-    /// Of the servers that would be ordered.
+    /// The cost of the servers that would be launched.
     pub hourly_cost: Option<Price>,
 }
 
@@ -47,10 +47,10 @@ impl Intent {
     }
 }
 
-/// A rollout is told whole, and consolidation by its next move, since each move depends on how the last one ended.
+/// Lists a whole rollout, but only the next step of consolidation, as each step depends on how the last one ended.
 pub fn of(snapshot: &Snapshot) -> Vec<Intent> {
     let preview = changes::of(snapshot, snapshot);
-    let orders = preview.servers.iter().map(|it| {
+    let launches = preview.servers.iter().map(|it| {
         let object = format!("{} x {} in {}", it.count, it.server_type, it.location);
         let cause = format!("for NodePool {}, with room for {} of the pods that need it", it.pool, it.pods);
         Intent { hourly_cost: Some(it.cost.hourly), ..Intent::new("order", &object, cause) }
@@ -68,25 +68,26 @@ pub fn of(snapshot: &Snapshot) -> Vec<Intent> {
     let commands = disruption::plan(&changes::with_claims_judged(snapshot, snapshot)).commands;
     let changes = preview.nodes.iter().filter_map(of_change).chain(commands.iter().flat_map(of_command));
     let fleet = Fleet::new(snapshot);
-    let endings = fleet.state_nodes.iter().chain(&fleet.kept).filter_map(|state_node| of_ending(snapshot, state_node));
-    orders.chain(pending).chain(unusable).chain(adopted).chain(changes).chain(endings).collect()
+    let removals =
+        fleet.state_nodes.iter().chain(&fleet.kept).filter_map(|state_node| of_removal(snapshot, state_node));
+    launches.chain(pending).chain(unusable).chain(adopted).chain(changes).chain(removals).collect()
 }
 
-/// The removals that need no move.
-fn of_ending(snapshot: &Snapshot, state_node: &StateNode) -> Option<Intent> {
+/// The removal of a node that is deleted already, or whose claim has timed out.
+fn of_removal(snapshot: &Snapshot, state_node: &StateNode) -> Option<Intent> {
     let claim = state_node.claim?;
     if state_node.is_deleting() {
         return Some(Intent::new("remove", claim.name(), "its NodeClaim or its Node has been deleted"));
     }
     let passed = failure::deadline(snapshot, claim)
-        .filter(|it| it.left.is_zero() && !has_got_on(snapshot, claim, state_node))?;
+        .filter(|it| it.left.is_zero() && !has_progressed(snapshot, claim, state_node))?;
     let is_kept = !claim.is_initialized() && !claim.is_kept() && failure::is_to_be_kept(snapshot, claim);
     let cause = format!("{}: {}", passed.cause.reason, passed.cause.message);
     Some(Intent::new(if is_kept { "keep" } else { "remove" }, claim.name(), cause))
 }
 
-/// Whether the server is further than the claim's status says, which the controller mends before any deadline.
-fn has_got_on(snapshot: &Snapshot, claim: &NodeClaim, state_node: &StateNode) -> bool {
+/// Whether the server is further along than the claim says. The controller records that before it checks timeouts.
+fn has_progressed(snapshot: &Snapshot, claim: &NodeClaim, state_node: &StateNode) -> bool {
     match claim.server_id() {
         None => snapshot.servers.values().any(|server| server.name == claim.name()),
         Some(_) => !claim.is_launched() && state_node.server.is_some_and(|server| server.power == Power::Running),
@@ -96,27 +97,27 @@ fn has_got_on(snapshot: &Snapshot, claim: &NodeClaim, state_node: &StateNode) ->
 fn of_change(node: &NodeChange) -> Option<Intent> {
     let drift = || format!("{}: {}", node.reason.as_deref().unwrap_or_default(), node.fields.join(", "));
     let (verb, cause) = match node.action {
-        Action::Replace => ("replace", drift()),
-        Action::UpdateInPlace => ("mend", drift()),
-        Action::Remove => ("remove", Reason::Surplus.to_string()),
-        Action::Keep => return None,
+        NodeAction::Replace => ("replace", drift()),
+        NodeAction::UpdateInPlace => ("mend", drift()),
+        NodeAction::Remove => ("remove", Reason::Surplus.to_string()),
+        NodeAction::Keep => return None,
     };
     let blocker = node.blocker.as_ref().map(|blocker| format!("; blocked, as {blocker}"));
     Some(Intent::new(verb, &node.claim, cause + &blocker.unwrap_or_default()))
 }
 
-fn of_command(step: &Command) -> Vec<Intent> {
+fn of_command(command: &Command) -> Vec<Intent> {
     let is_previewed = |reason: &Reason| matches!(reason, Reason::Drifted | Reason::Surplus);
-    match step {
+    match command {
         Command::Begin { targets, record, orders, .. } if !is_previewed(&record.reason) => {
             let verb = if orders.is_empty() && !record.delete_first { "remove" } else { "replace" };
             let leaving = targets.iter().map(|target| Intent::new(verb, &target.claim, record.reason.name()));
-            let ordered = orders.iter().enumerate().map(|(index, order)| {
-                // Numbered, or two servers of a kind would be told as one.
+            let launches = orders.iter().enumerate().map(|(index, planned)| {
+                // They are numbered, or two equal servers would be reported as one.
                 let cause = format!("replacement {} for {}", index + 1, record.leaving.join(", "));
-                of_order(order, cause)
+                of_launch(planned, cause)
             });
-            leaving.chain(ordered).collect()
+            leaving.chain(launches).collect()
         }
         Command::Delete { claim, reason, cause } if !is_previewed(reason) => {
             vec![Intent::new("remove", claim, format!("{reason}: {cause}"))]
@@ -135,9 +136,9 @@ fn of_command(step: &Command) -> Vec<Intent> {
     }
 }
 
-fn of_order(order: &PlannedNodeClaim, cause: String) -> Intent {
-    let object = format!("1 x {} in {}", order.label(label::INSTANCE_TYPE), order.label(label::REGION));
-    let hourly_cost = order.price();
+fn of_launch(planned: &PlannedNodeClaim, cause: String) -> Intent {
+    let object = format!("1 x {} in {}", planned.label(label::INSTANCE_TYPE), planned.label(label::REGION));
+    let hourly_cost = planned.price();
     Intent { hourly_cost, ..Intent::new("order", &object, cause) }
 }
 
@@ -200,10 +201,10 @@ mod tests {
     }
 
     #[test]
-    fn a_move_that_was_left_half_done_ends_in_a_removal() {
+    fn a_disruption_that_was_left_half_done_ends_in_a_removal() {
         let (mut world, name) = world("0s");
         let Some(Command::Begin { record, .. }) = disruption::plan(&world.snapshot).commands.pop() else {
-            panic!("no move")
+            panic!("no disruption")
         };
         let node = Arc::make_mut(&mut world.snapshot.nodes[&name]);
         let edit = mark::mark_disrupted(node, &record);

@@ -20,7 +20,7 @@ use crate::{
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Report {
+pub struct StatusReport {
     pub currency: String,
     pub hourly_cost: Price,
     pub pools: Vec<PoolReport>,
@@ -37,7 +37,7 @@ pub struct PoolReport {
     /// Why the pool cannot launch nodes.
     pub problem: Option<String>,
     pub nodes: usize,
-    /// The nodes that are still to be replaced or mended, those being drained among them.
+    /// The nodes that are still to be replaced or updated in place, including those that are being drained.
     pub drifted: usize,
     pub halted: Option<String>,
     pub hourly_cost: Price,
@@ -51,22 +51,22 @@ pub struct NodeReport {
     pub pool: Option<String>,
     pub server_type: Option<String>,
     pub location: Option<String>,
-    pub state: State,
+    pub state: NodeState,
     pub pods: usize,
     /// `None` is unknown.
     pub hourly_cost: Option<Price>,
-    /// Stamped without proof of what the server was built from.
+    /// Its hashes were taken from the class as it stood, without proof that the server was built from it.
     pub adopted: bool,
     pub drift_reason: Option<String>,
     pub drifted_fields: Vec<String>,
     /// What keeps the node from being replaced or removed.
     pub blocker: Option<String>,
-    /// What it waits for in the ordinary course of things.
+    /// A routine wait, which needs no action from the user.
     pub waiting_for: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub enum State {
+pub enum NodeState {
     Launching,
     Joining,
     Ready,
@@ -77,15 +77,21 @@ pub enum State {
     Kept,
 }
 
-fn state(state_node: &StateNode) -> State {
-    match state_node.claim {
-        _ if state_node.is_deleting() => State::Terminating,
-        Some(claim) if claim.is_kept() => State::Kept,
-        _ if state_node.disruption_record.is_some() => State::Replacing,
-        Some(claim) if !claim.is_launched() => State::Launching,
-        _ if state_node.is_in_flight() => State::Joining,
-        _ if state_node.is_serving() => State::Ready,
-        _ => State::NotReady,
+fn state(state_node: &StateNode) -> NodeState {
+    if state_node.is_deleting() {
+        NodeState::Terminating
+    } else if state_node.claim.is_some_and(|claim| claim.is_kept()) {
+        NodeState::Kept
+    } else if state_node.disruption_record.is_some() {
+        NodeState::Replacing
+    } else if state_node.claim.is_some_and(|claim| !claim.is_launched()) {
+        NodeState::Launching
+    } else if state_node.is_in_flight() {
+        NodeState::Joining
+    } else if state_node.is_serving() {
+        NodeState::Ready
+    } else {
+        NodeState::NotReady
     }
 }
 
@@ -121,7 +127,7 @@ fn of_node(snapshot: &Snapshot, state_node: &StateNode, blocked: Option<&Blocked
     })
 }
 
-pub fn of(snapshot: &Snapshot) -> Report {
+pub fn of(snapshot: &Snapshot) -> StatusReport {
     let fleet = Fleet::new(snapshot);
     let blocked = disruption::plan(snapshot).blocked;
     let blocked: HashMap<&str, &Blocked> = blocked.iter().map(|blocked| (&*blocked.target.claim, blocked)).collect();
@@ -145,7 +151,7 @@ pub fn of(snapshot: &Snapshot) -> Report {
             hourly_cost: own().filter_map(|node| node.hourly_cost).sum(),
         }
     };
-    Report {
+    StatusReport {
         currency: snapshot.catalogue.currency.clone(),
         hourly_cost: nodes.iter().filter_map(|node| node.hourly_cost).sum(),
         pools: snapshot.pools.values().map(|pool| of_pool(pool)).collect(),

@@ -45,7 +45,7 @@ async fn check_names_every_problem_at_once_and_changes_nothing() {
         assert_finds(&report, name, "ok", "");
     }
     assert_finds(&report, "pools", "ok", "web can launch nodes");
-    assert_finds(&report, "pools", "warning", "mixed: it may order both x86 and arm");
+    assert_finds(&report, "pools", "warning", "mixed: it may launch both x86 and arm");
     assert_finds(&report, "cloud-controller-manager", "warning", "install hcloud-cloud-controller-manager");
 
     let lease = |renewed: String| {

@@ -20,7 +20,7 @@ use crate::{
     },
     cluster::other_autoscalers,
     controller,
-    migrate::takeover::{self, Action, GROUP, Verdict},
+    migrate::takeover::{self, GROUP, ServerVerdict, TakeoverAction},
     model::cloud::Server,
     operator::{Connection, OnOutage},
     preview::cluster_name,
@@ -51,7 +51,7 @@ pub struct AdoptArguments {
 #[serde(rename_all = "camelCase")]
 struct AdoptionReport {
     cluster_name: String,
-    servers: Vec<Verdict>,
+    servers: Vec<ServerVerdict>,
     /// They must stop before anything is adopted.
     #[serde(rename = "rivals")]
     other_autoscalers: Vec<String>,
@@ -122,12 +122,12 @@ pub async fn run(arguments: AdoptArguments) -> anyhow::Result<()> {
     if arguments.confirm {
         for (server, verdict) in servers.iter().zip(&report.servers) {
             let done = match verdict.action {
-                Action::Adopt => {
+                TakeoverAction::Adopt => {
                     handover::adopt(&connection, server, verdict.pool.as_deref().unwrap_or_default()).await
                 }
-                Action::Keep if !arguments.undo => handover::create_claim(cluster, server).await,
-                Action::Release => handover::release(&connection, server).await,
-                Action::Keep | Action::Skip => Ok(()),
+                TakeoverAction::Keep if !arguments.undo => handover::create_claim(cluster, server).await,
+                TakeoverAction::Release => handover::release(&connection, server).await,
+                TakeoverAction::Keep | TakeoverAction::Skip => Ok(()),
             };
             done.with_context(|| format!("stopped at {}, and running the command again is safe", server.name))?;
         }
@@ -151,13 +151,13 @@ fn as_text(report: &AdoptionReport, verb: &str) -> String {
         let [node, group, pool] = [&it.node, &it.group, &it.pool].map(|name| or_dash(name.as_ref()));
         [it.server.clone(), node, group, pool, format!("{:?}", it.action)]
     });
-    let notes = report.servers.iter().filter(|it| it.action != Action::Keep).flat_map(|it| {
-        let skipped = if it.action == Action::Skip { " is skipped" } else { "" };
+    let notes = report.servers.iter().filter(|it| it.action != TakeoverAction::Keep).flat_map(|it| {
+        let skipped = if it.action == TakeoverAction::Skip { " is skipped" } else { "" };
         it.notes.iter().map(move |note| format!("{}{skipped}: {note}", it.server))
     });
     let with = |action| report.servers.iter().filter(|it| it.action == action).count();
-    let servers = count(with(Action::Adopt) + with(Action::Release), "server");
-    let skipped = with(Action::Skip);
+    let servers = count(with(TakeoverAction::Adopt) + with(TakeoverAction::Release), "server");
+    let skipped = with(TakeoverAction::Skip);
     let summary = if report.servers.is_empty() {
         format!("No server in the token's project has the label {GROUP}.")
     } else if report.confirmed {

@@ -161,7 +161,7 @@ fn pools(snapshot: &Snapshot) -> Vec<CheckResult> {
         let unusable = readiness::usable(snapshot, pool).err().map(|cause| {
             about(if cause.reason == "CheckFailed" { CheckStatus::Warning } else { CheckStatus::Failed }, cause.message)
         });
-        let failures = [budget::problem(pool), nodepool::nothing_to_order(&fleet, pool)].into_iter().flatten();
+        let failures = [budget::problem(pool), nodepool::nothing_to_launch(&fleet, pool)].into_iter().flatten();
         let problems = unusable
             .into_iter()
             .chain(failures.map(|problem| about(CheckStatus::Failed, problem)))

@@ -13,7 +13,7 @@ use super::{
     view,
 };
 use crate::{
-    preview::changes::{self, Action, Cost, Preview},
+    preview::changes::{self, Cost, NodeAction, Preview},
     runtime::Access,
 };
 
@@ -43,8 +43,10 @@ pub async fn run(arguments: PlanArguments) -> anyhow::Result<ExitCode> {
     before.pods = before.pods.into_iter().filter(|(_, pod)| pod.node.is_some()).collect();
     let preview = changes::of(&before, &edits.apply(&connection, &before).await?);
     arguments.output.print(&preview, as_text)?;
-    let disrupts_nodes =
-        preview.nodes.iter().any(|node| matches!(node.action, Action::Replace | Action::Remove) && !node.already_due);
+    let disrupts_nodes = preview
+        .nodes
+        .iter()
+        .any(|node| matches!(node.action, NodeAction::Replace | NodeAction::Remove) && !node.already_due);
     let code = if disrupts_nodes {
         3
     } else if !preview.unschedulable.is_empty() {
@@ -79,8 +81,8 @@ fn as_text(preview: &Preview) -> String {
         std::iter::once(heading).chain(pods.reasons.iter().map(|reason| format!("  {reason}")))
     });
     let with = |action| preview.nodes.iter().filter(|node| node.action == action).count();
-    let replaced = count(with(Action::Replace), "node");
-    let updated = with(Action::UpdateInPlace);
+    let replaced = count(with(NodeAction::Replace), "node");
+    let updated = with(NodeAction::UpdateInPlace);
     let launched = count(preview.servers.iter().map(|servers| servers.count).sum(), "server");
     let currency = &preview.currency;
     let cost = |cost: Cost| format!("{currency} {} an hour, {:.2} a month", cost.hourly, cost.monthly);

@@ -44,8 +44,8 @@ fn advice(flag: &str) -> &'static str {
     }
 }
 
-/// How long nodes are kept, as pools and classes spell it.
-pub struct Patience {
+/// How long unneeded and unready nodes are kept, written as durations of a pool or a class.
+pub struct ScaleDownTimes {
     pub unneeded: String,
     pub unready: String,
 }
@@ -55,7 +55,7 @@ fn duration(flag: &str, value: &str) -> Result<String, String> {
     Ok(if seconds % 60 == 0 { format!("{}m", seconds / 60) } else { format!("{seconds}s") })
 }
 
-pub fn carry_over(source: &Source, notes: &mut Notes) -> Result<Patience, String> {
+pub fn carry_over(source: &Source, notes: &mut Notes) -> Result<ScaleDownTimes, String> {
     let mut unneeded = "10m".to_owned();
     let mut unready = "20m".to_owned();
     let mut scales_down = true;
@@ -80,5 +80,8 @@ pub fn carry_over(source: &Source, notes: &mut Notes) -> Result<Patience, String
         }
     }
     let only_if = |is_on, wait| if is_on { wait } else { "Never".to_owned() };
-    Ok(Patience { unneeded: only_if(scales_down, unneeded), unready: only_if(scales_down && removes_unready, unready) })
+    Ok(ScaleDownTimes {
+        unneeded: only_if(scales_down, unneeded),
+        unready: only_if(scales_down && removes_unready, unready),
+    })
 }

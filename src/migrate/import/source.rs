@@ -35,7 +35,7 @@ pub struct Source {
     pub variables: BTreeMap<String, String>,
 }
 
-pub struct Group {
+pub struct NodeGroup {
     pub min: u32,
     pub max: u32,
     pub server_type: String,
@@ -43,14 +43,18 @@ pub struct Group {
     pub name: String,
 }
 
-impl Group {
+impl NodeGroup {
     pub fn parse(text: &str) -> Result<Self, String> {
         let invalid = |problem: &str| format!("--nodes {text:?}: {problem}");
         let [min, max, server_type, location, name] = text.trim().split(':').collect::<Vec<_>>()[..] else {
             return Err(invalid("write it as min:max:type:location:name, such as 0:10:cx23:fsn1:workers"));
         };
-        let sizes = min.parse().ok().zip(max.parse().ok()).filter(|(min, max)| min <= max);
-        let (min, max) = sizes.ok_or_else(|| invalid("min and max must be whole numbers, the smaller one first"))?;
+        let invalid_sizes = || invalid("min and max must be whole numbers, the smaller one first");
+        let min: u32 = min.parse().map_err(|_| invalid_sizes())?;
+        let max: u32 = max.parse().map_err(|_| invalid_sizes())?;
+        if min > max {
+            return Err(invalid_sizes());
+        }
         if [server_type, location, name].iter().any(|part| part.is_empty() || !validate::is_label_value(part)) {
             return Err(invalid(&format!("for the type, the location and the name, {}", validate::LABEL_RULE)));
         }
@@ -87,8 +91,8 @@ impl Source {
         flags
     }
 
-    pub fn groups(&self) -> Result<Vec<Group>, String> {
-        self.flags().into_iter().filter(|(name, _)| *name == "nodes").map(|(_, text)| Group::parse(text)).collect()
+    pub fn groups(&self) -> Result<Vec<NodeGroup>, String> {
+        self.flags().into_iter().filter(|(name, _)| *name == "nodes").map(|(_, text)| NodeGroup::parse(text)).collect()
     }
 
     pub fn cloud_init(&self) -> Result<Option<String>, String> {
@@ -100,7 +104,7 @@ impl Source {
 
     pub fn cluster_config(&self) -> Result<Option<Fields>, String> {
         let Some(mut text) = self.variable(CLUSTER_CONFIG).map(str::to_owned) else { return Ok(None) };
-        // Copied out of a Secret's data, it is encoded twice.
+        // If it was copied out of a Secret's data, it is encoded twice.
         for _ in 0..2 {
             text = decode(&text).unwrap_or(text);
         }
@@ -112,7 +116,7 @@ impl Source {
     }
 }
 
-/// Go's spellings.
+/// Accepts the spellings that Go does.
 pub fn boolean(name: &str, text: &str) -> Result<bool, String> {
     match &*text.to_lowercase() {
         "1" | "t" | "true" => Ok(true),
@@ -167,6 +171,8 @@ impl Fields {
     }
 
     pub fn note_unread(self, notes: &mut Notes, advice: &str) {
-        self.unread.keys().for_each(|key| notes.add(self.path_to(key), advice));
+        for key in self.unread.keys() {
+            notes.add(self.path_to(key), advice);
+        }
     }
 }

@@ -1,6 +1,8 @@
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
-use super::*;
+use super::{adopt::CONTROLLER, *};
 use crate::{
     api::{Taint, condition},
     plan::provisioning,
@@ -20,12 +22,16 @@ fn fleet(nodes: usize, pool: Value) -> (World, Vec<Server>) {
     let mut world = World::new(vec![server_type("cx23", 2, 4.0, 0.01)]);
     world.set_class(json!({"locations": ["fsn1"], "imageSelector": {"family": "ubuntu"}}));
     world.set_pool("web", json!({}));
-    (0..nodes).for_each(|index| add_pod(&mut world, &index.to_string(), "1500m"));
+    for index in 0..nodes {
+        add_pod(&mut world, &index.to_string(), "1500m");
+    }
     world.carry_out(provisioning::plan(&world.snapshot).orders);
     world.snapshot.pods.clear();
     world.set_pool("web", pool);
     let mut servers: Vec<Server> = world.snapshot.servers.values().map(|server| Server::clone(server)).collect();
-    servers.iter_mut().for_each(|server| _ = server.labels.insert(GROUP.to_owned(), "web".to_owned()));
+    for server in &mut servers {
+        server.labels.insert(GROUP.to_owned(), "web".to_owned());
+    }
     (world, servers)
 }
 
@@ -43,7 +49,7 @@ fn run_on(world: &mut World, server: &Server, pod: &str, cpu: &str) {
 }
 
 #[track_caller]
-fn assert_verdict(verdict: &Verdict, action: Action, note: &str) {
+fn assert_verdict(verdict: &ServerVerdict, action: TakeoverAction, note: &str) {
     assert!(verdict.action == action && verdict.notes.concat().contains(note), "{verdict:?}");
 }
 
@@ -59,7 +65,11 @@ fn a_consolidation_is_foreseen_behind_whatever_only_delays_it() {
             world.set_pool("web", json!({"disruption": {"consolidateAfter": "0s", "budgets": [{"nodes": "0"}]}}))
         },
         |world, _| Arc::make_mut(&mut world.snapshot.classes["default"]).spec.scale_down.use_paid_hour = true,
-        |world, _| ["a", "b", "c", "d"].iter().for_each(|name| add_pod(world, name, "1500m")),
+        |world, _| {
+            for name in ["a", "b", "c", "d"] {
+                add_pod(world, name, "1500m");
+            }
+        },
         // The emptier node of ours goes first.
         |world, servers| run_on(world, &servers[1], "ours", "10m"),
     ];
@@ -70,7 +80,7 @@ fn a_consolidation_is_foreseen_behind_whatever_only_delays_it() {
         run_on(&mut world, &servers[0], "theirs", "200m");
         run_on(&mut world, &servers[1], "ours", "1500m");
         delay(&mut world, &servers);
-        assert_verdict(&adopt(&world.snapshot, &servers[..1])[0], Action::Skip, "consolidated (Underutilized)");
+        assert_verdict(&adopt(&world.snapshot, &servers[..1])[0], TakeoverAction::Skip, "consolidated (Underutilized)");
     }
 }
 
@@ -79,9 +89,9 @@ fn a_name_that_no_claim_can_have_is_skipped() {
     let (mut world, mut servers) = fleet(1, steady());
     disown(&mut world, &mut servers[0]);
     for (name, action, note) in [
-        ("Web-1".to_owned(), Action::Skip, "rename the server"),
-        ("w".repeat(64), Action::Skip, "rename the server"),
-        ("w".repeat(63), Action::Adopt, ""),
+        ("Web-1".to_owned(), TakeoverAction::Skip, "rename the server"),
+        ("w".repeat(64), TakeoverAction::Skip, "rename the server"),
+        ("w".repeat(63), TakeoverAction::Adopt, ""),
     ] {
         assert_verdict(&adopt(&world.snapshot, &[Server { name, ..servers[0].clone() }])[0], action, note);
     }
@@ -90,11 +100,13 @@ fn a_name_that_no_claim_can_have_is_skipped() {
 #[test]
 fn the_controllers_own_node_is_pointed_out_and_so_is_the_last_one_that_it_could_run_on() {
     let (mut world, mut servers) = fleet(2, steady());
-    servers.iter_mut().for_each(|server| disown(&mut world, server));
+    for server in &mut servers {
+        disown(&mut world, server);
+    }
     run_on(&mut world, &servers[0], "zimmerer", "100m");
     run_on(&mut world, &servers[1], "shop", "100m");
     let verdicts = adopt(&world.snapshot, &servers);
-    assert_verdict(&verdicts[0], Action::Adopt, "kubectl -n default rollout restart deployment/zimmerer");
+    assert_verdict(&verdicts[0], TakeoverAction::Adopt, "kubectl -n default rollout restart deployment/zimmerer");
     assert!(!verdicts[1].notes.concat().contains("restart"));
     assert!(no_room_for_controller(&world.snapshot, &verdicts).is_some());
     assert!(no_room_for_controller(&world.snapshot, &verdicts[..1]).is_none());
@@ -107,12 +119,12 @@ fn a_node_that_is_still_joining_is_not_given_back() {
     status.conditions.set_or_remove(condition::INITIALIZED, None, 0, world.snapshot.now);
     Arc::make_mut(&mut world.snapshot.nodes[&servers[1].name]).taints.push(Taint::steering());
     let verdicts = release(&world.snapshot, &servers);
-    assert_verdict(&verdicts[0], Action::Skip, "still joining");
-    assert_verdict(&verdicts[1], Action::Skip, "still joining");
-    assert_verdict(&verdicts[2], Action::Release, "");
+    assert_verdict(&verdicts[0], TakeoverAction::Skip, "still joining");
+    assert_verdict(&verdicts[1], TakeoverAction::Skip, "still joining");
+    assert_verdict(&verdicts[2], TakeoverAction::Release, "");
 
-    // Once its labels are gone, no controller would open the Node.
+    // Once its labels are gone, no controller would remove the taint.
     servers[1].labels = released_labels(&servers[1]);
-    assert_verdict(&release(&world.snapshot, &servers)[1], Action::Release, "");
+    assert_verdict(&release(&world.snapshot, &servers)[1], TakeoverAction::Release, "");
     assert_eq!(released_node(&world.snapshot.nodes[&servers[1].name]).taints, Some(Vec::new()));
 }

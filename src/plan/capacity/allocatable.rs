@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     api::{
-        HCloudNodeClass, Meta, hash,
+        HCloudNodeClass, Meta, NodeClaim, hash,
         names::annotation,
         node_class::{ClassSpec, Kubelet, Learned, LearnedSize},
     },
@@ -46,11 +46,11 @@ pub fn predict(server_type: &ServerType, class: &ClassSpec) -> Size {
     } else {
         Amounts::of_quantities(&kubelet.system_reserved) + Amounts::of_quantities(&kubelet.kube_reserved)
     };
-    let threshold = |signal: &str, of: i64| {
+    let threshold = |signal: &str, total: i64| {
         let default = Kubelet::EVICTION_DEFAULTS.iter().find(|(it, _)| *it == signal).map_or("0", |(_, at)| at);
         let text = kubelet.eviction_hard.get(signal).map_or(default, String::as_str);
         match text.strip_suffix('%').map(str::parse::<f64>) {
-            Some(percent) => (of as f64 * percent.unwrap_or_default() / 100.0).ceil() as i64,
+            Some(percent) => (total as f64 * percent.unwrap_or_default() / 100.0).ceil() as i64,
             None => amounts::parse(signal, text),
         }
     };
@@ -66,10 +66,11 @@ pub fn learn(fleet: &Fleet, class: &HCloudNodeClass) -> Learned {
     let recorded = class.status.as_ref().map(|status| status.learned.clone()).unwrap_or_default();
     let mut smallest: BTreeMap<&str, Size> = BTreeMap::new();
     for state_node in &fleet.state_nodes {
-        let same_spec = |claim: &crate::api::NodeClaim| {
+        let same_spec = |claim: &NodeClaim| {
             claim.class_name() == class.name() && claim.annotation(annotation::SIZING) == Some(&sizing)
         };
-        let (Some(node), Some(server_type)) = (state_node.node, state_node.server_type()) else { continue };
+        let Some(node) = state_node.node else { continue };
+        let Some(server_type) = state_node.server_type() else { continue };
         if state_node.claim.is_some_and(same_spec) && node.allocatable[MEMORY] > 0 {
             let size =
                 smallest.entry(server_type).or_insert(Size { capacity: node.capacity, allocatable: node.allocatable });
@@ -91,15 +92,19 @@ pub fn surprises(catalogue: &Catalogue, class: &HCloudNodeClass, learned: &Learn
     let recorded = class.status.as_ref().map(|status| &status.learned).filter(|it| it.sizing == learned.sizing);
     let is_new = |name: &str| recorded.is_none_or(|recorded| !recorded.server_types.contains_key(name));
     let surprise = |(name, size): (&String, &LearnedSize)| {
-        let predicted = predict(catalogue.server_type(name).filter(|_| is_new(name))?, &class.spec).allocatable;
+        if !is_new(name) {
+            return None;
+        }
+        let predicted = predict(catalogue.server_type(name)?, &class.spec).allocatable;
         let real = Amounts::of_quantities(&size.allocatable);
-        let short = [(MEMORY, 1 << 20, "Mi of memory"), (CPU, 1, "m of CPU")];
-        let (at, step, unit) = short.into_iter().find(|(at, step, _)| real[*at] / step < predicted[*at] / step)?;
+        let checked = [(MEMORY, 1 << 20, "Mi of memory"), (CPU, 1, "m of CPU")];
+        let (dimension, step, unit) =
+            checked.into_iter().find(|&(it, step, _)| real[it] / step < predicted[it] / step)?;
         Some(format!(
             "a {name} leaves pods {}{unit}, where {}{unit} was predicted. Planning now uses the real size; \
              state the node's reservations in spec.kubelet to have it right from the first launch",
-            real[at] / step,
-            predicted[at] / step
+            real[dimension] / step,
+            predicted[dimension] / step
         ))
     };
     learned.server_types.iter().filter_map(surprise).collect()
@@ -109,7 +114,8 @@ pub fn surprises(catalogue: &Catalogue, class: &HCloudNodeClass, learned: &Learn
 pub struct Sizes<'a> {
     class: &'a ClassSpec,
     learned: BTreeMap<String, Size>,
-    /// The most that any Node fell short. Charging it to the types not yet seen spares a wrong launch of each.
+    /// The most by which any Node was smaller than predicted. It is deducted from the types that have not been seen
+    /// yet, which avoids launching one server of each that turns out too small.
     shortfall: Amounts,
 }
 
@@ -117,7 +123,8 @@ impl<'a> Sizes<'a> {
     pub fn new(fleet: &Fleet, class: &'a HCloudNodeClass) -> Self {
         let read = |quantities| Amounts::of_quantities(quantities).with(VOLUMES, VOLUMES_PER_SERVER);
         let learned = learn(fleet, class).server_types;
-        let learned: BTreeMap<_, _> = (learned.iter())
+        let learned: BTreeMap<_, _> = learned
+            .iter()
             .map(|(name, size)| {
                 (name.clone(), Size { capacity: read(&size.capacity), allocatable: read(&size.allocatable) })
             })

@@ -1,4 +1,4 @@
-//! Judges a class against what the Hetzner project holds. Each cause names the field at fault.
+//! Checks a class against what the Hetzner project holds. Each cause names the field at fault.
 
 use std::collections::BTreeSet;
 
@@ -26,7 +26,9 @@ pub fn network(spec: &ClassSpec, id: i64, network: Option<&Network>, catalogue: 
     let network = network.ok_or_else(|| missing("NetworkNotFound", "networkID", "network", id))?;
     let wanted = spec.subnet.as_ref().map(|subnet| subnet.parse::<Ipv4Net>().ok());
     let is_wanted = |range: &String| wanted.is_none_or(|wanted| wanted.is_some() && wanted == range.parse().ok());
-    if let Some(subnet) = spec.subnet.as_ref().filter(|_| !network.subnets.iter().any(|(range, _)| is_wanted(range))) {
+    if let Some(subnet) = &spec.subnet
+        && !network.subnets.iter().any(|(range, _)| is_wanted(range))
+    {
         let ranges: Vec<&str> = network.subnets.iter().map(|(range, _)| range.as_str()).collect();
         let message = format!("spec.subnet: network {id} has no subnet {subnet}; use one of [{}]", ranges.join(", "));
         return Err(Cause::new("SubnetNotFound", message));
@@ -47,7 +49,7 @@ pub fn missing(reason: &str, field: &str, kind: &str, id: i64) -> Cause {
     Cause::new(reason, format!("spec.{field}: the token's project has no {kind} {id}; correct the ID"))
 }
 
-/// Hetzner's own images know nothing of the cluster.
+/// Whether nothing would make a server join the cluster. Hetzner's own images do not do that by themselves.
 pub fn lacks_a_join(spec: &ClassSpec) -> bool {
     let is_stock = spec.image_selector.ids.is_empty() && !spec.image_selector.selects_snapshots();
     is_stock && spec.bootstrap.is_none() && spec.user_data.trim().is_empty() && spec.user_data_secret_ref.is_none()
@@ -60,10 +62,12 @@ pub fn images(selector: &ImageSelector, images: &[Image], now: Timestamp) -> Res
     if let Some(id) = selector.ids.iter().find(|id| !images.iter().filter(usable).any(|image| image.id == **id)) {
         return refuse(format!(".ids: the token's project has no usable image {id}; correct the ID"));
     }
-    let is_twice = |architecture: &str| {
+    let has_several = |architecture: &str| {
         images.iter().filter(|it| it.architecture == architecture).map(|it| it.id).collect::<BTreeSet<_>>().len() > 1
     };
-    if let Some(architecture) = ["x86", "arm"].into_iter().find(|it| !selector.ids.is_empty() && is_twice(it)) {
+    if !selector.ids.is_empty()
+        && let Some(architecture) = ["x86", "arm"].into_iter().find(|it| has_several(it))
+    {
         return refuse(format!(".ids: more than one image is for {architecture}; keep one"));
     }
     let family = selector.family.name();
@@ -81,7 +85,10 @@ pub fn images(selector: &ImageSelector, images: &[Image], now: Timestamp) -> Res
         }
     };
     let release = |image: &Image| -> Vec<u32> {
-        image.version.split('.').filter(|_| !image.is_snapshot).filter_map(|part| part.parse().ok()).collect()
+        if image.is_snapshot {
+            return Vec::new();
+        }
+        image.version.split('.').filter_map(|part| part.parse().ok()).collect()
     };
     let newest = |architecture: &str| {
         let found = images.iter().filter(usable).filter(matches).filter(|image| image.architecture == architecture);

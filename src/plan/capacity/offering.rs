@@ -1,4 +1,4 @@
-//! What a class can order: a server type in a location, with the labels and the size that its Node would have.
+//! What a class can launch: a server type in a location, with the labels and the size that its Node would have.
 
 use super::allocatable::{Size, Sizes};
 use crate::{
@@ -19,14 +19,14 @@ pub struct Offering<'a> {
     pub class: &'a HCloudNodeClass,
     pub server_type: &'a ServerType,
     pub location: &'a str,
-    /// With the IPv4 address, if the class has one.
+    /// It includes the IPv4 address, if the class has one.
     pub price: Price,
     pub size: Size,
     pub labels: Labels,
     pub sold_out: bool,
 }
 
-/// Cheapest first; among equals, those flagged in stock, in the order of the class's locations.
+/// Cheapest first. At equal prices, those that Hetzner shows as in stock come first, in the class's order of locations.
 pub fn of_class<'a>(fleet: &Fleet<'a>, class: &'a HCloudNodeClass) -> Vec<Offering<'a>> {
     let snapshot = fleet.snapshot;
     let sizes = Sizes::new(fleet, class);
@@ -41,9 +41,12 @@ pub fn of_class<'a>(fleet: &Fleet<'a>, class: &'a HCloudNodeClass) -> Vec<Offeri
                 server_type.locations.get(location).is_some_and(|at| at.retires.is_none_or(|end| snapshot.now < end));
             let boots =
                 class.image_for(&server_type.architecture).is_some_and(|image| image.disk_gb <= server_type.disk_gb);
+            if !listed || !boots {
+                continue;
+            }
             let price = snapshot.catalogue.price(server_type, location, class.spec.enable_public_ipv4);
-            let Some(price) = price.filter(|_| listed && boots) else { continue };
-            let sold_out = snapshot.currently_unavailable().any(|shortage| match shortage {
+            let Some(price) = price else { continue };
+            let sold_out = snapshot.currently_unavailable().any(|refused| match refused {
                 Unavailable::Offering { server_type: name, location: at } => {
                     *name == server_type.name && at == location
                 }
@@ -94,7 +97,7 @@ pub fn meets(requirement: &Requirement, labels: &Labels) -> bool {
 }
 
 impl Offering<'_> {
-    /// Requirements on other labels are met by choosing those labels, so they are passed over here.
+    /// Requirements on other labels are met by choosing those labels, so they are ignored here.
     pub fn meets_all<'r>(&self, requirements: impl IntoIterator<Item = &'r Requirement>) -> bool {
         requirements
             .into_iter()

@@ -60,7 +60,7 @@ pub fn check(
         return Err(DeleteFirstBlocker::NoRoomGained);
     };
     for new_node in &outcome.new_nodes {
-        check_launches_work(snapshot, new_node.candidate.pool)?;
+        check_launches_work(snapshot, new_node.option.pool)?;
     }
     let others: Vec<&StateNode> = pass.fleet.in_pool(pool).filter(|other| other.name() != node.name()).collect();
     if is_other_work_under_way(pass, &others) {

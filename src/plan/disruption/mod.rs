@@ -65,7 +65,7 @@ fn plan_with(snapshot: &Snapshot, methods: &[&dyn Method]) -> Decision {
     let mut pods = baseline::unsettled(&fleet);
     pods.extend(candidates.iter().flatten().flat_map(|index| fleet[*index].movable_pods()));
     let scheduler = Scheduler::new(&fleet, &pods);
-    let Baseline { simulation, moves: in_progress, outcome: pending } = Baseline::new(&scheduler);
+    let Baseline { simulation, in_progress, outcome: pending } = Baseline::new(&scheduler);
     let mut pass = Pass::new(&fleet, simulation, pending);
     progress::advance(&mut pass, in_progress);
     for (method, candidates) in methods.iter().zip(&candidates) {

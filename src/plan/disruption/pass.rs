@@ -137,7 +137,7 @@ impl<'a> Pass<'a> {
     fn check_claims_are_accepted(&self, outcome: &Outcome) -> Result<(), Blocker> {
         let snapshot = self.fleet.snapshot;
         for node in &outcome.new_nodes {
-            if let Some(refused) = snapshot.refused_claims.get(node.candidate.pool.name())
+            if let Some(refused) = snapshot.refused_claims.get(node.option.pool.name())
                 && let Some(wait) = refused.wait(snapshot)
             {
                 return Err(Blocker::ClaimRefused { wait, cause: refused.cause.clone() });

@@ -53,9 +53,9 @@ pub fn find_room<'a>(
     }
 
     let mut within_pool = simulation.clone();
-    within_pool.order_only(|option| option.is_in(pool));
+    within_pool.launch_only(|option| option.is_in(pool));
     within_pool.exclude_nodes(|_, _| true);
-    within_pool.most_nodes = if pool.is_static() { 1 } else { i64::MAX };
+    within_pool.max_new_nodes = if pool.is_static() { 1 } else { i64::MAX };
     if !pods.is_empty()
         && let Ok(outcome) = place_all(&mut within_pool.clone(), pods.clone())
     {
@@ -65,9 +65,9 @@ pub fn find_room<'a>(
 
     // The pods cannot all stay in the pool, or there are none. The pool gets its new node all the same.
     let mut outcome = place_all(&mut simulation, pods)?;
-    if !outcome.new_nodes.first().is_some_and(|node| node.candidate.is_in(pool)) {
-        let Some(empty_node) = within_pool.order_bare() else {
-            return Err(Blocker::NoRoomForReplacement(within_pool.explain_bare(pool)));
+    if !outcome.new_nodes.first().is_some_and(|node| node.option.is_in(pool)) {
+        let Some(empty_node) = within_pool.launch_empty_node() else {
+            return Err(Blocker::NoRoomForReplacement(within_pool.explain_pool(pool)));
         };
         let own = Outcome { new_nodes: vec![empty_node], ..Outcome::default() };
         simulation.charge_for(&own);

@@ -141,7 +141,7 @@ fn propose<'a>(
 fn has_canary(pass: &Pass, pool: &NodePool) -> bool {
     let shares_class = |node: &StateNode| node.pool.is_some_and(|its| its.class_name() == pool.class_name());
     let is_on_its_way = |node: &StateNode| node.is_in_flight() && !node.is_deleting() && !node.has_drifted();
-    pass.pending.new_nodes.iter().any(|node| node.candidate.pool.class_name() == pool.class_name())
+    pass.pending.new_nodes.iter().any(|node| node.option.pool.class_name() == pool.class_name())
         || pass.fleet.state_nodes.iter().any(|node| shares_class(node) && is_on_its_way(node))
         || pass.begun().any(|(node, reason)| shares_class(node) && matches!(reason, Reason::Drifted | Reason::Expired))
 }
@@ -149,6 +149,6 @@ fn has_canary(pass: &Pass, pool: &NodePool) -> bool {
 /// Whether pods that run nowhere are waiting for a node of the pool.
 fn has_pods_waiting_for(pass: &Pass, pool: &NodePool) -> bool {
     let pending = &pass.pending;
-    pending.new_nodes.iter().any(|node| node.candidate.is_in(pool))
+    pending.new_nodes.iter().any(|node| node.option.is_in(pool))
         || pending.on_existing_nodes.iter().any(|(pod, index)| pod.node.is_none() && pass.fleet[*index].is_in(pool))
 }

@@ -16,7 +16,8 @@ use crate::{
     },
     model::{
         Node, Pod, Snapshot,
-        fleet::{Fleet, StateNode},
+        fleet::{Fleet, NodeIndex, StateNode},
+        index::IndexVec,
         pod::{PodRef, tolerates},
     },
     plan::{
@@ -72,11 +73,10 @@ fn is_overdue(snapshot: &Snapshot, state_node: &StateNode) -> bool {
 
 pub fn plan(snapshot: &Snapshot) -> Steering {
     let fleet = Fleet::new(snapshot);
-    let state_nodes = &fleet.state_nodes;
     let is_due = |state_node: &StateNode| {
         state_node.node.is_some_and(is_held) && (is_ready(snapshot, state_node) || is_overdue(snapshot, state_node))
     };
-    let mut due: Vec<usize> = (0..state_nodes.len()).filter(|index| is_due(&state_nodes[*index])).collect();
+    let mut due = fleet.indexes_where(is_due);
     if due.is_empty() {
         return Steering::default();
     }
@@ -88,7 +88,8 @@ pub fn plan(snapshot: &Snapshot) -> Steering {
         let constraints = &pod.profile.constraints;
         !(constraints.spread.is_empty() && constraints.affinity.is_empty() && constraints.anti_affinity.is_empty())
     };
-    let late = state_nodes
+    let late = fleet
+        .state_nodes
         .iter()
         .filter(|state_node| state_node.is_in_flight() && !state_node.is_deleting() && !is_ready(snapshot, state_node));
     let late: Vec<_> = late.filter_map(|state_node| Some(state_node.claim?.created())).collect();
@@ -96,19 +97,17 @@ pub fn plan(snapshot: &Snapshot) -> Steering {
         late.iter().any(|other| span::between(claim.created().min(*other), claim.created().max(*other)) <= SAME_PLAN)
     };
     if headed.iter().any(|(pod, _)| depends_on_others(pod) || pod.profile.priority != headed[0].0.profile.priority) {
-        due.retain(|index| {
-            is_overdue(snapshot, &state_nodes[*index]) || !state_nodes[*index].claim.is_some_and(has_late_sibling)
-        });
+        due.retain(|index| is_overdue(snapshot, &fleet[*index]) || !fleet[*index].claim.is_some_and(has_late_sibling));
     }
     let nominations = headed.iter().filter(|(_, index)| due.contains(index)).filter_map(|(pod, index)| {
-        let node = &state_nodes[*index].node?.name;
+        let node = &fleet[*index].node?.name;
         (pod.nominated.as_ref() != Some(node)).then(|| (pod.reference(), node.clone()))
     });
-    let mut urgencies = vec![None; state_nodes.len()];
+    let mut urgencies = IndexVec::<NodeIndex, _>::from(vec![None; fleet.state_nodes.len()]);
     headed.iter().for_each(|(pod, index)| urgencies[*index] = urgencies[*index].max(Some(urgency(pod))));
     let nominations = nominations.collect();
     due.sort_by_key(|index| Reverse(urgencies[*index]));
-    Steering { nominations, open: due.iter().filter_map(|index| state_nodes[*index].node.cloned()).collect() }
+    Steering { nominations, open: due.iter().filter_map(|index| fleet[*index].node.cloned()).collect() }
 }
 
 /// A pod whose node is still closed takes any other. That does the most harm if its priority lets it ignore the

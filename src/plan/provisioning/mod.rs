@@ -1,4 +1,4 @@
-//! Which nodes to order for the pods that have none, and for static pools.
+//! Which nodes to launch for the pods that have none, and for static pools.
 
 pub mod baseline;
 mod nominations;
@@ -8,7 +8,7 @@ pub mod replicas;
 use std::{collections::HashMap, sync::Arc};
 
 use self::{baseline::Baseline, planned_claim::PlannedNodeClaim};
-use super::scheduling::{Refusal, Scheduler, Simulation};
+use super::scheduling::{Scheduler, Simulation, UnschedulableReason};
 use crate::{
     api::NodePool,
     model::{Pod, Snapshot, fleet::Fleet, pod::PodRef},
@@ -19,7 +19,8 @@ const MOST_REPLICAS_AT_ONCE: usize = 100;
 #[derive(Default)]
 pub struct Provision {
     pub orders: Vec<PlannedNodeClaim>,
-    pub refused: Vec<(PodRef, Arc<[Refusal]>)>,
+    /// The pods that get no node, and why.
+    pub refused: Vec<(PodRef, Arc<[UnschedulableReason]>)>,
     /// Static pools that cannot reach their replicas, and why.
     pub short: Vec<(Arc<NodePool>, String)>,
     /// Pending pods whose nomination is to be withdrawn.
@@ -29,7 +30,7 @@ pub struct Provision {
 pub fn plan(snapshot: &Snapshot) -> Provision {
     let fleet = Fleet::new(snapshot);
     let pods = baseline::unsettled(&fleet);
-    let static_pools = || snapshot.pools.values().filter(|pool| replicas::to_order(&fleet, pool) > 0);
+    let static_pools = || snapshot.pools.values().filter(|pool| replicas::to_launch(&fleet, pool) > 0);
     if pods.is_empty() && static_pools().next().is_none() {
         return Provision::default();
     }
@@ -39,14 +40,16 @@ pub fn plan(snapshot: &Snapshot) -> Provision {
     let mut short = Vec::new();
     let mut filling = simulation.clone();
     for pool in static_pools() {
-        let (nodes, shortage) = replicas::fill(&mut filling, &fleet, pool, MOST_REPLICAS_AT_ONCE);
+        let (nodes, problem) = replicas::fill(&mut filling, &fleet, pool, MOST_REPLICAS_AT_ONCE);
         outcome.new_nodes.extend(nodes);
-        short.extend(shortage.map(|shortage| (pool.clone(), shortage)));
+        if let Some(problem) = problem {
+            short.push((pool.clone(), problem));
+        }
     }
     let mut refused = Vec::new();
-    for (pods, refusals) in explain_alike(&simulation, &outcome.unplaced) {
-        let refusals = Arc::from(refusals);
-        refused.extend(pods.iter().map(|pod| (pod.reference(), Arc::clone(&refusals))));
+    for (pods, reasons) in explain_alike(&simulation, &outcome.unplaced) {
+        let reasons = Arc::from(reasons);
+        refused.extend(pods.iter().map(|pod| (pod.reference(), Arc::clone(&reasons))));
     }
     Provision {
         orders: outcome.new_nodes.iter().map(PlannedNodeClaim::new).collect(),
@@ -57,16 +60,19 @@ pub fn plan(snapshot: &Snapshot) -> Provision {
 }
 
 /// Groups the pods that get no node for the same reasons, in the order in which they come. No group is empty.
-pub fn explain_alike<'a>(simulation: &Simulation<'a>, unplaced: &[&'a Pod]) -> Vec<(Vec<&'a Pod>, Vec<Refusal>)> {
+pub fn explain_alike<'a>(
+    simulation: &Simulation<'a>,
+    unplaced: &[&'a Pod],
+) -> Vec<(Vec<&'a Pod>, Vec<UnschedulableReason>)> {
     let mut groups = Vec::new();
-    let mut indices = HashMap::new();
+    let mut positions = HashMap::new();
     for &pod in unplaced {
         // The shape leaves out extended resources and DRA, which the profile has.
-        let index = *indices.entry((pod.shape(), Arc::as_ptr(&pod.profile))).or_insert(groups.len());
-        if index == groups.len() {
+        let position = *positions.entry((pod.shape(), pod.profile_key())).or_insert(groups.len());
+        if position == groups.len() {
             groups.push((Vec::new(), simulation.explain(pod)));
         }
-        groups[index].0.push(pod);
+        groups[position].0.push(pod);
     }
     groups
 }

@@ -15,7 +15,7 @@ use crate::{
 pub fn stale(fleet: &Fleet, outcome: &Outcome) -> Vec<PodRef> {
     let mut still_planned = HashSet::new();
     for (pod, index) in &outcome.on_existing_nodes {
-        let node = fleet.state_nodes[*index].node;
+        let node = fleet[*index].node;
         if node.is_some_and(|node| pod.nominated.as_ref() == Some(&node.name)) {
             still_planned.insert(&pod.uid);
         }

@@ -7,7 +7,7 @@ use kube::Resource;
 
 use crate::{
     api::{
-        Labels, Meta, NodeClaim, Operator, Price, Requirement, hash, labels,
+        Labels, Meta, NodeClaim, NodePool, Operator, Price, Requirement, hash, labels,
         names::{TERMINATION_FINALIZER, annotation, label},
         node_claim::{ClaimResources, ClaimSpec, NodeSpec},
     },
@@ -24,21 +24,21 @@ const MOST_REQUIREMENTS: usize = 100;
 
 #[derive(Clone, Debug)]
 pub struct PlannedNodeClaim {
-    /// Has no name yet.
+    /// It has no name yet.
     claim: NodeClaim,
     pub pods: Vec<PodRef>,
 }
 
 impl PlannedNodeClaim {
     pub fn new(node: &NewNode) -> Self {
-        let pool = node.candidate.pool;
-        let offering = &node.candidate.offering;
+        let pool = node.option.pool;
+        let offering = &node.option.offering;
         let template = &pool.spec.template;
         let spec = NodeSpec { requirements: requirements(node), ..template.spec.clone() };
         let resources = ClaimResources { requests: node.requests.to_quantities() };
         let mut claim = NodeClaim::new("", ClaimSpec { node: spec, resources });
 
-        let mut all_labels = node.candidate.chosen_labels.clone();
+        let mut all_labels = node.option.chosen_labels.clone();
         all_labels.extend(offering.labels.clone());
         all_labels.extend(labels([(label::POOL, pool.name()), (label::CLASS, offering.class.name())]));
         let mut annotations = template.metadata.annotations.clone();
@@ -75,11 +75,11 @@ impl PlannedNodeClaim {
     }
 }
 
-pub fn owned_by(pool: &crate::api::NodePool) -> Option<Vec<OwnerReference>> {
+pub fn owned_by(pool: &NodePool) -> Option<Vec<OwnerReference>> {
     pool.owner_ref(&()).map(|owner| vec![OwnerReference { block_owner_deletion: Some(true), ..owner }])
 }
 
-/// What a claim must record before a server is ordered for it.
+/// What a claim must record before a server is launched for it.
 pub fn offering_annotations(offering: &Offering) -> Labels {
     let mut annotations = hash::CLASS.stamp(&offering.class.spec);
     annotations.insert(annotation::SIZING.to_owned(), hash::sizing(&offering.class.spec));
@@ -93,7 +93,7 @@ fn requirements(node: &NewNode) -> Vec<Requirement> {
         let values: BTreeSet<_> = node.alternatives.iter().filter_map(|it| it.offering.labels.get(key)).collect();
         Requirement::new(key, Operator::In, values)
     };
-    let pool = node.candidate.pool;
+    let pool = node.option.pool;
     let own = pool.spec.template.spec.requirements.iter().filter(|it| !offering::is_offering_label(&it.key));
     [label::INSTANCE_TYPE, label::REGION, label::ARCH, label::CAPACITY_TYPE]
         .map(among)

@@ -5,23 +5,23 @@ use std::collections::HashSet;
 use crate::{
     api::{NodePool, records::Reason},
     model::{
-        fleet::{Fleet, StateNode},
+        fleet::{Fleet, NodeIndex, StateNode},
         ownership,
     },
     plan::scheduling::{NewNode, Simulation},
 };
 
-/// The members that make up the pool's size. A node and its replacement count as one, and one that is claimed as
-/// surplus as none.
-pub fn counted(fleet: &Fleet, pool: &NodePool) -> Vec<usize> {
-    let staying =
-        || (0..fleet.state_nodes.len()).filter(|index| fleet[*index].is_in(pool) && !fleet[*index].is_deleting());
-    let moves = staying().flat_map(|index| &fleet[index].disruption_record);
-    let replacements: HashSet<&str> = moves.flat_map(|record| &record.replacements).map(String::as_str).collect();
-    let is_surplus = |state_node: &StateNode| {
-        state_node.disruption_record.as_ref().is_some_and(|record| record.reason == Reason::Surplus)
-    };
-    staying().filter(|index| !replacements.contains(fleet[*index].name()) && !is_surplus(&fleet[*index])).collect()
+/// The nodes that make up the pool's size. A node and its replacement count as one, and a node that is marked for
+/// removal as surplus does not count.
+pub fn counted(fleet: &Fleet, pool: &NodePool) -> Vec<NodeIndex> {
+    let is_staying = |node: &StateNode| node.is_in(pool) && !node.is_deleting();
+    let records = fleet.state_nodes.iter().filter(|node| is_staying(node)).flat_map(|node| &node.disruption_record);
+    let replacements: HashSet<&str> = records.flat_map(|record| &record.replacements).map(String::as_str).collect();
+    fleet.indexes_where(|node| is_staying(node) && !replacements.contains(node.name()) && !is_marked_as_surplus(node))
+}
+
+fn is_marked_as_surplus(node: &StateNode) -> bool {
+    node.disruption_record.as_ref().is_some_and(|record| record.reason == Reason::Surplus)
 }
 
 /// Negative if the pool has too many nodes, and zero for a pool that is not static.
@@ -29,27 +29,24 @@ pub fn missing(fleet: &Fleet, pool: &NodePool) -> i64 {
     pool.spec.replicas.map_or(0, |replicas| replicas.saturating_sub(counted(fleet, pool).len() as i64))
 }
 
-/// Orders the nodes that the pool lacks, up to `most`. If some cannot be had, also says why.
+/// Plans the nodes that the pool lacks, up to `most`. If some cannot be launched, it also says why.
 pub fn fill<'a>(
     simulation: &mut Simulation<'a>,
     fleet: &Fleet,
     pool: &NodePool,
     most: usize,
 ) -> (Vec<NewNode<'a>>, Option<String>) {
-    let wanted = to_order(fleet, pool).min(most);
-    simulation.order_only(|candidate| candidate.is_in(pool));
-    let nodes: Vec<_> = std::iter::from_fn(|| simulation.order_bare()).take(wanted).collect();
-    let shortage = (nodes.len() < wanted).then(|| simulation.explain_bare(pool));
-    (nodes, shortage)
+    let wanted = to_launch(fleet, pool).min(most);
+    simulation.launch_only(|option| option.is_in(pool));
+    let nodes: Vec<_> = std::iter::from_fn(|| simulation.launch_empty_node()).take(wanted).collect();
+    let problem = if nodes.len() < wanted { Some(simulation.explain_pool(pool)) } else { None };
+    (nodes, problem)
 }
 
-/// The nodes to order. Those claimed as surplus are given back before any is, and those without a claim get one.
-pub fn to_order(fleet: &Fleet, pool: &NodePool) -> usize {
-    let claimed = fleet
-        .in_pool(pool)
-        .filter(|state_node| !state_node.is_deleting())
-        .flat_map(|state_node| &state_node.disruption_record);
-    let returning = claimed.filter(|record| record.reason == Reason::Surplus).count();
+/// How many nodes to launch. It is fewer than are missing if nodes that are marked as surplus can be kept after all, or
+/// if running servers have lost their claims and will get new ones.
+pub fn to_launch(fleet: &Fleet, pool: &NodePool) -> usize {
+    let returning = fleet.in_pool(pool).filter(|node| !node.is_deleting() && is_marked_as_surplus(node)).count();
     let lacking = usize::try_from(missing(fleet, pool)).unwrap_or_default().saturating_sub(returning);
     lacking - ownership::awaiting_claims(fleet.snapshot, pool).take(lacking).count()
 }

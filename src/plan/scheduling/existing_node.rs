@@ -1,4 +1,4 @@
-//! A member of the fleet as kube-scheduler will see it once it is ready.
+//! A node of the fleet as kube-scheduler will see it once it is ready.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,22 +12,23 @@ use crate::{
     model::{
         Amounts, Pod,
         amounts::{MEMORY, VOLUMES, VOLUMES_PER_SERVER},
-        fleet::{Fleet, StateNode},
+        fleet::{Fleet, NodeIndex, StateNode},
+        index::IndexVec,
         pod::{NODE_NAME_FIELD, Owner},
         volume::{self, Attachable},
     },
     plan::capacity::allocatable::Sizes,
 };
 
-/// How many pods of each `Pod::shape` a claim was ordered for.
+/// How many pods of each `Pod::shape` a claim was created for.
 pub type Reservations = BTreeMap<u32, u32>;
 
 pub fn format_reservations(pods: &[&Pod]) -> String {
-    let mut seats = Reservations::new();
+    let mut reservations = Reservations::new();
     for pod in pods {
-        *seats.entry(pod.shape()).or_default() += 1;
+        *reservations.entry(pod.shape()).or_default() += 1;
     }
-    seats.iter().map(|(shape, count)| format!("{shape:08x}={count}")).collect::<Vec<_>>().join(",")
+    reservations.iter().map(|(shape, count)| format!("{shape:08x}={count}")).collect::<Vec<_>>().join(",")
 }
 
 pub fn parse_reservations(text: &str) -> Reservations {
@@ -41,16 +42,16 @@ pub struct ExistingNode<'a> {
     pub free: Amounts,
     pub extended_free: BTreeMap<&'a str, i64>,
     pub volumes: BTreeSet<Attachable<'a>>,
-    /// The seats that no bound pod has taken yet.
-    pub seats: Reservations,
+    /// The reservations that no bound pod has taken yet.
+    pub reservations: Reservations,
     /// DaemonSet pods that are still to come.
     pub daemons: Vec<&'a Pod>,
 }
 
-pub fn all<'a>(fleet: &Fleet<'a>, daemons: &[&'a Pod]) -> Vec<ExistingNode<'a>> {
+pub fn all<'a>(fleet: &Fleet<'a>, daemons: &[&'a Pod]) -> IndexVec<NodeIndex, ExistingNode<'a>> {
     let snapshot = fleet.snapshot;
     let sizes: BTreeMap<&str, Sizes> = snapshot.classes.values().map(|it| (it.name(), Sizes::new(fleet, it))).collect();
-    let host = |state_node: &StateNode<'a>| {
+    let existing_node = |state_node: &StateNode<'a>| {
         let labels = labels(state_node);
         let taints = taints(state_node);
         let is_bound = |daemon: &Pod| {
@@ -76,29 +77,35 @@ pub fn all<'a>(fleet: &Fleet<'a>, daemons: &[&'a Pod]) -> Vec<ExistingNode<'a>> 
             free,
             extended_free: extended_free(state_node),
             volumes,
-            seats: seats(fleet, state_node),
+            reservations: open_reservations(fleet, state_node),
             daemons,
         }
     };
-    fleet.state_nodes.iter().map(host).collect()
+    fleet.state_nodes.iter().map(existing_node).collect()
 }
 
 fn labels(state_node: &StateNode) -> Labels {
     let mut labels = Labels::new();
-    if let Some(claim) = state_node.claim.filter(|_| state_node.is_in_flight()) {
+    if let Some(claim) = state_node.claim
+        && state_node.is_in_flight()
+    {
         labels.extend(claim.metadata.labels.clone().unwrap_or_default());
         let own = [(label::HOSTNAME, claim.name()), (label::REGISTERED, "true"), (label::INITIALIZED, "true")];
         labels.extend(crate::api::labels(own));
     }
-    labels.extend(state_node.node.iter().flat_map(|node| node.labels.clone()));
+    if let Some(node) = state_node.node {
+        labels.extend(node.labels.clone());
+    }
     labels.insert(NODE_NAME_FIELD.to_owned(), state_node.node.map_or(state_node.name(), |node| &node.name).to_owned());
     labels
 }
 
 fn taints(state_node: &StateNode) -> Vec<Taint> {
     let mut taints = state_node.node.map(|node| node.taints.clone()).unwrap_or_default();
-    if let Some(claim) = state_node.claim.filter(|_| state_node.is_in_flight()) {
-        // Any other taint either goes, or makes the claim time out.
+    if let Some(claim) = state_node.claim
+        && state_node.is_in_flight()
+    {
+        // Any other taint is either removed as the node starts, or makes the claim time out.
         taints.retain(Taint::is_deliberate);
         taints.extend(claim.spec.node.taints.iter().cloned());
     }
@@ -110,21 +117,18 @@ fn taints(state_node: &StateNode) -> Vec<Taint> {
 
 fn extended_free<'a>(state_node: &StateNode<'a>) -> BTreeMap<&'a str, i64> {
     let used = |name: &String| state_node.pods.iter().filter_map(|pod| pod.profile.extended.get(name)).sum::<i64>();
-    state_node
-        .node
-        .iter()
-        .flat_map(|node| &node.extended)
-        .map(|(name, amount)| (&**name, amount - used(name)))
-        .collect()
+    let Some(node) = state_node.node else { return BTreeMap::new() };
+    node.extended.iter().map(|(name, amount)| (&**name, amount - used(name))).collect()
 }
 
-fn seats(fleet: &Fleet, state_node: &StateNode) -> Reservations {
+fn open_reservations(fleet: &Fleet, state_node: &StateNode) -> Reservations {
     let planned = state_node.claim.and_then(|claim| claim.annotation(annotation::PLANNED_FOR));
-    let Some(mut seats) = planned.filter(|_| state_node.awaits_pods(fleet.snapshot)).map(parse_reservations) else {
-        return Reservations::new();
+    let mut reservations = match planned {
+        Some(planned) if state_node.awaits_pods(fleet.snapshot) => parse_reservations(planned),
+        _ => return Reservations::new(),
     };
     for pod in &state_node.pods {
-        seats.entry(pod.shape()).and_modify(|count| *count = count.saturating_sub(1));
+        reservations.entry(pod.shape()).and_modify(|count| *count = count.saturating_sub(1));
     }
-    seats
+    reservations
 }

@@ -1,12 +1,14 @@
-//! The nodes that the pools could order: an offering, plus the pool's labels, taints and DaemonSets.
+//! The nodes that the pools could launch: an offering, plus the pool's labels, taints and DaemonSets.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use super::pack::ContainerIndex;
 use crate::{
     api::{Labels, Meta, NodePool, Operator, Requirement, Taint, names::label, taint::Effect},
     model::{
         Amounts, Pod,
         fleet::Fleet,
+        index::{IndexSet, IndexVec, TypedIndex, typed_index},
         pod::{terms_match, tolerates},
     },
     plan::capacity::{
@@ -20,7 +22,18 @@ const MOST_VARIANTS: usize = 64;
 /// Stands for the hostname of a node that has none yet. It is not a valid label value, so no selector names it.
 const NO_HOSTNAME: &str = "(new node)";
 
+/// Each launch option is one container to the packer.
+pub type OptionIndex = ContainerIndex;
+pub type OptionSet = IndexSet<OptionIndex>;
+
+typed_index! {
+    /// A pool with one choice of its open labels. The launch options of one template differ only in their offering.
+    pub struct TemplateIndex;
+}
+
 pub struct LaunchOption<'a> {
+    pub(super) index: OptionIndex,
+    pub(super) template: TemplateIndex,
     pub pool: &'a NodePool,
     pub offering: Offering<'a>,
     /// The values chosen for the labels that the pool's requirements leave open.
@@ -33,7 +46,7 @@ pub struct LaunchOption<'a> {
 
 impl LaunchOption<'_> {
     pub fn is_in(&self, pool: &NodePool) -> bool {
-        std::ptr::eq(self.pool, pool)
+        self.pool.name() == pool.name()
     }
 
     pub fn weight(&self) -> i32 {
@@ -46,9 +59,10 @@ impl LaunchOption<'_> {
 }
 
 /// Heaviest pools first, and the cheapest first among equal weights.
-pub fn all<'a>(fleet: &Fleet<'a>, pods: &[&'a Pod], daemons: &[&'a Pod]) -> Vec<LaunchOption<'a>> {
+pub fn all<'a>(fleet: &Fleet<'a>, pods: &[&'a Pod], daemons: &[&'a Pod]) -> IndexVec<OptionIndex, LaunchOption<'a>> {
     let mentioned = mentioned_labels(pods);
-    let mut candidates = Vec::new();
+    let mut options = Vec::new();
+    let mut earlier_templates = 0;
     for pool in fleet.snapshot.pools.values() {
         let Ok(class) = readiness::usable(fleet.snapshot, pool) else { continue };
         let template = &pool.spec.template;
@@ -58,7 +72,7 @@ pub fn all<'a>(fleet: &Fleet<'a>, pods: &[&'a Pod], daemons: &[&'a Pod]) -> Vec<
         for offering in
             offering::of_class(fleet, class).into_iter().filter(|offering| offering.meets_all(&requirements))
         {
-            for chosen_labels in &variants {
+            for (position, chosen_labels) in variants.iter().enumerate() {
                 let mut labels = offering.labels.clone();
                 labels.extend(chosen_labels.clone());
                 labels.extend(crate::api::labels([
@@ -70,30 +84,43 @@ pub fn all<'a>(fleet: &Fleet<'a>, pods: &[&'a Pod], daemons: &[&'a Pod]) -> Vec<
                 ]));
                 let daemons: Vec<&Pod> = running_on(daemons, &labels, &template.spec.taints).collect();
                 let room = offering.size.allocatable.less(daemons.iter().map(|daemon| daemon.requests).sum());
-                let offering = offering.clone();
-                let chosen_labels = chosen_labels.clone();
-                candidates.push(LaunchOption { pool, offering, chosen_labels, labels, daemons, room });
+                options.push(LaunchOption {
+                    // It is set once the options are sorted.
+                    index: OptionIndex::default(),
+                    template: TemplateIndex::at(earlier_templates + position),
+                    pool,
+                    offering: offering.clone(),
+                    chosen_labels: chosen_labels.clone(),
+                    labels,
+                    daemons,
+                    room,
+                });
             }
         }
+        earlier_templates += variants.len();
     }
-    candidates.sort_by_key(|candidate| (-candidate.weight(), candidate.offering.price));
-    candidates
+    options.sort_by_key(|option| (-option.weight(), option.offering.price));
+    for (position, option) in options.iter_mut().enumerate() {
+        option.index = OptionIndex::at(position);
+    }
+    options.into()
 }
 
+/// The DaemonSet pods that would run on a node with these labels and taints.
 pub fn running_on<'a>(daemons: &[&'a Pod], labels: &Labels, taints: &[Taint]) -> impl Iterator<Item = &'a Pod> {
     daemons.iter().copied().filter(move |daemon| {
         let constraints = &daemon.profile.constraints;
-        let bearable =
+        let is_harmless =
             |taint: &Taint| taint.effect == Effect::PreferNoSchedule || tolerates(&constraints.tolerations, taint);
-        constraints.nodes.as_ref().is_none_or(|terms| terms_match(terms, labels)) && taints.iter().all(bearable)
+        constraints.nodes.as_ref().is_none_or(|terms| terms_match(terms, labels)) && taints.iter().all(is_harmless)
     })
 }
 
-/// For each label that a pod selects or spreads by, the values that would please some pod.
+/// For each label that a pod selects or spreads by, the values that would satisfy some pod.
 fn mentioned_labels<'a>(pods: &[&'a Pod]) -> BTreeMap<&'a str, BTreeSet<String>> {
     let mut seen = HashSet::new();
     let mut mentioned: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
-    for pod in pods.iter().filter(|pod| seen.insert(std::sync::Arc::as_ptr(&pod.profile))) {
+    for pod in pods.iter().filter(|pod| seen.insert(pod.profile_key())) {
         let constraints = &pod.profile.constraints;
         let preferred = constraints.preferred_nodes.iter().map(|(_, term)| term);
         for requirement in constraints.nodes.iter().flatten().chain(preferred).flatten() {
@@ -107,19 +134,23 @@ fn mentioned_labels<'a>(pods: &[&'a Pod]) -> BTreeMap<&'a str, BTreeSet<String>>
     mentioned
 }
 
+/// Sample values that meet the requirement.
 fn values_meeting(requirement: &Requirement) -> Vec<String> {
-    let near_bound = |step| requirement.bound().map(|bound| bound.saturating_add(step).max(0).to_string());
+    let near_bound = |step| match requirement.bound() {
+        Some(bound) => vec![bound.saturating_add(step).max(0).to_string()],
+        None => Vec::new(),
+    };
     match requirement.operator {
         Operator::In => requirement.values.clone(),
-        Operator::Gt => near_bound(1).into_iter().collect(),
-        Operator::Lt => near_bound(-1).into_iter().collect(),
-        Operator::Gte | Operator::Lte => near_bound(0).into_iter().collect(),
+        Operator::Gt => near_bound(1),
+        Operator::Lt => near_bound(-1),
+        Operator::Gte | Operator::Lte => near_bound(0),
         Operator::Exists => vec!["0".to_owned()],
         Operator::NotIn | Operator::DoesNotExist => Vec::new(),
     }
 }
 
-/// The ways to label a node so that it meets the pool's requirements on labels of its own. None if they conflict.
+/// The ways to label a node so that it meets the pool's requirements on custom labels. Conflicting ones leave none.
 fn variants(requirements: &[Requirement], mentioned: &BTreeMap<&str, BTreeSet<String>>) -> Vec<Labels> {
     let mut by_key: BTreeMap<&str, Vec<&Requirement>> = BTreeMap::new();
     for requirement in requirements.iter().filter(|requirement| !offering::is_offering_label(&requirement.key)) {
@@ -130,13 +161,18 @@ fn variants(requirements: &[Requirement], mentioned: &BTreeMap<&str, BTreeSet<St
         let own = requirements.iter().flat_map(|requirement| values_meeting(requirement));
         let asked = mentioned.get(key).into_iter().flatten().cloned();
         let mut seen = BTreeSet::new();
-        let values: Vec<Option<String>> = std::iter::once(None)
-            .chain(own.chain(asked).filter(|value| seen.insert(value.clone())).map(Some))
-            .filter(|value| requirements.iter().all(|requirement| requirement.accepts(value.as_deref())))
-            .take(if mentioned.contains_key(key) { MOST_VARIANTS } else { 1 })
-            .collect();
+        // `None` stands for leaving the label out.
+        let mut values: Vec<Option<String>> = vec![None];
+        values.extend(own.chain(asked).filter(|value| seen.insert(value.clone())).map(Some));
+        values.retain(|value| requirements.iter().all(|requirement| requirement.accepts(value.as_deref())));
+        // If no pod cares about the label, any one value will do.
+        values.truncate(if mentioned.contains_key(key) { MOST_VARIANTS } else { 1 });
         let with_value = |variant: &Labels, value: &Option<String>| {
-            variant.clone().into_iter().chain(value.clone().map(|value| (key.to_owned(), value))).collect()
+            let mut variant = variant.clone();
+            if let Some(value) = value {
+                variant.insert(key.to_owned(), value.clone());
+            }
+            variant
         };
         let combined = variants.iter().flat_map(|variant| values.iter().map(|value| with_value(variant, value)));
         variants = combined.take(MOST_VARIANTS).collect();

@@ -1,25 +1,24 @@
-//! What a pod needs of a spot, worked out once for all the pods that are alike.
+//! What a pod requires of its destination, worked out once for all the pods with the same constraints.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::{BTreeMap, BTreeSet, HashMap},
     rc::Rc,
     slice,
-    sync::Arc,
 };
-
-use fixedbitset::FixedBitSet;
 
 use super::{
     Scheduler,
-    pack::Tally,
-    spots::Spot,
-    topology::{Counts, Group, GroupId, Rule},
+    destinations::{Destination, DestinationSet, TaintStrength},
+    launch_option::{OptionIndex, OptionSet},
+    pack::{GroupIndex, Tally},
+    topology::{Counts, DomainIndex, Rule, TopologyGroup},
 };
 use crate::model::{
     Amounts, Pod,
     amounts::VOLUMES,
-    pod::{NodeTerms, Profile},
+    index::IndexVec,
+    pod::{NodeTerms, ProfileKey},
     volume::{self, Attachable},
 };
 
@@ -28,266 +27,356 @@ const MOST_PREFERENCES: usize = 32;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Preference {
-    Spots(Rc<FixedBitSet>),
+    Destinations(Rc<DestinationSet>),
     Rule(Rule),
 }
 
+/// Which of a pod group's preferences are treated as required, by their position in its list.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct HonoredPreferences(u64);
+
+impl HonoredPreferences {
+    pub const NONE: Self = Self(0);
+
+    pub fn with(self, preference: usize) -> Self {
+        Self(self.0 | 1 << preference)
+    }
+
+    fn contains(self, preference: usize) -> bool {
+        self.0 & 1 << preference != 0
+    }
+}
+
 #[derive(PartialEq, Eq, Hash)]
-struct Wishes {
-    allowed: FixedBitSet,
+struct GroupConstraints {
+    allowed: DestinationSet,
     required: Vec<Rule>,
     /// The most important first.
     preferences: Vec<Preference>,
-    member_of: Vec<GroupId>,
+    member_of: Vec<GroupIndex>,
 }
 
-/// Pods with equal wishes.
+/// Pods with the same scheduling constraints. Their resource requests may differ.
 pub struct PodGroup {
-    wishes: Rc<Wishes>,
-    by_preferences: RefCell<HashMap<u64, Rc<PodRequirements>>>,
+    constraints: Rc<GroupConstraints>,
+    requirements: RefCell<HashMap<HonoredPreferences, Rc<PodRequirements>>>,
+}
+
+/// Pods are placed after those that they may spread from or want to be near. kube-scheduler takes pods in any order, so
+/// a place is safe only if it still holds once those others run.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PlacementStage {
+    Independent,
+    Spread,
+    Affinity,
 }
 
 /// A pod to place.
 #[derive(Clone)]
-pub struct Request<'a> {
+pub struct PodRequest<'a> {
     pub pod: &'a Pod,
     pub demand: Amounts,
     pub volumes: BTreeSet<Attachable<'a>>,
-    pub kind: Rc<PodGroup>,
+    pub group: Rc<PodGroup>,
 }
 
-impl<'a> Request<'a> {
+impl<'a> PodRequest<'a> {
     /// What it adds to a node that may have some of its volumes already.
     pub fn demand_beside(&self, is_attached: impl Fn(&Attachable<'a>) -> bool) -> Amounts {
         self.demand.with(VOLUMES, self.volumes.iter().filter(|volume| !is_attached(volume)).count() as i64)
     }
 }
 
-/// A kind's wishes, with some of its preferences taken as requirements.
+/// Tells the `PodRequirements` of one scheduler apart.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct RequirementsId(usize);
+
+/// Scheduling constraints of a pod group, with selected preferences treated as required.
 pub struct PodRequirements {
-    pub allowed: FixedBitSet,
-    pub member_of: Vec<GroupId>,
+    pub id: RequirementsId,
+    pub allowed: DestinationSet,
+    pub member_of: Vec<GroupIndex>,
     pub tally: Rc<Tally>,
-    /// The groups that must have a member on the same node.
-    pub beside: Vec<GroupId>,
-    pub domain_rules: Vec<DomainRule>,
-    /// The allowed candidates, split so that those of one site are alike to every rule and count.
-    pub sites: Vec<Rc<FixedBitSet>>,
+    /// The topology groups that must have a member on the pod's node.
+    pub same_node_as: Vec<GroupIndex>,
+    domain_rules: Vec<DomainRule>,
+    /// The allowed launch options, split so that those of one set are in the same domains, as far as the pod cares.
+    pub options_by_domain: Vec<Rc<OptionSet>>,
 }
 
-pub struct DomainRule {
-    pub rule: Rule,
+/// A rule on a topology key other than the hostname.
+struct DomainRule {
+    rule: Rule,
+    /// Whether the pod counts towards the rule's group itself.
     is_member: bool,
-    /// For spread, the domains that have a node or could get one for this pod.
-    cells: Vec<usize>,
-    /// For required spread, the domains that could get a node only for other pods.
-    foreign_cells: Vec<usize>,
+    /// For topology spread, the domains that have a node or could get one for this pod.
+    domains: Vec<DomainIndex>,
+    /// For required topology spread, the domains that could get a node only for other pods.
+    domains_of_others: Vec<DomainIndex>,
 }
 
 /// A pod's profile, and where its volumes are.
-type PodKey<'a> = (*const Profile, Vec<&'a NodeTerms>);
+type PodKey<'a> = (ProfileKey, Vec<&'a NodeTerms>);
 
 #[derive(Default)]
 pub struct PodGroups<'a> {
     by_pod: RefCell<HashMap<PodKey<'a>, Rc<PodGroup>>>,
-    by_wishes: RefCell<HashMap<Rc<Wishes>, Rc<PodGroup>>>,
+    by_constraints: RefCell<HashMap<Rc<GroupConstraints>, Rc<PodGroup>>>,
+    last_id: Cell<RequirementsId>,
+}
+
+impl PodGroups<'_> {
+    fn with_constraints(&self, constraints: GroupConstraints) -> Rc<PodGroup> {
+        let new_group = |constraints: &Rc<GroupConstraints>| {
+            Rc::new(PodGroup { constraints: constraints.clone(), requirements: RefCell::default() })
+        };
+        self.by_constraints.borrow_mut().entry(Rc::new(constraints)).or_insert_with_key(new_group).clone()
+    }
+
+    fn next_id(&self) -> RequirementsId {
+        self.last_id.set(RequirementsId(self.last_id.get().0 + 1));
+        self.last_id.get()
+    }
 }
 
 impl PodGroup {
-    pub fn preferences(&self) -> usize {
-        self.wishes.preferences.len()
+    pub fn preference_count(&self) -> usize {
+        self.constraints.preferences.len()
     }
 
-    /// Pods are placed after those that they may spread from or want to be near. kube-scheduler takes pods in any
-    /// order, so a place is safe only if it still holds once those others run.
-    pub fn turn(&self) -> u8 {
-        let preferred = self.wishes.preferences.iter().any(|it| matches!(it, Preference::Rule(Rule::Near(_))));
-        let turns = self.wishes.required.iter().map(|rule| match rule {
-            Rule::Apart(_) => 0,
-            Rule::Spread { .. } => 1,
-            Rule::Near(_) => 2,
+    pub fn stage(&self) -> PlacementStage {
+        if self.constraints.preferences.iter().any(|it| matches!(it, Preference::Rule(Rule::Affinity(_)))) {
+            return PlacementStage::Affinity;
+        }
+        let stages = self.constraints.required.iter().map(|rule| match rule {
+            Rule::AntiAffinity(_) => PlacementStage::Independent,
+            Rule::Spread { .. } => PlacementStage::Spread,
+            Rule::Affinity(_) => PlacementStage::Affinity,
         });
-        turns.chain(preferred.then_some(2)).max().unwrap_or_default()
+        stages.max().unwrap_or(PlacementStage::Independent)
     }
 }
 
 impl<'a> Scheduler<'a> {
     /// `None` for a pod that no node would help.
-    pub(super) fn request(&self, pod: &'a Pod) -> Option<Request<'a>> {
-        let volumes = volume::of_pod(self.fleet.snapshot, pod).ok().filter(|_| pod.profile.unsupported.is_none())?;
-        let terms: Vec<&NodeTerms> = volumes.iter().filter_map(|volume| volume.nodes.as_ref()).collect();
-        let mut by_pod = self.needs.by_pod.borrow_mut();
-        let kind = by_pod.entry((Arc::as_ptr(&pod.profile), terms)).or_insert_with_key(|(_, terms)| {
-            let wishes = Rc::new(self.wishes(pod, terms));
-            let kind = || Rc::new(PodGroup { wishes: wishes.clone(), by_preferences: RefCell::default() });
-            self.needs.by_wishes.borrow_mut().entry(wishes.clone()).or_insert_with(kind).clone()
-        });
+    pub(super) fn request(&self, pod: &'a Pod) -> Option<PodRequest<'a>> {
+        if pod.profile.unsupported.is_some() {
+            return None;
+        }
+        let volumes = volume::of_pod(self.fleet.snapshot, pod).ok()?;
+        let volume_terms: Vec<&NodeTerms> = volumes.iter().filter_map(|volume| volume.nodes.as_ref()).collect();
+        let mut by_pod = self.pod_groups.by_pod.borrow_mut();
+        let group = by_pod
+            .entry((pod.profile_key(), volume_terms))
+            .or_insert_with_key(|(_, terms)| self.pod_groups.with_constraints(self.constraints_of(pod, terms)));
         let volumes = volume::attachable(pod, &volumes);
-        Some(Request { pod, demand: pod.requests.with(VOLUMES, volumes.len() as i64), volumes, kind: kind.clone() })
+        let demand = pod.requests.with(VOLUMES, volumes.len() as i64);
+        Some(PodRequest { pod, demand, volumes, group: group.clone() })
     }
 
-    fn wishes(&self, pod: &'a Pod, volumes: &[&'a NodeTerms]) -> Wishes {
-        let spots = &self.spots;
+    fn constraints_of(&self, pod: &'a Pod, volume_terms: &[&'a NodeTerms]) -> GroupConstraints {
+        let destinations = &self.destinations;
         let constraints = &pod.profile.constraints;
-        let mut allowed = (*spots.tolerated(&constraints.tolerations, true)).clone();
-        for terms in constraints.nodes.iter().chain(volumes.iter().copied()) {
-            allowed.intersect_with(&spots.matching(terms));
+        let mut allowed = (*destinations.tolerated(&constraints.tolerations, TaintStrength::Hard)).clone();
+        for terms in constraints.nodes.iter().chain(volume_terms.iter().copied()) {
+            allowed.intersect_with(&destinations.matching(terms));
         }
+        // No server type is known to provide an extended resource.
         if !pod.profile.extended.is_empty() {
-            allowed.remove_range(..spots.candidates.len());
+            destinations.remove_options(&mut allowed);
         }
-        let footprint = self.topology.footprint(&pod.profile);
+        let membership = self.topology.membership(pod);
         let rules = self.topology.rules(pod);
-        let repelled = footprint.repelled_by.iter().map(|group| Rule::Apart(*group));
-        let required = rules.iter().flat_map(|rules| rules.required.iter().copied()).chain(repelled).collect();
+        let mut required = rules.map(|rules| rules.required.clone()).unwrap_or_default();
+        required.extend(membership.repelled_by.iter().copied().map(Rule::AntiAffinity));
 
-        let untainted = spots.tolerated(&constraints.tolerations, false);
-        let mut preferences = Vec::from_iter((!untainted.is_full()).then_some(Preference::Spots(untainted)));
-        if let Some(rules) = rules.filter(|_| !self.fleet.snapshot.policy.ignores_preferences) {
-            let mut nodes: Vec<_> = constraints.preferred_nodes.iter().collect();
-            nodes.sort_by_key(|(weight, _)| -weight);
+        let mut preferences = Vec::new();
+        let untainted = destinations.tolerated(&constraints.tolerations, TaintStrength::Soft);
+        if !untainted.is_full() {
+            preferences.push(Preference::Destinations(untainted));
+        }
+        if let Some(rules) = rules
+            && !self.fleet.snapshot.policy.ignores_preferences
+        {
+            let mut preferred_nodes: Vec<_> = constraints.preferred_nodes.iter().collect();
+            preferred_nodes.sort_by_key(|(weight, _)| -weight);
             preferences.extend(rules.preferred_spread.iter().copied().map(Preference::Rule));
-            preferences.extend(nodes.iter().map(|(_, term)| Preference::Spots(spots.matching(slice::from_ref(term)))));
+            for (_, term) in preferred_nodes {
+                preferences.push(Preference::Destinations(destinations.matching(slice::from_ref(term))));
+            }
             preferences.extend(rules.preferred_terms.iter().copied().map(Preference::Rule));
             preferences.truncate(MOST_PREFERENCES);
         }
-        Wishes { allowed, required, preferences, member_of: footprint.member_of.clone() }
+        GroupConstraints { allowed, required, preferences, member_of: membership.member_of.clone() }
     }
 
-    /// `honored` has a bit for each of the kind's preferences.
-    pub(super) fn need(&self, kind: &PodGroup, honored: u64) -> Rc<PodRequirements> {
-        let mut known = kind.by_preferences.borrow_mut();
-        known.entry(honored).or_insert_with(|| Rc::new(self.work_out(&kind.wishes, honored))).clone()
+    pub(super) fn requirements(&self, group: &PodGroup, honored: HonoredPreferences) -> Rc<PodRequirements> {
+        let mut known = group.requirements.borrow_mut();
+        known.entry(honored).or_insert_with(|| Rc::new(self.compile(&group.constraints, honored))).clone()
     }
 
-    fn work_out(&self, wishes: &Wishes, honored: u64) -> PodRequirements {
-        let groups = &self.topology.groups;
-        let mut allowed = wishes.allowed.clone();
-        let mut rules = wishes.required.clone();
-        for (_, preference) in wishes.preferences.iter().enumerate().filter(|(bit, _)| honored >> bit & 1 == 1) {
-            match preference {
-                Preference::Spots(spots) => allowed.intersect_with(spots),
-                Preference::Rule(rule) => rules.push(*rule),
+    fn compile(&self, constraints: &GroupConstraints, honored: HonoredPreferences) -> PodRequirements {
+        let mut allowed = constraints.allowed.clone();
+        let mut rules = constraints.required.clone();
+        for (position, preference) in constraints.preferences.iter().enumerate() {
+            if honored.contains(position) {
+                match preference {
+                    Preference::Destinations(preferred) => allowed.intersect_with(preferred),
+                    Preference::Rule(rule) => rules.push(*rule),
+                }
             }
         }
-        let mut tally = Tally::default();
-        wishes
-            .member_of
-            .iter()
-            .filter(|group| groups[**group].domains.is_none())
-            .for_each(|group| tally.count_in(*group));
-        let mut beside = Vec::new();
+        let mut tally = self.tally_of_groups(constraints.member_of.iter().copied());
+        let mut same_node_as = Vec::new();
         let mut domain_rules = Vec::new();
         for rule in rules {
-            let is_member = wishes.member_of.contains(&rule.group());
-            match (rule, &groups[rule.group()].domains) {
+            let is_member = constraints.member_of.contains(&rule.group());
+            if !self.topology.groups[rule.group()].is_per_node() {
+                domain_rules.push(self.domain_rule(rule, constraints));
+                continue;
+            }
+            match rule {
                 // A new node is always possible, so the emptiest node counts as empty.
-                (Rule::Spread { group, max_skew, .. }, None) => tally.cap(group, max_skew),
-                (Rule::Apart(group), None) => tally.cap(group, i32::from(is_member)),
-                (Rule::Near(group), None) => beside.push(group),
-                (Rule::Spread { .. }, Some(domains)) => {
-                    // A preference for some nodes takes no domain out of the spread.
-                    let possible =
-                        self.orderable(&wishes.allowed).chain(self.spots.of_existing_node(0)..self.spots.len());
-                    let cells: BTreeSet<usize> = possible.filter_map(|spot| domains.cell(spot)).collect();
-                    let any = (0..self.containers.len()).filter(|_| wishes.required.contains(&rule));
-                    let any: BTreeSet<usize> = any.filter_map(|spot| domains.cell(spot)).collect();
-                    let foreign_cells = any.difference(&cells).copied().collect();
-                    domain_rules.push(DomainRule { rule, is_member, cells: Vec::from_iter(cells), foreign_cells });
-                }
-                (_, Some(_)) => {
-                    domain_rules.push(DomainRule { rule, is_member, cells: Vec::new(), foreign_cells: Vec::new() })
-                }
+                Rule::Spread { group, max_skew, .. } => tally.cap(group, max_skew),
+                Rule::AntiAffinity(group) => tally.cap(group, i32::from(is_member)),
+                Rule::Affinity(group) => same_node_as.push(group),
             }
         }
-        let concerned = wishes.member_of.iter().copied().chain(domain_rules.iter().map(|it| it.rule.group()));
-        let concerned: Vec<_> = concerned.filter_map(|group| groups[group].domains.as_ref()).collect();
-        let mut sites: BTreeMap<Vec<Option<usize>>, FixedBitSet> = BTreeMap::new();
-        for spot in self.orderable(&allowed).filter(|spot| self.daemon_tally(*spot).admits(&tally)) {
-            let signature = concerned.iter().map(|domains| domains.cell(spot)).collect();
-            sites.entry(signature).or_insert_with(|| FixedBitSet::with_capacity(self.containers.len())).insert(spot);
+        let relevant = constraints.member_of.iter().copied().chain(domain_rules.iter().map(|it| it.rule.group()));
+        let relevant: Vec<_> = relevant.filter_map(|group| self.topology.groups[group].domains.as_ref()).collect();
+        let mut by_domain: BTreeMap<Vec<Option<DomainIndex>>, OptionSet> = BTreeMap::new();
+        for option in self.destinations.options_in_stock(&allowed) {
+            if self.daemon_tally(option).admits(&tally) {
+                let domains = relevant.iter().map(|domains| domains.of(option.into())).collect();
+                by_domain
+                    .entry(domains)
+                    .or_insert_with(|| OptionSet::with_capacity(self.containers.len()))
+                    .insert(option);
+            }
         }
-        let sites = sites.into_values().map(Rc::new).collect();
         PodRequirements {
+            id: self.pod_groups.next_id(),
             allowed,
-            member_of: wishes.member_of.clone(),
+            member_of: constraints.member_of.clone(),
             tally: Rc::new(tally),
-            beside,
+            same_node_as,
             domain_rules,
-            sites,
+            options_by_domain: by_domain.into_values().map(Rc::new).collect(),
         }
     }
 
-    fn orderable(&self, allowed: &FixedBitSet) -> impl Iterator<Item = Spot> {
-        let candidates = &self.spots.candidates;
-        allowed.ones().take_while(|spot| *spot < candidates.len()).filter(|spot| !candidates[*spot].offering.sold_out)
+    fn domain_rule(&self, rule: Rule, constraints: &GroupConstraints) -> DomainRule {
+        let destinations = &self.destinations;
+        let domain_of = |destination: Destination| self.topology.groups[rule.group()].domain_of(destination);
+        let mut domains = BTreeSet::new();
+        let mut of_any_option = BTreeSet::new();
+        if matches!(rule, Rule::Spread { .. }) {
+            // Only required constraints count here: a preference for some nodes takes no domain out of the spread.
+            let options = destinations.options_in_stock(&constraints.allowed).map(Destination::from);
+            domains.extend(options.chain(destinations.of_all_nodes()).filter_map(domain_of));
+            if constraints.required.contains(&rule) {
+                of_any_option.extend(destinations.options.indexes().map(Destination::from).filter_map(domain_of));
+            }
+        }
+        DomainRule {
+            rule,
+            is_member: constraints.member_of.contains(&rule.group()),
+            domains_of_others: of_any_option.difference(&domains).copied().collect(),
+            domains: Vec::from_iter(domains),
+        }
     }
 
-    pub(super) fn daemon_tally(&self, candidate: Spot) -> Tally {
-        self.tally_of(self.spots.candidates[candidate].daemons.iter().copied())
+    pub(super) fn daemon_tally(&self, option: OptionIndex) -> Tally {
+        self.tally_of(self.destinations.options[option].daemons.iter().copied())
     }
 
     pub(super) fn tally_of(&self, pods: impl Iterator<Item = &'a Pod>) -> Tally {
+        self.tally_of_groups(pods.flat_map(|pod| self.topology.groups_counting(pod)))
+    }
+
+    fn tally_of_groups(&self, groups: impl Iterator<Item = GroupIndex>) -> Tally {
         let mut tally = Tally::default();
-        let groups = pods.flat_map(|pod| self.topology.groups_counting(pod));
-        groups.filter(|group| self.topology.groups[*group].domains.is_none()).for_each(|group| tally.count_in(group));
+        for group in groups.filter(|group| self.topology.groups[*group].is_per_node()) {
+            tally.count_in(group);
+        }
         tally
     }
 }
 
-/// A need's domain rules against the present counts.
+/// A pod's domain rules, evaluated against the present counts.
 pub struct DomainCheck<'c> {
-    groups: &'c [Group<'c>],
+    groups: &'c IndexVec<GroupIndex, TopologyGroup<'c>>,
     counts: &'c Counts,
-    /// Each rule, with the range of members that the pod's domain may have.
-    bounds: Vec<(Rule, i32, i32)>,
+    bounds: Vec<MemberBounds>,
+}
+
+/// How many members of the rule's group a domain may have for the pod to go there.
+struct MemberBounds {
+    rule: Rule,
+    least: i32,
+    most: i32,
+}
+
+impl DomainRule {
+    fn bounds(&self, counts: &Counts) -> MemberBounds {
+        let rule = self.rule;
+        match rule {
+            Rule::Spread { max_skew, min_domains, .. } => {
+                let added = self.domains_of_others.iter().filter(|domain| counts.added_domains.contains(**domain));
+                let domains = self.domains.iter().chain(added);
+                // With fewer domains than `minDomains`, kube-scheduler takes the emptiest to be empty.
+                let has_enough = domains.clone().count() as i32 >= min_domains;
+                let fewest = if has_enough { domains.map(|it| counts.by_domain[*it]).min().unwrap_or(0) } else { 0 };
+                MemberBounds { rule, least: 0, most: fewest.saturating_add(max_skew) - i32::from(self.is_member) }
+            }
+            Rule::Affinity(group) => {
+                let is_first_member = self.is_member && counts.totals[group] <= 0;
+                MemberBounds { rule, least: i32::from(!is_first_member), most: i32::MAX }
+            }
+            Rule::AntiAffinity(_) => MemberBounds { rule, least: 0, most: 0 },
+        }
+    }
 }
 
 impl PodRequirements {
     pub fn check<'c>(&self, scheduler: &'c Scheduler, counts: &'c Counts) -> DomainCheck<'c> {
-        let bounds = self.domain_rules.iter().map(|DomainRule { rule, is_member, cells, foreign_cells }| match *rule {
-            Rule::Spread { max_skew, min_domains, .. } => {
-                let cells = cells.iter().chain(foreign_cells.iter().filter(|cell| counts.opened.contains(**cell)));
-                let has_enough = cells.clone().count() as i32 >= min_domains;
-                let fewest = cells.map(|cell| counts.cells[*cell]).min().filter(|_| has_enough);
-                (*rule, 0, fewest.unwrap_or(0).saturating_add(max_skew) - i32::from(*is_member))
-            }
-            Rule::Near(group) => (*rule, i32::from(!*is_member || counts.totals[group] > 0), i32::MAX),
-            Rule::Apart(_) => (*rule, 0, 0),
-        });
-        DomainCheck { groups: &scheduler.topology.groups, counts, bounds: bounds.collect() }
+        let bounds = self.domain_rules.iter().map(|rule| rule.bounds(counts)).collect();
+        DomainCheck { groups: &scheduler.topology.groups, counts, bounds }
     }
 
-    /// The domains that its spread leaves out, and that kube-scheduler would count if they had a node.
-    pub fn absent_domains(&self, counts: &Counts) -> impl Iterator<Item = (GroupId, usize)> {
-        let foreign =
-            self.domain_rules.iter().flat_map(|it| it.foreign_cells.iter().map(|cell| (it.rule.group(), *cell)));
-        foreign.filter(|(_, cell)| !counts.opened.contains(*cell))
+    /// The domains that its topology spread leaves out, and that kube-scheduler would count if they had a node.
+    pub fn absent_domains(&self, counts: &Counts) -> impl Iterator<Item = (GroupIndex, DomainIndex)> {
+        self.domain_rules.iter().flat_map(move |rule| {
+            let absent = rule.domains_of_others.iter().filter(move |domain| !counts.added_domains.contains(**domain));
+            absent.map(|domain| (rule.rule.group(), *domain))
+        })
     }
 
-    /// Whether a node with this tally has the company that the pod asks for.
-    pub fn has_company(&self, tally: &Tally, counts: &Counts) -> bool {
-        let is_first = |group: &GroupId| counts.totals[*group] == 0 && self.member_of.contains(group);
-        self.beside.iter().all(|group| tally.count(*group) > 0 || is_first(group))
+    /// Whether a node with this tally has the pods that the pod's affinity on the hostname asks for.
+    pub fn has_affine_pods(&self, tally: &Tally, counts: &Counts) -> bool {
+        let is_first_member = |group: &GroupIndex| counts.totals[*group] == 0 && self.member_of.contains(group);
+        self.same_node_as.iter().all(|group| tally.count(*group) > 0 || is_first_member(group))
     }
 }
 
 impl DomainCheck<'_> {
-    fn members(&self, rule: Rule, spot: Spot) -> Option<i32> {
-        Some(self.counts.cells[self.groups[rule.group()].domains.as_ref()?.cell(spot)?])
+    /// `None` if the destination is in no domain of the rule's group.
+    fn members(&self, rule: Rule, destination: Destination) -> Option<i32> {
+        Some(self.counts.by_domain[self.groups[rule.group()].domain_of(destination)?])
     }
 
-    pub fn broken_at(&self, spot: Spot) -> Option<Rule> {
-        let holds = |&(rule, least, most): &(Rule, i32, i32)| match self.members(rule, spot) {
-            Some(members) => (least..=most).contains(&members),
-            None => matches!(rule, Rule::Apart(_)),
+    /// The first rule that keeps the pod from the destination.
+    pub fn broken_at(&self, destination: Destination) -> Option<Rule> {
+        let holds = |bounds: &MemberBounds| match self.members(bounds.rule, destination) {
+            Some(members) => (bounds.least..=bounds.most).contains(&members),
+            None => matches!(bounds.rule, Rule::AntiAffinity(_)),
         };
-        self.bounds.iter().find(|bound| !holds(bound)).map(|(rule, ..)| *rule)
+        self.bounds.iter().find(|bounds| !holds(bounds)).map(|bounds| bounds.rule)
     }
 
-    /// How many of the pods that it spreads from are in the spot's domains.
-    pub fn crowding(&self, spot: Spot) -> i32 {
-        let spreads = self.bounds.iter().filter(|(rule, ..)| matches!(rule, Rule::Spread { .. }));
-        spreads.filter_map(|(rule, ..)| self.members(*rule, spot)).sum()
+    /// How many of the pods that it spreads from are in the destination's domains.
+    pub fn crowding(&self, destination: Destination) -> i32 {
+        let spreads = self.bounds.iter().filter(|bounds| matches!(bounds.rule, Rule::Spread { .. }));
+        spreads.filter_map(|bounds| self.members(bounds.rule, destination)).sum()
     }
 }

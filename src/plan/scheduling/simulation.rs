@@ -1,4 +1,4 @@
-//! One what-if: pods are placed on the hosts as they stand, and on new nodes where those have no room.
+//! One what-if: pods are placed on the existing nodes, and on new nodes where those have no room.
 
 use std::{
     cmp::Reverse,
@@ -6,193 +6,226 @@ use std::{
     rc::Rc,
 };
 
-use fixedbitset::FixedBitSet;
-
 use super::{
     LaunchOption, NewNode, Scheduler,
-    new_node::Unit,
-    pack::{Effort, Tally},
-    requirements::{DomainCheck, PodRequirements, Request},
-    spots::Spot,
-    topology::{Counts, GroupId},
+    caps::{CapBalance, CapCosts},
+    launch_option::{OptionIndex, OptionSet},
+    pack::{Effort, GroupIndex, Tally},
+    packing_unit::{PackingUnit, PackingUnits, UnitIndex},
+    requirements::{DomainCheck, HonoredPreferences, PodRequest, PodRequirements, RequirementsId},
+    topology::{Counts, DomainIndex},
 };
 use crate::{
     api::Price,
     model::{
         Amounts, Pod,
         fleet::{NodeIndex, StateNode},
+        index::{IndexSet, IndexVec, TypedIndex},
         volume::Attachable,
     },
-    plan::capacity::usage::Usage,
 };
 
 #[derive(Clone)]
 pub struct Simulation<'a> {
     pub(super) scheduler: &'a Scheduler<'a>,
     pub effort: Effort,
-    /// New nodes that cost more are of no use to the caller, so no effort is spent where they are bound to.
-    pub affordable: Option<Price>,
+    /// The most that new nodes may cost to be of use to the caller. No effort is spent where they must cost more.
+    pub max_useful_price: Option<Price>,
     /// Caps the new nodes of each call to `place`.
-    pub most_nodes: i64,
+    pub max_new_nodes: i64,
     pub(super) counts: Counts,
-    /// What is left of each ceiling.
-    pub(super) left: Vec<i64>,
-    /// The candidates that may be ordered.
-    pub(super) orderable: FixedBitSet,
-    /// The hosts that may take pods.
-    open: FixedBitSet,
-    free: Vec<Amounts>,
-    tallies: Vec<Rc<Tally>>,
-    extended_taken: BTreeMap<(usize, &'a str), i64>,
-    volumes_taken: BTreeSet<(usize, Attachable<'a>)>,
-    seats_taken: BTreeMap<(usize, u32), u32>,
-    /// The spread domains that placed pods rely on having no node.
-    pub(super) assumed_absent: BTreeSet<(GroupId, usize)>,
+    pub(super) caps: Vec<CapBalance<'a>>,
+    /// The options that may be launched.
+    pub(super) launchable: OptionSet,
+    /// The existing nodes that may take pods.
+    schedulable: IndexSet<NodeIndex>,
+    free: IndexVec<NodeIndex, Amounts>,
+    tallies: IndexVec<NodeIndex, Rc<Tally>>,
+    extended_taken: BTreeMap<(NodeIndex, &'a str), i64>,
+    volumes_taken: BTreeSet<(NodeIndex, Attachable<'a>)>,
+    /// By node and `Pod::shape`.
+    reservations_taken: BTreeMap<(NodeIndex, u32), u32>,
+    /// The domains that have no node, and that the topology spread of placed pods relies on staying so.
+    pub(super) assumed_absent: BTreeSet<(GroupIndex, DomainIndex)>,
 }
 
 #[derive(Default)]
 pub struct Outcome<'a> {
-    /// Each with the index of its fleet member.
     pub on_existing_nodes: Vec<(&'a Pod, NodeIndex)>,
     pub new_nodes: Vec<NewNode<'a>>,
     pub unplaced: Vec<&'a Pod>,
 }
 
-enum Target {
-    ExistingNode(usize),
-    /// An earlier unit, with the candidates that remain for it.
-    Beside(usize, Rc<FixedBitSet>),
-    New(Rc<FixedBitSet>),
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum NewNodes {
+    Allowed,
+    Forbidden,
 }
 
-/// The state of one call to `place`.
-#[derive(Default)]
-struct Round<'a> {
-    units: Vec<Unit<'a>>,
-    units_with_member: HashMap<GroupId, Vec<usize>>,
-    unit_with_volume: HashMap<Attachable<'a>, usize>,
-    /// For the latest need and demand, the hosts before this index are known to have no room.
-    first_host: Option<(*const PodRequirements, Amounts, usize)>,
+/// Where one pod goes.
+enum PodPlacement {
+    ExistingNode(NodeIndex),
+    /// An earlier unit, with the launch options that remain for it.
+    SharedUnit(UnitIndex, Rc<OptionSet>),
+    NewUnit(Rc<OptionSet>),
+}
+
+/// The state of one call to `place_pods`.
+struct PlacementPass<'a> {
+    new_nodes: NewNodes,
+    units: PackingUnits<'a>,
+    units_with_member: HashMap<GroupIndex, Vec<UnitIndex>>,
+    unit_with_volume: HashMap<Attachable<'a>, UnitIndex>,
+    last_search: Option<NodeSearch>,
+}
+
+/// How far the search for an existing node got. Equal pods follow each other, so the next one can start from there.
+#[derive(Clone, Copy)]
+struct NodeSearch {
+    requirements: RequirementsId,
+    demand: Amounts,
+    /// This many nodes at the start of the fleet have no room.
+    full_nodes: usize,
 }
 
 impl<'a> Scheduler<'a> {
     pub fn simulation(&'a self) -> Simulation<'a> {
-        let state_nodes = &self.fleet.state_nodes;
+        let existing = &self.destinations.existing;
         let mut counts = self.topology.no_counts();
-        let mut tallies = vec![Rc::default(); state_nodes.len()];
-        for (host, state_node) in state_nodes.iter().enumerate().filter(|_| !self.topology.groups.is_empty()) {
-            for pod in &state_node.pods {
-                counts.add(&self.topology, &self.topology.groups_counting(pod), self.spots.of_existing_node(host), 1);
+        let mut tallies = IndexVec::from(vec![Rc::default(); existing.len()]);
+        let mut schedulable = IndexSet::with_capacity(existing.len());
+        for (index, node) in self.fleet.indexed() {
+            if !node.is_leaving() && (node.node.is_some() || node.is_in_flight()) {
+                schedulable.insert(index);
             }
-            tallies[host] =
-                Rc::new(self.tally_of(state_node.pods.iter().chain(&self.spots.hosts[host].daemons).copied()));
+            if !self.topology.groups.is_empty() {
+                for pod in &node.pods {
+                    counts.add(
+                        &self.topology,
+                        &self.topology.groups_counting(pod),
+                        self.destinations.of_node(index),
+                        1,
+                    );
+                }
+                tallies[index] = Rc::new(self.tally_of(node.pods.iter().chain(&existing[index].daemons).copied()));
+            }
         }
         let mut simulation = Simulation {
             scheduler: self,
             effort: Effort::FULL,
-            affordable: None,
-            most_nodes: i64::MAX,
+            max_useful_price: None,
+            max_new_nodes: i64::MAX,
             counts,
-            left: self.ceilings.iter().map(|(ceiling, _)| ceiling.remaining()).collect(),
-            orderable: FixedBitSet::with_capacity(self.containers.len()),
-            open: FixedBitSet::with_capacity(state_nodes.len()),
-            free: self.spots.hosts.iter().map(|host| host.free).collect(),
+            caps: self.caps.iter().map(CapCosts::balance).collect(),
+            launchable: OptionSet::default(),
+            schedulable,
+            free: existing.iter().map(|node| node.free).collect(),
             tallies,
             extended_taken: BTreeMap::new(),
             volumes_taken: BTreeSet::new(),
-            seats_taken: BTreeMap::new(),
+            reservations_taken: BTreeMap::new(),
             assumed_absent: BTreeSet::new(),
         };
-        let takes_pods = |state_node: &StateNode| {
-            !state_node.is_leaving() && (state_node.node.is_some() || state_node.is_in_flight())
-        };
-        simulation.open.extend((0..state_nodes.len()).filter(|host| takes_pods(&state_nodes[*host])));
-        simulation.order_only(|candidate| !candidate.pool.is_static());
+        simulation.launch_only(|option| !option.pool.is_static());
         simulation
     }
 }
 
 impl<'a> Simulation<'a> {
-    pub fn order_only(&mut self, keep: impl Fn(&LaunchOption) -> bool) {
-        for (index, candidate) in self.scheduler.spots.candidates.iter().enumerate() {
-            self.orderable.set(index, keep(candidate));
+    /// From now on, exactly the options that `keep` accepts may be launched.
+    pub fn launch_only(&mut self, keep: impl Fn(&LaunchOption) -> bool) {
+        let options = &self.scheduler.destinations.options;
+        self.launchable = OptionSet::with_capacity(options.len());
+        self.launchable.extend(options.iter().filter(|option| keep(option)).map(|option| option.index));
+    }
+
+    /// Keeps further pods off these nodes. The pods that they have still count.
+    pub fn exclude_nodes(&mut self, exclude: impl Fn(NodeIndex, &StateNode) -> bool) {
+        for (index, node) in self.scheduler.fleet.indexed() {
+            if self.schedulable.contains(index) && exclude(index, node) {
+                self.schedulable.remove(index);
+            }
         }
     }
 
-    pub fn exclude_nodes(&mut self, close: impl Fn(usize, &StateNode) -> bool) {
-        for (host, state_node) in self.scheduler.fleet.state_nodes.iter().enumerate() {
-            self.open.set(host, self.open.contains(host) && !close(host, state_node));
+    /// Takes a node and its pods out of the simulation. Call it once per node.
+    pub fn remove_node(&mut self, node: NodeIndex) {
+        let Scheduler { topology, destinations, fleet, .. } = self.scheduler;
+        self.schedulable.remove(node);
+        if !topology.groups.is_empty() {
+            for pod in &fleet[node].pods {
+                self.counts.add(topology, &topology.groups_counting(pod), destinations.of_node(node), -1);
+            }
         }
     }
 
-    /// Takes a host and its pods out of the picture. Call it once per host.
-    pub fn remove_node(&mut self, host: usize) {
-        let Scheduler { topology, spots, fleet, .. } = self.scheduler;
-        self.open.remove(host);
-        for pod in fleet[host].pods.iter().filter(|_| !topology.groups.is_empty()) {
-            self.counts.add(topology, &topology.groups_counting(pod), spots.of_existing_node(host), -1);
-        }
-    }
-
-    /// Gives back what the host takes from limits and quotas.
-    pub fn refund(&mut self, host: usize) {
-        let fleet = self.scheduler.fleet;
-        let used = Usage::of_node(fleet, &fleet[host]);
-        for ((ceiling, _), left) in self.scheduler.ceilings.iter().zip(&mut self.left) {
-            *left = ceiling.remaining_after_deleting(*left, &used);
-        }
-    }
-
-    /// Puts pods on the hosts that were ordered for them, and returns the others.
+    /// Puts pods on the nodes that were launched for them, and returns the others.
     ///
-    /// A tight plan cannot be found again by first fit. It was checked when it was made, so only room is checked now.
+    /// First fit would not find a tight plan again. The plan was checked when it was made, so only room is checked now.
     pub fn place_reserved(
         &mut self,
         pods: Vec<&'a Pod>,
-        among: impl Fn(usize) -> bool,
+        among: impl Fn(NodeIndex) -> bool,
         outcome: &mut Outcome<'a>,
     ) -> Vec<&'a Pod> {
-        let scheduler = self.scheduler;
-        let mut seats: HashMap<u32, VecDeque<(usize, u32)>> = HashMap::new();
-        for host in self.open.ones().filter(|host| among(*host)) {
-            for (&shape, &count) in &scheduler.spots.hosts[host].seats {
-                seats.entry(shape).or_default().push_back((host, count));
+        let mut by_shape: HashMap<u32, VecDeque<(NodeIndex, u32)>> = HashMap::new();
+        for node in self.schedulable.iter().filter(|node| among(*node)) {
+            for (&shape, &count) in &self.scheduler.destinations.existing[node].reservations {
+                by_shape.entry(shape).or_default().push_back((node, count));
             }
         }
-        if seats.is_empty() {
+        if by_shape.is_empty() {
             return pods;
         }
-        let mut take_seat = |pod: &'a Pod| {
-            let shape = pod.shape();
-            let request = scheduler.request(pod)?;
-            let queue = seats.get_mut(&shape)?;
-            let need = scheduler.need(&request.kind, 0);
-            while let Some(&(host, count)) = queue.front() {
-                let is_vacant = self.seats_taken.get(&(host, shape)).copied().unwrap_or_default() < count;
-                if is_vacant && self.has_room(host, &request, &need) {
-                    *self.seats_taken.entry((host, shape)).or_default() += 1;
-                    self.occupy(host, &request, &need);
-                    return Some(host);
-                }
-                queue.pop_front();
+        let mut others = Vec::new();
+        for pod in pods {
+            match self.take_reservation(pod, &mut by_shape) {
+                Some(node) => outcome.on_existing_nodes.push((pod, node)),
+                None => others.push(pod),
             }
-            None
-        };
-        pods.into_iter()
-            .filter(|pod| take_seat(pod).map(|host| outcome.on_existing_nodes.push((pod, host))).is_none())
-            .collect()
+        }
+        others
     }
 
-    /// Places pods on hosts alone, and returns those that need a new node.
+    /// `by_shape` has the nodes with reservations for each `Pod::shape`, and how many. Those that are used up leave it.
+    fn take_reservation(
+        &mut self,
+        pod: &'a Pod,
+        by_shape: &mut HashMap<u32, VecDeque<(NodeIndex, u32)>>,
+    ) -> Option<NodeIndex> {
+        let shape = pod.shape();
+        let request = self.scheduler.request(pod)?;
+        let nodes = by_shape.get_mut(&shape)?;
+        let requirements = self.scheduler.requirements(&request.group, HonoredPreferences::NONE);
+        while let Some(&(node, reserved)) = nodes.front() {
+            let taken = self.reservations_taken.get(&(node, shape)).copied().unwrap_or_default();
+            if taken < reserved && self.has_room(node, &request, &requirements) {
+                self.reservations_taken.insert((node, shape), taken + 1);
+                self.add_to_node(node, &request, &requirements);
+                return Some(node);
+            }
+            nodes.pop_front();
+        }
+        None
+    }
+
+    /// Places pods on existing nodes only, and returns those that need a new node.
     pub fn place_on_existing_nodes(&mut self, pods: Vec<&'a Pod>, outcome: &mut Outcome<'a>) -> Vec<&'a Pod> {
-        let mut placed = self.place_units(pods, false).0;
+        let (mut placed, _) = self.place_pods(pods, NewNodes::Forbidden);
         outcome.on_existing_nodes.append(&mut placed.on_existing_nodes);
         placed.unplaced
     }
 
-    pub(super) fn place_units(&mut self, pods: Vec<&'a Pod>, may_order: bool) -> (Outcome<'a>, Vec<Unit<'a>>) {
+    /// The first phase of scheduling. The pods that need new nodes are returned as units for the packer.
+    pub(super) fn place_pods(&mut self, pods: Vec<&'a Pod>, new_nodes: NewNodes) -> (Outcome<'a>, PackingUnits<'a>) {
         let mut outcome = Outcome::default();
-        let mut round = Round::default();
+        let mut pass = PlacementPass {
+            new_nodes,
+            units: PackingUnits::default(),
+            units_with_member: HashMap::new(),
+            unit_with_volume: HashMap::new(),
+            last_search: None,
+        };
         let mut queue = Vec::new();
         for pod in pods {
             match self.scheduler.request(pod) {
@@ -200,58 +233,64 @@ impl<'a> Simulation<'a> {
                 None => outcome.unplaced.push(pod),
             }
         }
-        queue.sort_by_cached_key(|it| (Reverse(it.pod.profile.priority), it.kind.turn(), Reverse(it.demand)));
-        // Placing one pod can satisfy another's affinity or even out its spread, so go on until nothing moves.
+        queue.sort_by_cached_key(|it| (Reverse(it.pod.profile.priority), it.group.stage(), Reverse(it.demand)));
+        // Placing one pod can satisfy another's affinity or even out its spread, so repeat until no more are placed.
         loop {
             let before = queue.len();
-            queue.retain(|request| {
-                let Some((target, need)) = self.find_best(request, &mut round, may_order) else { return true };
-                self.assumed_absent.extend(need.absent_domains(&self.counts));
-                match target {
-                    Target::ExistingNode(host) => {
-                        self.occupy(host, request, &need);
-                        outcome.on_existing_nodes.push((request.pod, host));
-                    }
-                    Target::Beside(unit, site) => self.add_to_unit(&mut round, unit, site, request, need),
-                    Target::New(site) => {
-                        round.units.push(Unit::new(site.clone()));
-                        let unit = round.units.len() - 1;
-                        self.add_to_unit(&mut round, unit, site, request, need);
-                    }
-                }
-                false
-            });
+            queue.retain(|request| !self.try_to_place(request, &mut pass, &mut outcome));
             if queue.is_empty() || queue.len() == before {
                 outcome.unplaced.extend(queue.iter().map(|request| request.pod));
-                return (outcome, round.units);
+                return (outcome, pass.units);
             }
         }
     }
 
-    /// Honours as many preferences as it can, the more important before the less.
-    fn find_best(
+    /// Returns whether the pod was placed.
+    fn try_to_place(
+        &mut self,
+        request: &PodRequest<'a>,
+        pass: &mut PlacementPass<'a>,
+        outcome: &mut Outcome<'a>,
+    ) -> bool {
+        let Some((placement, requirements)) = self.find_preferred(request, pass) else { return false };
+        self.assumed_absent.extend(requirements.absent_domains(&self.counts));
+        match placement {
+            PodPlacement::ExistingNode(node) => {
+                self.add_to_node(node, request, &requirements);
+                outcome.on_existing_nodes.push((request.pod, node));
+            }
+            PodPlacement::SharedUnit(unit, options) => self.add_to_unit(pass, unit, options, request, requirements),
+            PodPlacement::NewUnit(options) => {
+                let unit = pass.units.push(PackingUnit::new(options.clone()));
+                self.add_to_unit(pass, unit, options, request, requirements);
+            }
+        }
+        true
+    }
+
+    /// Honours as many of the pod's preferences as it can, the more important before the less.
+    fn find_preferred(
         &self,
-        request: &Request<'a>,
-        round: &mut Round<'a>,
-        may_order: bool,
-    ) -> Option<(Target, Rc<PodRequirements>)> {
-        let mut find = |honored: u64| {
-            let need = self.scheduler.need(&request.kind, honored);
-            Some((self.find(request, &need, round, may_order)?, need))
+        request: &PodRequest<'a>,
+        pass: &mut PlacementPass<'a>,
+    ) -> Option<(PodPlacement, Rc<PodRequirements>)> {
+        let mut find = |honored: HonoredPreferences| {
+            let requirements = self.scheduler.requirements(&request.group, honored);
+            Some((self.find(request, &requirements, pass)?, requirements))
         };
-        let preferences = request.kind.preferences();
-        let mut best = find(0)?;
+        let mut honored = HonoredPreferences::NONE;
+        let mut best = find(honored)?;
         // kube-scheduler will not keep a pod waiting for a preference while a ready node can take it.
-        let state_nodes = &self.scheduler.fleet.state_nodes;
-        let binds_now = matches!(best.0, Target::ExistingNode(host) if request.pod.node.is_none() && !state_nodes[host].is_in_flight());
-        if preferences == 0 || binds_now {
+        if let (PodPlacement::ExistingNode(node), _) = best
+            && request.pod.node.is_none()
+            && !self.scheduler.fleet[node].is_in_flight()
+        {
             return Some(best);
         }
-        let mut honored = 0;
-        for bit in 0..preferences {
-            if let Some(better) = find(honored | 1 << bit) {
+        for preference in 0..request.group.preference_count() {
+            if let Some(better) = find(honored.with(preference)) {
                 best = better;
-                honored |= 1 << bit;
+                honored = honored.with(preference);
             }
         }
         Some(best)
@@ -259,113 +298,132 @@ impl<'a> Simulation<'a> {
 
     fn find(
         &self,
-        request: &Request<'a>,
-        need: &Rc<PodRequirements>,
-        round: &mut Round<'a>,
-        may_order: bool,
-    ) -> Option<Target> {
-        let scheduler = self.scheduler;
-        let check = need.check(scheduler, &self.counts);
-        // The least that it takes from any host.
-        let identity = Rc::as_ptr(need);
-        let demand = request.demand_beside(|_| true);
-        let known =
-            round.first_host.filter(|known| (known.0, known.1) == (identity, demand)).map_or(0, |known| known.2);
-        let could_fit = |host: &usize| demand.fits_in(&self.free[*host]) && self.open.contains(*host);
-        let first = (known..self.free.len()).find(could_fit).unwrap_or(self.free.len());
-        round.first_host = Some((identity, demand, first));
-        let host = (first..self.free.len()).filter(could_fit).find(|&host| {
-            self.has_room(host, request, need)
-                && need.has_company(&self.tallies[host], &self.counts)
-                && check.broken_at(scheduler.spots.of_existing_node(host)).is_none()
-        });
-        let beside = |&index: &usize| {
-            let unit = &round.units[index];
-            (unit.item.tally.admits(&need.tally) && need.has_company(&unit.item.tally, &self.counts)).then_some(())?;
-            let shared = need.sites.iter().map(|site| Rc::new(&**site & &*unit.item.allowed));
-            Some(Target::Beside(index, self.best_site(shared, unit.demand_with(request), &check)?))
-        };
-        if host.is_some() || !may_order {
-            host.map(Target::ExistingNode)
-        } else if need.has_company(&Tally::default(), &self.counts) {
-            // The packer adds demands up, so only within a unit does a shared volume count once.
-            let mut sharing = request.volumes.iter().filter_map(|volume| round.unit_with_volume.get(volume));
-            let alone = || self.best_site(need.sites.iter().cloned(), request.demand, &check).map(Target::New);
-            sharing.find_map(beside).or_else(alone)
-        } else {
-            round.units_with_member.get(need.beside.first()?)?.iter().find_map(beside)
+        request: &PodRequest<'a>,
+        requirements: &PodRequirements,
+        pass: &mut PlacementPass<'a>,
+    ) -> Option<PodPlacement> {
+        let check = requirements.check(self.scheduler, &self.counts);
+        if let Some(node) = self.first_existing_node(request, requirements, &check, &mut pass.last_search) {
+            return Some(PodPlacement::ExistingNode(node));
         }
+        if pass.new_nodes == NewNodes::Forbidden {
+            return None;
+        }
+        let share = |&index: &UnitIndex| {
+            let unit = &pass.units[index];
+            let tally = &unit.item.tally;
+            if !tally.admits(&requirements.tally) || !requirements.has_affine_pods(tally, &self.counts) {
+                return None;
+            }
+            let shared = requirements.options_by_domain.iter().map(|it| Rc::new(it.intersection(&unit.item.allowed)));
+            Some(PodPlacement::SharedUnit(index, self.best_domain(shared, unit.demand_with(request), &check)?))
+        };
+        let may_run_alone = requirements.has_affine_pods(&Tally::default(), &self.counts);
+        if !may_run_alone {
+            return pass.units_with_member.get(requirements.same_node_as.first()?)?.iter().find_map(share);
+        }
+        // The packer adds demands up, so a shared volume counts once only if its pods are in one unit.
+        let mut with_same_volume = request.volumes.iter().filter_map(|volume| pass.unit_with_volume.get(volume));
+        with_same_volume.find_map(share).or_else(|| {
+            let options = self.best_domain(requirements.options_by_domain.iter().cloned(), request.demand, &check)?;
+            Some(PodPlacement::NewUnit(options))
+        })
     }
 
-    /// The site of the heaviest pool, then the least crowded one, then the cheapest.
-    fn best_site(
+    fn first_existing_node(
         &self,
-        sites: impl Iterator<Item = Rc<FixedBitSet>>,
+        request: &PodRequest<'a>,
+        requirements: &PodRequirements,
+        check: &DomainCheck,
+        last_search: &mut Option<NodeSearch>,
+    ) -> Option<NodeIndex> {
+        // The pod takes at least this much, even from a node that has all its volumes attached.
+        let demand = request.demand_beside(|_| true);
+        let known_full = match *last_search {
+            Some(last) if last.requirements == requirements.id && last.demand == demand => last.full_nodes,
+            _ => 0,
+        };
+        let nodes_from = |start: usize| (start..self.free.len()).map(NodeIndex::at);
+        let could_fit = |node: &NodeIndex| demand.fits_in(&self.free[*node]) && self.schedulable.contains(*node);
+        let full_nodes = nodes_from(known_full).find(could_fit).map_or(self.free.len(), NodeIndex::position);
+        *last_search = Some(NodeSearch { requirements: requirements.id, demand, full_nodes });
+        nodes_from(full_nodes).filter(could_fit).find(|&node| {
+            self.has_room(node, request, requirements)
+                && requirements.has_affine_pods(&self.tallies[node], &self.counts)
+                && check.broken_at(self.scheduler.destinations.of_node(node)).is_none()
+        })
+    }
+
+    /// Chooses among sets of launch options, each of which lies in one combination of topology domains. The heaviest
+    /// pool wins, then the least crowded domain, then the lowest price.
+    fn best_domain(
+        &self,
+        domains: impl Iterator<Item = Rc<OptionSet>>,
         demand: Amounts,
         check: &DomainCheck,
-    ) -> Option<Rc<FixedBitSet>> {
-        let ranked = sites.filter_map(|site| {
-            check.broken_at(site.minimum()?).is_none().then_some(())?;
-            let spot =
-                site.ones().find(|spot| self.can_order(*spot, demand) && self.offers_enough(*spot, &site, demand))?;
-            Some(((Reverse(self.scheduler.spots.candidates[spot].weight()), check.crowding(spot), spot), site))
+    ) -> Option<Rc<OptionSet>> {
+        let ranked = domains.filter_map(|options| {
+            if check.broken_at(options.first()?.into()).is_some() {
+                return None;
+            }
+            let suits = |it: &OptionIndex| self.can_launch(*it, demand) && self.meets_min_values(*it, &options, demand);
+            let cheapest = options.iter().find(suits)?;
+            let weight = self.scheduler.destinations.options[cheapest].weight();
+            Some(((Reverse(weight), check.crowding(cheapest.into()), cheapest), options))
         });
-        ranked.min_by_key(|(rank, _)| *rank).map(|(_, site)| site)
+        ranked.min_by_key(|(rank, _)| *rank).map(|(_, options)| options)
     }
 
-    pub(super) fn can_order(&self, spot: Spot, demand: Amounts) -> bool {
-        demand.fits_in(&self.scheduler.containers[spot].room)
-            && self.orderable.contains(spot)
-            && self.ceiling_against(spot).is_none()
+    fn can_launch(&self, option: OptionIndex, demand: Amounts) -> bool {
+        demand.fits_in(&self.scheduler.containers[option].room)
+            && self.launchable.contains(option)
+            && self.exceeded_cap(option).is_none()
     }
 
-    pub(super) fn ceiling_against(&self, spot: Spot) -> Option<usize> {
-        self.scheduler.ceilings.iter().zip(&self.left).position(|((_, costs), left)| costs[spot] > (*left).max(0))
+    fn demand_on(&self, node: NodeIndex, request: &PodRequest<'a>) -> Amounts {
+        let attached = &self.scheduler.destinations.existing[node].volumes;
+        request.demand_beside(|volume| attached.contains(volume) || self.volumes_taken.contains(&(node, *volume)))
     }
 
-    fn demand_on(&self, host: usize, request: &Request<'a>) -> Amounts {
-        let attached = &self.scheduler.spots.hosts[host].volumes;
-        request.demand_beside(|volume| attached.contains(volume) || self.volumes_taken.contains(&(host, *volume)))
-    }
-
-    fn has_room(&self, host: usize, request: &Request<'a>, need: &PodRequirements) -> bool {
-        let spots = &self.scheduler.spots;
+    fn has_room(&self, node: NodeIndex, request: &PodRequest<'a>, requirements: &PodRequirements) -> bool {
+        let destinations = &self.scheduler.destinations;
         let has_extended = |(name, amount): (&'a String, &i64)| {
-            let free = spots.hosts[host].extended_free.get(&**name).copied().unwrap_or_default();
-            *amount <= free - self.extended_taken.get(&(host, name)).copied().unwrap_or_default()
+            let free = destinations.existing[node].extended_free.get(&**name).copied().unwrap_or_default();
+            *amount <= free - self.extended_taken.get(&(node, name)).copied().unwrap_or_default()
         };
-        self.demand_on(host, request).fits_in(&self.free[host])
-            && need.allowed.contains(spots.of_existing_node(host))
-            && self.tallies[host].admits(&need.tally)
+        self.demand_on(node, request).fits_in(&self.free[node])
+            && requirements.allowed.contains(destinations.of_node(node))
+            && self.tallies[node].admits(&requirements.tally)
             && request.pod.profile.extended.iter().all(has_extended)
     }
 
-    fn occupy(&mut self, host: usize, request: &Request<'a>, need: &PodRequirements) {
-        self.free[host] = self.free[host] - self.demand_on(host, request);
-        self.volumes_taken.extend(request.volumes.iter().map(|volume| (host, *volume)));
-        Rc::make_mut(&mut self.tallies[host]).add(&need.tally, 1);
+    fn add_to_node(&mut self, node: NodeIndex, request: &PodRequest<'a>, requirements: &PodRequirements) {
+        let Scheduler { topology, destinations, .. } = self.scheduler;
+        self.free[node] = self.free[node] - self.demand_on(node, request);
+        self.volumes_taken.extend(request.volumes.iter().map(|volume| (node, *volume)));
+        Rc::make_mut(&mut self.tallies[node]).add(&requirements.tally, 1);
         for (name, amount) in &request.pod.profile.extended {
-            *self.extended_taken.entry((host, name)).or_default() += amount;
+            *self.extended_taken.entry((node, name)).or_default() += amount;
         }
-        self.counts.add(&self.scheduler.topology, &need.member_of, self.scheduler.spots.of_existing_node(host), 1);
+        self.counts.add(topology, &requirements.member_of, destinations.of_node(node), 1);
     }
 
     fn add_to_unit(
         &mut self,
-        round: &mut Round<'a>,
-        unit: usize,
-        site: Rc<FixedBitSet>,
-        request: &Request<'a>,
-        need: Rc<PodRequirements>,
+        pass: &mut PlacementPass<'a>,
+        unit: UnitIndex,
+        options: Rc<OptionSet>,
+        request: &PodRequest<'a>,
+        requirements: Rc<PodRequirements>,
     ) {
         let topology = &self.scheduler.topology;
-        for &group in need.member_of.iter().filter(|group| topology.groups[**group].domains.is_none()) {
-            if round.units[unit].item.tally.count(group) == 0 {
-                round.units_with_member.entry(group).or_default().push(unit);
+        for &group in &requirements.member_of {
+            if topology.groups[group].is_per_node() && pass.units[unit].item.tally.count(group) == 0 {
+                pass.units_with_member.entry(group).or_default().push(unit);
             }
         }
-        self.counts.add(topology, &need.member_of, site.minimum().unwrap_or_default(), 1);
-        round.unit_with_volume.extend(request.volumes.iter().map(|volume| (*volume, unit)));
-        round.units[unit].add(request, need, site);
+        self.counts.add(topology, &requirements.member_of, options.first().unwrap_or_default().into(), 1);
+        pass.unit_with_volume.extend(request.volumes.iter().map(|volume| (*volume, unit)));
+        pass.units[unit].add(request, requirements, options);
     }
 }

@@ -1,104 +1,131 @@
 //! The rules that relate pods to other pods, and the counting that they need.
 //!
-//! A *group* is a set of pods that some rule counts, either per node or per domain of a topology key. Every pod is a
-//! member of some groups and brings some rules.
+//! A topology group is a set of pods that some rule counts, either per node or per domain of a topology key. Every pod
+//! is a member of some groups and brings some rules.
 
 use std::{
     cell::RefCell,
     collections::{BTreeSet, HashMap},
     rc::Rc,
-    sync::Arc,
 };
 
-use fixedbitset::FixedBitSet;
-
-use super::spots::{Spot, Spots};
+use super::{
+    destinations::{Destination, DestinationSet, Destinations, TaintStrength},
+    pack::GroupIndex,
+};
 use crate::{
     api::{Operator, names::label},
     model::{
         Pod, Snapshot,
         fleet::Fleet,
-        pod::{HostPort, NodeTerms, PodSelector, PodTerm, Profile, Spread, Toleration},
+        index::{IndexSet, IndexVec, TypedIndex, typed_index},
+        pod::{HostPort, NodeTerms, PodSelector, PodTerm, Profile, ProfileKey, Spread, Toleration},
     },
 };
 
-pub type GroupId = usize;
-/// The domain of each spot under one topology key, and how many domains there are.
-type Numbering = (Rc<Vec<Option<u32>>>, usize);
+typed_index! {
+    /// One domain of one topology group. Two groups on the same key have different indexes for the same zone.
+    pub struct DomainIndex;
+}
+
+/// The values of one topology key, numbered from zero.
+struct KeyValues {
+    /// `None` where the label is missing.
+    of_destination: Rc<IndexVec<Destination, Option<u32>>>,
+    count: usize,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Rule {
     Spread {
-        group: GroupId,
+        group: GroupIndex,
         max_skew: i32,
         min_domains: i32,
     },
-    /// Only where the group has a member, or anywhere for its first one.
-    Near(GroupId),
-    /// Only where the group has no other member.
-    Apart(GroupId),
+    /// The pod may run only where the group has a member, unless it is the group's first member.
+    Affinity(GroupIndex),
+    /// The pod may run only where the group has no other member.
+    AntiAffinity(GroupIndex),
 }
 
 impl Rule {
-    pub fn group(self) -> GroupId {
-        let (Self::Spread { group, .. } | Self::Near(group) | Self::Apart(group)) = self;
+    pub fn group(self) -> GroupIndex {
+        let (Self::Spread { group, .. } | Self::Affinity(group) | Self::AntiAffinity(group)) = self;
         group
     }
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Members<'a> {
+enum GroupMembers<'a> {
     /// The pods that all the selectors match.
     Selected(Vec<&'a PodSelector>),
     /// Like `Selected`, but only running pods, and only on the nodes that the spreading pod considers.
     Spread { pods: &'a PodSelector, keys: Vec<&'a str>, nodes: Option<&'a NodeTerms>, taints: Option<&'a [Toleration]> },
     /// The pods whose required anti-affinity repels what the selector matches.
     Repelling(&'a PodSelector),
-    /// The pods that bind a port on this address, on all addresses, or on any at all.
-    Port(i32, &'a str, Binding<'a>),
+    /// The pods that bind this host port with this protocol.
+    Port(i32, &'a str, PortBinding<'a>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Binding<'a> {
+enum PortBinding<'a> {
+    /// On this address.
     One(&'a str),
+    /// On all addresses.
     All,
+    /// On one address or on all.
     Any,
 }
 
-pub struct Group<'a> {
-    pub key: &'a str,
-    members: Members<'a>,
+pub struct TopologyGroup<'a> {
+    key: &'a str,
+    members: GroupMembers<'a>,
     /// `None` for a group that is counted per node.
     pub domains: Option<Domains>,
 }
 
-pub struct Domains {
-    /// By spot. `None` where the label is missing.
-    of_spot: Rc<Vec<Option<u32>>>,
-    counted_on: Option<FixedBitSet>,
-    /// Where the group's counts start in `Counts`.
-    offset: usize,
-}
+impl TopologyGroup<'_> {
+    pub fn is_per_node(&self) -> bool {
+        self.domains.is_none()
+    }
 
-impl Domains {
-    /// Where in `Counts` a member on this spot is counted.
-    pub fn cell(&self, spot: Spot) -> Option<usize> {
-        let counted = self.counted_on.as_ref().is_none_or(|counted| counted.contains(spot));
-        self.of_spot[spot].filter(|_| counted).map(|domain| self.offset + domain as usize)
+    #[inline]
+    pub fn domain_of(&self, destination: Destination) -> Option<DomainIndex> {
+        self.domains.as_ref()?.of(destination)
     }
 }
 
-/// A pod's part in the groups.
-#[derive(Default)]
-pub struct Footprint {
-    pub member_of: Vec<GroupId>,
-    /// The groups that repel the pod.
-    pub repelled_by: Vec<GroupId>,
+/// The domains of one topology group.
+pub struct Domains {
+    /// The number of each destination's value of the topology key.
+    values: Rc<IndexVec<Destination, Option<u32>>>,
+    /// `None` if members count wherever they run.
+    counted_on: Option<DestinationSet>,
+    /// The domain of the value with number zero. The others follow it.
+    first: DomainIndex,
 }
 
-/// A pod's own rules: the required ones, and the preferred ones with the weightiest first.
+impl Domains {
+    /// The domain in which a member at this destination counts, if it counts at all.
+    pub fn of(&self, destination: Destination) -> Option<DomainIndex> {
+        if self.counted_on.as_ref().is_some_and(|counted| !counted.contains(destination)) {
+            return None;
+        }
+        Some(DomainIndex::at(self.first.position() + self.values[destination]? as usize))
+    }
+}
+
+/// The topology groups that concern a pod.
 #[derive(Default)]
-pub struct Rules {
+pub struct Membership {
+    pub member_of: Vec<GroupIndex>,
+    /// The groups that repel the pod.
+    pub repelled_by: Vec<GroupIndex>,
+}
+
+/// A pod's own rules: the required ones, and the preferred ones with the highest weight first.
+#[derive(Default)]
+pub struct PodRules {
     pub required: Vec<Rule>,
     pub preferred_spread: Vec<Rule>,
     pub preferred_terms: Vec<Rule>,
@@ -106,207 +133,220 @@ pub struct Rules {
 
 pub struct Topology<'a> {
     snapshot: &'a Snapshot,
-    pub groups: Vec<Group<'a>>,
-    ids: HashMap<(&'a str, Members<'a>), GroupId>,
-    /// The groups that a pod with this label may concern, which spares matching every selector with every pod.
-    by_label: HashMap<(&'a str, &'a str), Vec<GroupId>>,
-    unindexed: Vec<GroupId>,
-    domains_of_key: HashMap<&'a str, Numbering>,
-    cells: usize,
-    rules: HashMap<*const Profile, Rules>,
-    footprints: RefCell<HashMap<*const Profile, Rc<Footprint>>>,
+    pub groups: IndexVec<GroupIndex, TopologyGroup<'a>>,
+    group_indexes: HashMap<(&'a str, GroupMembers<'a>), GroupIndex>,
+    /// The groups that may select a pod with this label. This spares matching every selector against every pod.
+    by_label: HashMap<(&'a str, &'a str), Vec<GroupIndex>>,
+    /// The groups whose selectors name no label value, and which every pod is matched against.
+    unindexed: Vec<GroupIndex>,
+    values_by_key: HashMap<&'a str, KeyValues>,
+    domain_count: usize,
+    rules: HashMap<ProfileKey, PodRules>,
+    memberships: RefCell<HashMap<ProfileKey, Rc<Membership>>>,
 }
 
 impl<'a> Topology<'a> {
-    pub fn new(fleet: &Fleet<'a>, spots: &Spots<'a>, pods: &[&'a Pod]) -> Self {
+    pub fn new(fleet: &Fleet<'a>, destinations: &Destinations<'a>, pods: &[&'a Pod]) -> Self {
         let mut topology = Self {
             snapshot: fleet.snapshot,
-            groups: Vec::new(),
-            ids: HashMap::new(),
+            groups: IndexVec::default(),
+            group_indexes: HashMap::new(),
             by_label: HashMap::new(),
             unindexed: Vec::new(),
-            domains_of_key: HashMap::new(),
-            cells: 0,
+            values_by_key: HashMap::new(),
+            domain_count: 0,
             rules: HashMap::new(),
-            footprints: RefCell::default(),
+            memberships: RefCell::default(),
         };
         for pod in pods {
-            if !topology.rules.contains_key(&Arc::as_ptr(&pod.profile)) {
-                let rules = topology.register(spots, &pod.profile);
-                topology.rules.insert(Arc::as_ptr(&pod.profile), rules);
+            if !topology.rules.contains_key(&pod.profile_key()) {
+                let rules = topology.register(destinations, &pod.profile);
+                topology.rules.insert(pod.profile_key(), rules);
             }
         }
-        for pod in fleet.state_nodes.iter().flat_map(|state_node| &state_node.pods).chain(pods) {
+        for pod in fleet.state_nodes.iter().flat_map(|node| &node.pods).chain(pods) {
             for term in required(&pod.profile.constraints.anti_affinity) {
-                topology.group(spots, &term.topology_key, Members::Repelling(&term.pods));
+                topology.group(destinations, &term.topology_key, GroupMembers::Repelling(&term.pods));
             }
         }
         topology
     }
 
-    pub fn rules(&self, pod: &Pod) -> Option<&Rules> {
-        self.rules.get(&Arc::as_ptr(&pod.profile))
+    pub fn rules(&self, pod: &Pod) -> Option<&PodRules> {
+        self.rules.get(&pod.profile_key())
     }
 
     pub fn no_counts(&self) -> Counts {
         Counts {
-            cells: vec![0; self.cells],
-            totals: vec![0; self.groups.len()],
-            opened: FixedBitSet::with_capacity(self.cells),
+            by_domain: vec![0; self.domain_count].into(),
+            totals: vec![0; self.groups.len()].into(),
+            added_domains: IndexSet::with_capacity(self.domain_count),
         }
     }
 
-    fn register(&mut self, spots: &Spots<'a>, profile: &'a Profile) -> Rules {
+    fn register(&mut self, destinations: &Destinations<'a>, profile: &'a Profile) -> PodRules {
         let constraints = &profile.constraints;
-        let mut rules = Rules::default();
+        let mut rules = PodRules::default();
         // kube-scheduler counts a pod for required affinity only if it matches every required term.
         let all_required: Vec<_> = required(&constraints.affinity).map(|term| &term.pods).collect();
         let mut preferred = Vec::new();
-        let near = constraints.affinity.iter().map(|term| (term, true));
-        for (term, is_near) in near.chain(constraints.anti_affinity.iter().map(|term| (term, false))) {
-            let selectors = if is_near && term.weight.is_none() { all_required.clone() } else { vec![&term.pods] };
-            let group = self.group(spots, &term.topology_key, Members::Selected(selectors));
-            let rule = if is_near { Rule::Near(group) } else { Rule::Apart(group) };
-            match term.weight {
-                Some(weight) => preferred.push((weight, rule)),
-                None => rules.required.push(rule),
-            }
+        let mut add = |term: &PodTerm, rule| match term.weight {
+            Some(weight) => preferred.push((weight, rule)),
+            None => rules.required.push(rule),
+        };
+        for term in &constraints.affinity {
+            let selectors = if term.weight.is_none() { all_required.clone() } else { vec![&term.pods] };
+            add(term, Rule::Affinity(self.group(destinations, &term.topology_key, GroupMembers::Selected(selectors))));
+        }
+        for term in &constraints.anti_affinity {
+            let group = self.group(destinations, &term.topology_key, GroupMembers::Selected(vec![&term.pods]));
+            add(term, Rule::AntiAffinity(group));
         }
         preferred.sort_by_key(|(weight, _)| -weight);
         rules.preferred_terms = preferred.into_iter().map(|(_, rule)| rule).collect();
         for spread in &constraints.spread {
-            let alike = constraints.spread.iter().filter(|other| other.required == spread.required);
-            let members = Members::Spread {
+            let equally_strict = constraints.spread.iter().filter(|other| other.required == spread.required);
+            let members = GroupMembers::Spread {
                 pods: &spread.pods,
-                keys: alike.map(|other| &*other.topology_key).collect(),
+                keys: equally_strict.map(|other| &*other.topology_key).collect(),
                 nodes: constraints.nodes.as_ref().filter(|_| spread.honors_node_affinity),
                 taints: spread.honors_taints.then_some(&constraints.tolerations),
             };
             let Spread { max_skew, min_domains, .. } = *spread;
-            let rule = Rule::Spread { group: self.group(spots, &spread.topology_key, members), max_skew, min_domains };
-            if spread.required { &mut rules.required } else { &mut rules.preferred_spread }.push(rule);
+            let rule =
+                Rule::Spread { group: self.group(destinations, &spread.topology_key, members), max_skew, min_domains };
+            if spread.required {
+                rules.required.push(rule);
+            } else {
+                rules.preferred_spread.push(rule);
+            }
         }
         for HostPort { port, protocol, address } in &constraints.host_ports {
-            let rivals =
-                address.as_ref().map_or(vec![Binding::Any], |address| vec![Binding::One(address), Binding::All]);
-            for rival in rivals {
-                rules.required.push(Rule::Apart(self.group(
-                    spots,
-                    label::HOSTNAME,
-                    Members::Port(*port, protocol, rival),
-                )));
+            let conflicting = match address {
+                Some(address) => vec![PortBinding::One(address), PortBinding::All],
+                None => vec![PortBinding::Any],
+            };
+            for binding in conflicting {
+                let group = self.group(destinations, label::HOSTNAME, GroupMembers::Port(*port, protocol, binding));
+                rules.required.push(Rule::AntiAffinity(group));
             }
         }
         rules
     }
 
-    fn group(&mut self, spots: &Spots<'a>, key: &'a str, members: Members<'a>) -> GroupId {
+    /// Finds the group, or adds it.
+    fn group(&mut self, destinations: &Destinations<'a>, key: &'a str, members: GroupMembers<'a>) -> GroupIndex {
         let identity = (key, members);
-        if let Some(id) = self.ids.get(&identity) {
-            return *id;
+        if let Some(group) = self.group_indexes.get(&identity) {
+            return *group;
         }
-        let id = self.groups.len();
+        let group = GroupIndex::at(self.groups.len());
         let members = identity.1.clone();
-        self.ids.insert(identity, id);
+        self.group_indexes.insert(identity, group);
         let selector = match &members {
-            Members::Selected(selectors) => selectors.first().copied(),
-            Members::Spread { pods, .. } | Members::Repelling(pods) => Some(*pods),
-            Members::Port(..) => None,
+            GroupMembers::Selected(selectors) => selectors.first().copied(),
+            GroupMembers::Spread { pods, .. } | GroupMembers::Repelling(pods) => Some(*pods),
+            GroupMembers::Port(..) => None,
         };
-        let mut requirements = selector.into_iter().flat_map(|selector| &selector.labels).flatten();
-        // The last one tends to be the most specific: it is where matchLabelKeys end up.
-        match requirements.rfind(|requirement| requirement.operator == Operator::In) {
-            Some(indexed) => {
-                indexed
-                    .values
-                    .iter()
-                    .for_each(|value| self.by_label.entry((&indexed.key, value)).or_default().push(id));
-            }
-            None if selector.is_some() => self.unindexed.push(id),
-            None => {}
+        if let Some(selector) = selector {
+            self.index_by_label(group, selector);
         }
-        let domains = (key != label::HOSTNAME).then(|| self.domains(spots, key, &members));
-        self.groups.push(Group { key, members, domains });
-        id
+        let domains = if key == label::HOSTNAME { None } else { Some(self.domains(destinations, key, &members)) };
+        self.groups.push(TopologyGroup { key, members, domains })
     }
 
-    fn domains(&mut self, spots: &Spots<'a>, key: &'a str, members: &Members<'a>) -> Domains {
-        let (of_spot, count) = Self::domains_of(&mut self.domains_of_key, spots, key);
-        let mut counted_on = None;
-        if let Members::Spread { keys, nodes, taints, .. } = members {
-            let mut counted = spots.select(|_| true);
-            for other in keys.iter().filter(|other| **other != key && **other != label::HOSTNAME) {
-                let (labelled, _) = Self::domains_of(&mut self.domains_of_key, spots, other);
-                counted.intersect_with(&spots.select(|spot| labelled[spot].is_some()));
+    fn index_by_label(&mut self, group: GroupIndex, selector: &'a PodSelector) {
+        // The last requirement tends to be the most specific, as that is where matchLabelKeys end up.
+        match selector.labels.iter().flatten().rfind(|requirement| requirement.operator == Operator::In) {
+            Some(requirement) => {
+                for value in &requirement.values {
+                    self.by_label.entry((&requirement.key, value)).or_default().push(group);
+                }
             }
-            let filters = nodes.map(|terms| spots.matching(terms)).into_iter();
-            filters
-                .chain(taints.map(|taints| spots.tolerated(taints, true)))
-                .for_each(|it| counted.intersect_with(&it));
+            None => self.unindexed.push(group),
+        }
+    }
+
+    fn domains(&mut self, destinations: &Destinations<'a>, key: &'a str, members: &GroupMembers<'a>) -> Domains {
+        let mut counted_on = None;
+        if let GroupMembers::Spread { keys, nodes, taints, .. } = members {
+            let mut counted = destinations.select(|_| true);
+            // kube-scheduler counts only the nodes that have the keys of all the pod's constraints.
+            for other in keys.iter().filter(|other| **other != key && **other != label::HOSTNAME) {
+                let values = &self.values_of(destinations, other).of_destination;
+                counted.intersect_with(&destinations.select(|destination| values[destination].is_some()));
+            }
+            if let Some(terms) = nodes {
+                counted.intersect_with(&destinations.matching(terms));
+            }
+            if let Some(tolerations) = taints {
+                counted.intersect_with(&destinations.tolerated(tolerations, TaintStrength::Hard));
+            }
             counted_on = Some(counted);
         }
-        self.cells += count;
-        Domains { of_spot, counted_on, offset: self.cells - count }
+        let first = DomainIndex::at(self.domain_count);
+        self.domain_count += self.values_of(destinations, key).count;
+        Domains { values: self.values_of(destinations, key).of_destination.clone(), counted_on, first }
     }
 
-    fn domains_of(known: &mut HashMap<&'a str, Numbering>, spots: &Spots, key: &'a str) -> Numbering {
-        let number = || {
+    fn values_of(&mut self, destinations: &Destinations, key: &'a str) -> &KeyValues {
+        self.values_by_key.entry(key).or_insert_with(|| {
             let mut numbers = HashMap::new();
-            let mut number_of = |spot| {
+            let number_of = |destination| {
                 let next = numbers.len() as u32;
-                Some(*numbers.entry(spots.labels(spot).get(key)?).or_insert(next))
+                Some(*numbers.entry(destinations.labels(destination).get(key)?).or_insert(next))
             };
-            let of_spot = (0..spots.len()).map(&mut number_of).collect();
-            (Rc::new(of_spot), numbers.len())
-        };
-        known.entry(key).or_insert_with(number).clone()
+            let of_destination = Rc::new(destinations.all().map(number_of).collect());
+            KeyValues { of_destination, count: numbers.len() }
+        })
     }
 
-    pub fn footprint(&self, profile: &'a Arc<Profile>) -> Rc<Footprint> {
-        let mut footprints = self.footprints.borrow_mut();
-        footprints.entry(Arc::as_ptr(profile)).or_insert_with(|| Rc::new(self.trace(profile))).clone()
+    pub fn membership(&self, pod: &'a Pod) -> Rc<Membership> {
+        let mut known = self.memberships.borrow_mut();
+        known.entry(pod.profile_key()).or_insert_with(|| Rc::new(self.find_membership(&pod.profile))).clone()
     }
 
-    fn trace(&self, profile: &'a Profile) -> Footprint {
+    fn find_membership(&self, profile: &'a Profile) -> Membership {
         let namespace = self.snapshot.namespaces.get(&profile.namespace).map(|labels| &**labels);
         let selects = |selector: &PodSelector| selector.selects(profile, namespace);
         let indexed = profile.labels.iter().filter_map(|(key, value)| self.by_label.get(&(&**key, &**value))).flatten();
         let mut member_of = BTreeSet::new();
         let mut repelled_by = BTreeSet::new();
-        for &id in indexed.chain(&self.unindexed) {
-            match &self.groups[id].members {
-                Members::Selected(selectors) if selectors.iter().all(|it| selects(it)) => member_of.insert(id),
-                Members::Spread { pods, .. } if selects(pods) => member_of.insert(id),
-                Members::Repelling(pods) if selects(pods) => repelled_by.insert(id),
+        for &group in indexed.chain(&self.unindexed) {
+            match &self.groups[group].members {
+                GroupMembers::Selected(selectors) if selectors.iter().all(|it| selects(it)) => member_of.insert(group),
+                GroupMembers::Spread { pods, .. } if selects(pods) => member_of.insert(group),
+                GroupMembers::Repelling(pods) if selects(pods) => repelled_by.insert(group),
                 _ => false,
             };
         }
         let constraints = &profile.constraints;
         let repelling =
-            required(&constraints.anti_affinity).map(|term| (&*term.topology_key, Members::Repelling(&term.pods)));
+            required(&constraints.anti_affinity).map(|term| (&*term.topology_key, GroupMembers::Repelling(&term.pods)));
         let ports = constraints.host_ports.iter().flat_map(|HostPort { port, protocol, address }| {
-            let bindings = [Binding::Any, address.as_deref().map_or(Binding::All, Binding::One)];
-            bindings.map(|binding| (label::HOSTNAME, Members::Port(*port, protocol, binding)))
+            let bindings = [PortBinding::Any, address.as_deref().map_or(PortBinding::All, PortBinding::One)];
+            bindings.map(|binding| (label::HOSTNAME, GroupMembers::Port(*port, protocol, binding)))
         });
-        member_of.extend(repelling.chain(ports).filter_map(|identity| self.ids.get(&identity)));
-        Footprint { member_of: member_of.into_iter().collect(), repelled_by: repelled_by.into_iter().collect() }
+        member_of.extend(repelling.chain(ports).filter_map(|identity| self.group_indexes.get(&identity)));
+        Membership { member_of: member_of.into_iter().collect(), repelled_by: repelled_by.into_iter().collect() }
     }
 
     /// The groups that count a pod which already has a node.
-    pub fn groups_counting(&self, pod: &'a Pod) -> Vec<GroupId> {
-        let counts =
-            |id: &GroupId| pod.deleted.is_none() || !matches!(self.groups[*id].members, Members::Spread { .. });
-        self.footprint(&pod.profile).member_of.iter().copied().filter(counts).collect()
+    pub fn groups_counting(&self, pod: &'a Pod) -> Vec<GroupIndex> {
+        let counts = |group: &GroupIndex| {
+            pod.deleted.is_none() || !matches!(self.groups[*group].members, GroupMembers::Spread { .. })
+        };
+        self.membership(pod).member_of.iter().copied().filter(counts).collect()
     }
 
     pub fn describe(&self, rule: Rule) -> String {
         let group = &self.groups[rule.group()];
         match (rule, &group.members) {
-            (_, Members::Port(port, ..)) => format!("host port {port}"),
-            (_, Members::Repelling(_)) => format!("another pod's anti-affinity on {}", group.key),
+            (_, GroupMembers::Port(port, ..)) => format!("host port {port}"),
+            (_, GroupMembers::Repelling(_)) => format!("another pod's anti-affinity on {}", group.key),
             (Rule::Spread { .. }, _) => format!("its topology spread over {}", group.key),
-            (Rule::Near(_), _) => format!("its pod affinity on {}", group.key),
-            (Rule::Apart(_), _) => format!("its pod anti-affinity on {}", group.key),
+            (Rule::Affinity(_), _) => format!("its pod affinity on {}", group.key),
+            (Rule::AntiAffinity(_), _) => format!("its pod anti-affinity on {}", group.key),
         }
     }
 }
@@ -318,18 +358,18 @@ fn required(terms: &[PodTerm]) -> impl Iterator<Item = &PodTerm> {
 /// How many members each group has, in each domain and in all.
 #[derive(Clone)]
 pub struct Counts {
-    pub cells: Vec<i32>,
-    pub totals: Vec<i32>,
-    /// The cells whose domain gets its first node in this plan, for other pods than those that spread over it.
-    pub opened: FixedBitSet,
+    pub by_domain: IndexVec<DomainIndex, i32>,
+    pub totals: IndexVec<GroupIndex, i32>,
+    /// The domains that get their first node in this plan, for other pods than those that spread over them.
+    pub added_domains: IndexSet<DomainIndex>,
 }
 
 impl Counts {
-    pub fn add(&mut self, topology: &Topology, groups: &[GroupId], spot: Spot, change: i32) {
+    pub fn add(&mut self, topology: &Topology, groups: &[GroupIndex], destination: Destination, change: i32) {
         for &group in groups {
             self.totals[group] += change;
-            if let Some(cell) = topology.groups[group].domains.as_ref().and_then(|domains| domains.cell(spot)) {
-                self.cells[cell] += change;
+            if let Some(domain) = topology.groups[group].domain_of(destination) {
+                self.by_domain[domain] += change;
             }
         }
     }

@@ -5,18 +5,18 @@ use serde_json::{Value, json};
 use super::{
     generator::*,
     manifests::*,
-    scene::{Ordered, POOL, Scene},
+    scene::{POOL, Scene, StoredPlan},
 };
 use crate::{api::Meta, model::amounts::CPU};
 
 /// Carries out a checked plan. Returns this label of each new node, sorted, and a `-` for each pod left pending.
 pub fn outcome(scene: &mut Scene, key: &str) -> String {
     let refused = scene.plan().refused.len();
-    let ordered = scene.order();
-    scene.check(&ordered).unwrap();
-    scene.carry_out(&ordered);
+    let plan = scene.store_plan();
+    scene.check(&plan).unwrap();
+    scene.carry_out(&plan);
     let claims = &scene.world.snapshot.claims;
-    let mut values: Vec<_> = ordered.claims.iter().map(|claim| claims[claim].label(key).unwrap_or("none")).collect();
+    let mut values: Vec<_> = plan.claims.iter().map(|claim| claims[claim].label(key).unwrap_or("none")).collect();
     values.sort_unstable();
     [values, vec!["-"; refused]].concat().join(" ")
 }
@@ -90,9 +90,9 @@ fn taints_need_a_toleration_and_startup_taints_do_not() {
 
 #[test]
 fn preferences_are_kept_where_possible_and_the_lightest_goes_first() {
-    let preferring = |wishes: &[(u32, &str)]| {
-        let wish = |(weight, region): &(u32, &str)| json!({"weight": weight, "preference": {"matchExpressions": [expression(REGION, "In", &[region])]}});
-        json!({"affinity": {"nodeAffinity": {PREFERRED: wishes.iter().map(wish).collect::<Vec<_>>()}}})
+    let preferring = |preferences: &[(u32, &str)]| {
+        let term = |(weight, region): &(u32, &str)| json!({"weight": weight, "preference": {"matchExpressions": [expression(REGION, "In", &[region])]}});
+        json!({"affinity": {"nodeAffinity": {PREFERRED: preferences.iter().map(term).collect::<Vec<_>>()}}})
     };
     let aloof = json!({"podAntiAffinity": {PREFERRED: [{"weight": 1, "podAffinityTerm": term("web", ZONE)}]}});
     let loose = spread("web", ZONE, json!({"whenUnsatisfiable": "ScheduleAnyway"}));
@@ -186,7 +186,7 @@ fn a_server_takes_sixteen_volumes_of_its_own_location() {
     assert_eq!(planned(&[any_pool()], with_volumes("db", 17), REGION), "hel1 hel1");
 
     let mut scene = Scene::new([vec![any_pool()], with_volumes("db", 15)].concat());
-    assert_eq!(scene.order().claims.len(), 1);
+    assert_eq!(scene.store_plan().claims.len(), 1);
     scene.apply(with_volumes("sixteenth", 1));
     assert_eq!(scene.plan().orders.len(), 0);
     scene.apply(with_volumes("seventeenth", 1));
@@ -197,21 +197,23 @@ fn a_server_takes_sixteen_volumes_of_its_own_location() {
 fn a_volume_that_pods_share_counts_once_on_a_new_a_booting_and_a_running_node() {
     let sharing = |app: &str| {
         let mut pods = pods(app, 20, "10m", json!({}));
-        pods.iter_mut().for_each(|pod| mount(pod, "shared"));
+        for pod in &mut pods {
+            mount(pod, "shared");
+        }
         pods
     };
     let volume = bound_volume("default", "shared", "hel1").to_vec();
     let mut scene = Scene::new([vec![any_pool()], volume, sharing("first")].concat());
-    let first = scene.order();
+    let first = scene.store_plan();
     assert_eq!((first.claims.len(), scene.check(&first)), (1, Ok(())));
 
     scene.apply(sharing("second"));
-    let second = scene.order();
-    assert_eq!((second.claims.len(), second.seats.len()), (0, 40));
-    scene.carry_out(&Ordered { claims: first.claims, ..second });
+    let second = scene.store_plan();
+    assert_eq!((second.claims.len(), second.placements.len()), (0, 40));
+    scene.carry_out(&StoredPlan { claims: first.claims, ..second });
     scene.apply(sharing("third"));
-    let third = scene.order();
-    assert_eq!((third.claims.len(), third.seats.len(), scene.check(&third)), (0, 20, Ok(())));
+    let third = scene.store_plan();
+    assert_eq!((third.claims.len(), third.placements.len(), scene.check(&third)), (0, 20, Ok(())));
 }
 
 #[test]
@@ -257,9 +259,9 @@ fn a_refusal_names_the_constraint_of_each_pool() {
     let mut pod = pods("web", 1, "3", json!({"nodeSelector": {ARCH: "amd64"}})).remove(0);
     mount(&mut pod, "data");
     let objects = pools.iter().map(|(pool, _)| pool.clone()).chain(bound_volume("default", "data", "hel1"));
-    let refusals = Scene::new(objects.chain([pod])).plan().refused.remove(0).1;
-    assert_eq!(refusals.len(), pools.len());
-    for (refusal, (pool, reason)) in refusals.iter().zip(pools) {
+    let reasons = Scene::new(objects.chain([pod])).plan().refused.remove(0).1;
+    assert_eq!(reasons.len(), pools.len());
+    for (refusal, (pool, reason)) in reasons.iter().zip(pools) {
         assert_eq!(refusal.pool.as_deref(), pool["metadata"]["name"].as_str());
         assert!(refusal.reason.contains(reason), "{refusal}");
     }
@@ -288,7 +290,7 @@ fn the_policies_can_ignore_preferences_and_relax_min_values() {
     policy.ignores_preferences = true;
     policy.relaxes_min_values = true;
 
-    let claims: Vec<_> = scene.plan().orders.into_iter().map(|order| order.into_claim("only")).collect();
+    let claims: Vec<_> = scene.plan().orders.into_iter().map(|planned| planned.into_claim("only")).collect();
     assert_eq!(claims.iter().map(|claim| claim.label(TYPE)).collect::<Vec<_>>(), [Some("cx33")]);
     assert_eq!(claims[0].annotation("karpenter.sh/nodeclaim-min-values-relaxed"), Some("true"));
 }

@@ -20,27 +20,27 @@ fn for_every_seed(mut property: impl FnMut(u64) -> Result<(), String>) {
 #[test]
 fn the_checker_accepts_every_plan() {
     let mut pods = 0;
-    let mut seated = 0;
+    let mut placed = 0;
     for_every_seed(|seed| {
         let workload = workload(seed);
         let mut scene = Scene::new(workload.objects);
         for (number, wave) in workload.waves.into_iter().enumerate() {
             pods += wave.len();
             scene.apply(wave);
-            let ordered = scene.order();
-            seated += ordered.seats.len();
-            scene.check(&ordered).map_err(|problem| format!("wave {number}: {problem}"))?;
-            scene.carry_out(&ordered);
+            let plan = scene.store_plan();
+            placed += plan.placements.len();
+            scene.check(&plan).map_err(|problem| format!("wave {number}: {problem}"))?;
+            scene.carry_out(&plan);
         }
         Ok(())
     });
-    assert!(seated * 2 > pods, "refusing pods is always valid, and only {seated} of {pods} have a node");
+    assert!(placed * 2 > pods, "refusing pods is always valid, and only {placed} of {pods} have a node");
 }
 
 #[test]
-fn planning_again_orders_nothing() {
-    let orders_nothing = |scene: &Scene, when: String| match scene.plan().orders.first() {
-        Some(order) => Err(format!("{when}, a node is ordered for {}", order.pods[0].name)),
+fn planning_again_launches_nothing() {
+    let launches_nothing = |scene: &Scene, when: String| match scene.plan().orders.first() {
+        Some(claim) => Err(format!("{when}, a node is launched for {}", claim.pods[0].name)),
         None => Ok(()),
     };
     for_every_seed(|seed| {
@@ -48,10 +48,10 @@ fn planning_again_orders_nothing() {
         let mut scene = Scene::new(workload.objects);
         for (number, wave) in workload.waves.into_iter().enumerate() {
             scene.apply(wave);
-            let ordered = scene.order();
-            orders_nothing(&scene, format!("with wave {number} in flight"))?;
-            scene.carry_out(&ordered);
-            orders_nothing(&scene, format!("with wave {number} running"))?;
+            let plan = scene.store_plan();
+            launches_nothing(&scene, format!("with wave {number} in flight"))?;
+            scene.carry_out(&plan);
+            launches_nothing(&scene, format!("with wave {number} running"))?;
         }
         Ok(())
     });
@@ -63,8 +63,8 @@ fn equal_clusters_get_equal_plans() {
         let workload = workload(seed);
         let mut scene = Scene::new(workload.objects.into_iter().chain(workload.waves.concat()));
         let refused = scene.plan().refused;
-        let seats = scene.order().seats;
-        (refused, seats, scene.world.snapshot.claims.values().map(|claim| json!(**claim)).collect::<Vec<_>>())
+        let placements = scene.store_plan().placements;
+        (refused, placements, scene.world.snapshot.claims.values().map(|claim| json!(**claim)).collect::<Vec<_>>())
     };
-    for_every_seed(|seed| (outcome(seed) == outcome(seed)).then_some(()).ok_or("the plans differ".to_owned()));
+    for_every_seed(|seed| if outcome(seed) == outcome(seed) { Ok(()) } else { Err("the plans differ".to_owned()) });
 }

@@ -44,9 +44,9 @@ pub struct Scene {
 }
 
 /// The claims of one plan, and the node of each pod that it found room for.
-pub struct Ordered {
+pub struct StoredPlan {
     pub claims: Vec<String>,
-    pub seats: BTreeMap<String, String>,
+    pub placements: BTreeMap<String, String>,
 }
 
 impl Scene {
@@ -92,31 +92,33 @@ impl Scene {
     }
 
     /// Plans, and stores the claims.
-    pub fn order(&mut self) -> Ordered {
+    pub fn store_plan(&mut self) -> StoredPlan {
         let snapshot = self.world.snapshot.clone();
         let fleet = Fleet::new(&snapshot);
         let scheduler = Scheduler::new(&fleet, &baseline::unsettled(&fleet));
         let outcome = Baseline::new(&scheduler).outcome;
         let on_existing_nodes =
-            outcome.on_existing_nodes.iter().map(|(pod, host)| (pod.key(), fleet[*host].name().to_owned()));
-        let mut ordered = Ordered { claims: Vec::new(), seats: on_existing_nodes.collect() };
+            outcome.on_existing_nodes.iter().map(|(pod, node)| (pod.key(), fleet[*node].name().to_owned()));
+        let mut plan = StoredPlan { claims: Vec::new(), placements: on_existing_nodes.collect() };
         for node in &outcome.new_nodes {
             let claim = self.world.order(PlannedNodeClaim::new(node));
-            ordered.seats.extend(node.pods.iter().map(|pod| (pod.key(), claim.clone())));
-            ordered.claims.push(claim);
+            plan.placements.extend(node.pods.iter().map(|pod| (pod.key(), claim.clone())));
+            plan.claims.push(claim);
         }
-        ordered
+        plan
     }
 
     /// Starts the nodes and binds the pods, and lets the time pass in which a node waits for its pods.
-    pub fn carry_out(&mut self, ordered: &Ordered) {
-        self.world.initialize(&ordered.claims);
-        ordered.seats.iter().for_each(|(pod, node)| self.world.bind(pod, node));
+    pub fn carry_out(&mut self, plan: &StoredPlan) {
+        self.world.initialize(&plan.claims);
+        for (pod, node) in &plan.placements {
+            self.world.bind(pod, node);
+        }
         self.world.wait(self.world.snapshot.policy.nomination_window * 2);
     }
 
     /// Has the checker judge the plan, and every type and location that its claims may fall back to.
-    pub fn check(&self, ordered: &Ordered) -> Result<(), String> {
+    pub fn check(&self, plan: &StoredPlan) -> Result<(), String> {
         let snapshot = &self.world.snapshot;
         let claims: Vec<Value> = snapshot.claims.values().map(|claim| json!(**claim)).collect();
         let index = |node: &str| claims.iter().position(|claim| name(claim) == node).unwrap();
@@ -129,13 +131,13 @@ impl Scene {
             objects: &self.objects,
             nodes: claims.iter().map(as_planned).collect(),
             bound: bound.collect(),
-            planned: ordered.seats.iter().map(|(pod, node)| (&self.pods[pod], index(node))).collect(),
+            planned: plan.placements.iter().map(|(pod, node)| (&self.pods[pod], index(node))).collect(),
         };
         layout.check()?;
-        for node in ordered.claims.iter().map(|claim| index(claim)) {
+        for node in plan.claims.iter().map(|claim| index(claim)) {
             let claim = &claims[node];
-            if layout.planned.iter().all(|seat| seat.1 != node) {
-                return Err(format!("{} is ordered for no pod", name(claim)));
+            if layout.planned.iter().all(|(_, other)| *other != node) {
+                return Err(format!("{} is launched for no pod", name(claim)));
             }
             let allowed = |key: &str| {
                 let requirement = items(&claim["spec"]["requirements"]).iter().find(|it| it["key"] == key);

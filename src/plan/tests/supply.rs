@@ -39,7 +39,9 @@ fn a_type_is_offered_until_it_retires() {
     for (retires, expected) in [("2027-01-01T00:00:01Z", "cx23"), ("2027-01-01T00:00:00Z", "cax11")] {
         let mut scene = one_pod("1", json!({}));
         let cx23 = &mut Arc::make_mut(&mut scene.world.snapshot.catalogue).server_types[0];
-        cx23.locations.values_mut().for_each(|listing| listing.retires = Some(retires.parse().unwrap()));
+        for listing in cx23.locations.values_mut() {
+            listing.retires = Some(retires.parse().unwrap());
+        }
         assert_eq!(outcome(&mut scene, TYPE), expected);
     }
 }
@@ -62,7 +64,7 @@ fn a_lighter_pool_steps_in_while_the_heavier_is_sold_out() {
 #[test]
 fn a_pool_may_spell_a_zone_either_way_and_a_pod_as_the_nodes_do() {
     for of_pool in ["hel1", "hel1-dc2"] {
-        for (of_nodes, of_pod, orders) in
+        for (of_nodes, of_pod, launches) in
             [("fsn1-dc14", "hel1-dc2", 1), ("fsn1-dc14", "hel1", 0), ("fsn1", "hel1", 1), ("fsn1", "hel1-dc2", 0)]
         {
             let mut scene = one_pod("1", json!({ZONE: of_pod}));
@@ -70,7 +72,7 @@ fn a_pool_may_spell_a_zone_either_way_and_a_pod_as_the_nodes_do() {
             let labels = [(ZONE.to_owned(), of_nodes.to_owned())].into();
             let node = Node { name: "first".to_owned(), server_id: Some(1), labels, ..Node::default() };
             scene.world.snapshot.nodes.insert(node.name.clone(), Arc::new(node));
-            assert_eq!(scene.plan().orders.len(), orders, "pool {of_pool}, nodes {of_nodes}, pod {of_pod}");
+            assert_eq!(scene.plan().orders.len(), launches, "pool {of_pool}, nodes {of_nodes}, pod {of_pod}");
         }
     }
 }
@@ -93,7 +95,7 @@ fn allocatable_is_predicted_from_the_advertised_memory_and_the_kubelet() {
 #[test]
 fn a_nodes_real_size_outlives_it_until_the_class_changes() {
     let mut scene = one_pod("1500m", json!({}));
-    let claims = scene.order().claims;
+    let claims = scene.store_plan().claims;
     scene.world.initialize(&claims);
     Arc::make_mut(scene.world.snapshot.nodes.get_mut(&claims[0]).unwrap()).allocatable[CPU] = 1000;
     // The shortfall is charged to cax11 too, which has not been seen.

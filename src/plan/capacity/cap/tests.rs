@@ -47,7 +47,7 @@ fn reach_quota(world: &mut World, name: &str, network: Option<i64>) {
 /// For each cap: what remains, what the first node costs, and what remains once that node is deleted.
 fn figures(world: &World) -> Vec<[i64; 3]> {
     let fleet = Fleet::new(&world.snapshot);
-    let node = Usage::of_node(&fleet, fleet.state_nodes.iter().next().unwrap());
+    let node = Usage::of_node(&fleet, &fleet.state_nodes[0]);
     let of_cap = |cap: &Cap| [cap.remaining(), cap.cost(&node), cap.remaining_after_deleting(cap.remaining(), &node)];
     Cap::on_new_claims(&fleet).iter().map(of_cap).collect()
 }

@@ -1,4 +1,8 @@
 //! Packs items into priced containers at the lowest total price. It knows nothing of Kubernetes.
+//!
+//! The problem is too hard to solve exactly, so several methods share the work. `greedy` finds a good packing fast.
+//! `relax` finds a better one where there are many items of few sizes. `refit` then improves the cheaper of the two by
+//! a bounded search. If the result exceeds a limit, `limited` decides which items are left out.
 
 mod absorb;
 mod greedy;
@@ -11,12 +15,26 @@ mod tally;
 use std::rc::Rc;
 
 pub use absorb::absorb;
-use fixedbitset::FixedBitSet;
-pub use tally::Tally;
+pub use tally::{GroupIndex, Tally};
 
-use self::problem::{Lot, Pattern, Problem, merge};
-use crate::model::Amounts;
+use self::problem::{Lot, PackingProblem, Pattern, merge};
+use crate::model::{
+    Amounts,
+    index::{IndexSet, IndexVec, typed_index},
+};
 
+typed_index! {
+    pub struct ContainerIndex;
+}
+
+typed_index! {
+    pub struct ItemIndex;
+}
+
+pub type Containers = IndexVec<ContainerIndex, Container>;
+pub type Items = IndexVec<ItemIndex, Item>;
+
+/// A type of bin. A packing may use it any number of times.
 #[derive(Clone, Copy, Debug)]
 pub struct Container {
     pub price: i64,
@@ -28,29 +46,29 @@ pub struct Item {
     pub demand: Amounts,
     pub tally: Rc<Tally>,
     /// The containers that may hold it.
-    pub allowed: Rc<FixedBitSet>,
+    pub allowed: Rc<IndexSet<ContainerIndex>>,
 }
 
+/// One use of a container, with the items in it.
 #[derive(Clone, Debug)]
 pub struct Bin {
-    pub container: usize,
-    pub items: Vec<usize>,
+    pub container: ContainerIndex,
+    pub items: Vec<ItemIndex>,
 }
 
-/// Caps what the chosen containers may add up to.
-pub struct Limit<'a> {
-    /// By container.
-    pub cost: &'a [i64],
-    pub left: i64,
+/// Caps what the containers of all bins may add up to.
+pub struct ContainerLimit<'a> {
+    pub cost: &'a IndexVec<ContainerIndex, i64>,
+    pub remaining: i64,
 }
 
-impl Limit<'_> {
-    pub fn spent_on(&self, bins: &[Bin]) -> i64 {
-        bins.iter().map(|bin| self.cost[bin.container]).sum()
+impl ContainerLimit<'_> {
+    fn allows(&self, bins: &[Bin]) -> bool {
+        bins.iter().map(|bin| self.cost[bin.container]).sum::<i64>() <= self.remaining.max(0)
     }
 }
 
-/// How many steps the searches may take. Counting steps keeps the result the same on every machine.
+/// How many steps the searches may take. Counting steps, and not time, keeps the result the same on every machine.
 #[derive(Clone, Copy)]
 pub struct Effort(usize);
 
@@ -61,33 +79,42 @@ impl Effort {
     pub const NONE: Self = Self(0);
 }
 
-/// Packs `items` into the containers that `usable` lists, cheapest first. Each item must fit one of them.
+/// Packs `items` into the `usable` containers, which are listed cheapest first. Each item must fit one of them.
 /// Where the limits leave no room for all, earlier items go first and the others are in no bin.
-pub fn pack(containers: &[Container], usable: &[usize], items: &[Item], limits: &[Limit], effort: Effort) -> Vec<Bin> {
-    let within_limits = |bins: &[Bin]| limits.iter().all(|limit| limit.spent_on(bins) <= limit.left.max(0));
-    let cheapest = |chosen: &mut dyn Iterator<Item = usize>| {
-        let problem = Problem::new(containers, usable, items, chosen);
+pub fn pack(
+    containers: &Containers,
+    usable: &[ContainerIndex],
+    items: &Items,
+    limits: &[ContainerLimit],
+    effort: Effort,
+) -> Vec<Bin> {
+    let is_within_limits = |bins: &[Bin]| limits.iter().all(|limit| limit.allows(bins));
+    let cheapest = |chosen: &mut dyn Iterator<Item = ItemIndex>| {
+        let problem = PackingProblem::new(containers, usable, items, chosen);
         problem.bins(&solve(&problem, effort))
     };
-    let unlimited = cheapest(&mut (0..items.len()));
-    if within_limits(&unlimited) {
+    let unlimited = cheapest(&mut items.indexes());
+    if is_within_limits(&unlimited) {
         return unlimited;
     }
     let admitted = limited::solve(containers, usable, items, limits);
     let repacked = cheapest(&mut admitted.iter().flat_map(|bin| bin.items.iter().copied()));
     let price = |bins: &[Bin]| bins.iter().map(|bin| containers[bin.container].price).sum::<i64>();
-    if within_limits(&repacked) && price(&repacked) < price(&admitted) { repacked } else { admitted }
+    if is_within_limits(&repacked) && price(&repacked) < price(&admitted) { repacked } else { admitted }
 }
 
-fn solve(problem: &Problem, Effort(steps): Effort) -> Vec<Pattern> {
-    let price = |patterns: &Vec<Pattern>| patterns.iter().map(|pattern| problem.price(pattern)).sum::<i64>();
-    let mut starts = vec![greedy::solve(problem, &problem.all_lots())];
-    if steps > 0 && (2..=relax::MOST_CLASSES).contains(&problem.classes.len()) && starts[0].len() > 2 {
-        let mut bulk = relax::solve(problem, steps / 2);
-        let packed = bulk.iter().flat_map(|pattern| &pattern.lots).map(|lot| Lot { count: -lot.count, ..*lot });
-        let rest = merge(problem.all_lots().into_iter().chain(packed));
-        bulk.extend(greedy::solve(problem, &rest));
-        starts.push(bulk);
+fn solve(problem: &PackingProblem, Effort(steps): Effort) -> Vec<Pattern> {
+    let price = |patterns: &[Pattern]| patterns.iter().map(|pattern| problem.price(pattern)).sum::<i64>();
+    let mut best = greedy::solve(problem, &problem.all_lots());
+    if steps > 0 && (2..=relax::MOST_CLASSES).contains(&problem.classes.len()) && best.len() > 2 {
+        // The relaxation rounds down, so it leaves some items over.
+        let mut relaxed = relax::solve(problem, steps / 2);
+        let packed = relaxed.iter().flat_map(|pattern| &pattern.lots).map(|lot| Lot { count: -lot.count, ..*lot });
+        let left_over = merge(problem.all_lots().into_iter().chain(packed));
+        relaxed.extend(greedy::solve(problem, &left_over));
+        if price(&relaxed) < price(&best) {
+            best = relaxed;
+        }
     }
-    refit::improve(problem, starts.into_iter().min_by_key(price).unwrap_or_default(), steps)
+    refit::improve(problem, best, steps)
 }

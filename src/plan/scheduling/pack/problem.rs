@@ -2,65 +2,69 @@
 
 use std::{collections::HashMap, rc::Rc};
 
-use fixedbitset::FixedBitSet;
-
-use super::{Bin, Container, Item, Tally};
+use super::{Bin, ContainerIndex, Containers, Item, ItemIndex, Items, Tally};
 use crate::model::{
     Amounts,
     amounts::{DIMENSIONS, per_dimension},
+    index::{IndexSet, IndexVec, typed_index},
 };
 
-/// Items that are alike.
-pub struct Class<'a> {
+typed_index! {
+    pub struct ClassIndex;
+}
+
+/// Items that are interchangeable.
+pub struct ItemClass<'a> {
     pub demand: Amounts,
     pub tally: &'a Tally,
-    pub allowed: &'a FixedBitSet,
-    items: Vec<usize>,
+    pub allowed: &'a IndexSet<ContainerIndex>,
+    items: Vec<ItemIndex>,
 }
 
 /// A number of items of one class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lot {
-    pub class: usize,
+    pub class: ClassIndex,
     pub count: i64,
 }
 
-/// One container and what is in it.
+/// A container, and how many items of each class are in it. Unlike a `Bin`, it does not say which items.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pattern {
-    pub container: usize,
+    pub container: ContainerIndex,
     pub lots: Vec<Lot>,
 }
 
-pub struct Problem<'a> {
-    pub containers: &'a [Container],
+pub struct PackingProblem<'a> {
+    pub containers: &'a Containers,
     /// Cheapest first.
-    pub usable: Vec<usize>,
+    pub usable: Vec<ContainerIndex>,
     /// Largest first.
-    pub classes: Vec<Class<'a>>,
+    pub classes: IndexVec<ClassIndex, ItemClass<'a>>,
 }
 
-impl<'a> Problem<'a> {
+impl<'a> PackingProblem<'a> {
     pub fn new(
-        containers: &'a [Container],
-        usable: &[usize],
-        items: &'a [Item],
-        chosen: &mut dyn Iterator<Item = usize>,
+        containers: &'a Containers,
+        usable: &[ContainerIndex],
+        items: &'a Items,
+        chosen: &mut dyn Iterator<Item = ItemIndex>,
     ) -> Self {
-        let mut set_of_pointer = HashMap::new();
-        let mut sets: Vec<&FixedBitSet> = Vec::new();
+        // Most items share their set of containers, so each set is compared once and then known by its address.
+        let mut set_by_address = HashMap::new();
+        let mut sets: Vec<&IndexSet<ContainerIndex>> = Vec::new();
         let mut class_of = HashMap::new();
-        let mut classes: Vec<Class> = Vec::new();
+        let mut classes: Vec<ItemClass> = Vec::new();
         for index in chosen {
             let Item { demand, tally, allowed } = &items[index];
-            let set = *set_of_pointer.entry(Rc::as_ptr(allowed)).or_insert_with(|| {
+            let set = *set_by_address.entry(Rc::as_ptr(allowed)).or_insert_with(|| {
                 sets.iter().position(|known| **known == **allowed).unwrap_or_else(|| {
                     sets.push(allowed);
                     sets.len() - 1
                 })
             });
             let class = *class_of.entry((demand, &**tally, set)).or_insert_with(|| {
-                classes.push(Class { demand: *demand, tally, allowed, items: Vec::new() });
+                classes.push(ItemClass { demand: *demand, tally, allowed, items: Vec::new() });
                 classes.len() - 1
             });
             classes[class].items.push(index);
@@ -68,21 +72,21 @@ impl<'a> Problem<'a> {
         let usable = undominated(containers, usable, &sets);
         let largest = usable.iter().fold(Amounts::default(), |most, &next| most.zip(containers[next].room, i64::max));
         classes.sort_by_cached_key(|class| {
-            let shares = class.demand.0.iter().zip(largest.0).map(|(need, room)| *need as f64 / room.max(1) as f64);
+            let shares = class.demand.0.iter().zip(largest.0).map(|(demand, room)| *demand as f64 / room.max(1) as f64);
             -(shares.sum::<f64>() * 1e12) as i64
         });
-        Self { containers, usable, classes }
+        Self { containers, usable, classes: classes.into() }
     }
 
     pub fn all_lots(&self) -> Vec<Lot> {
-        self.classes.iter().enumerate().map(|(class, alike)| Lot { class, count: alike.items.len() as i64 }).collect()
+        self.classes.indexed().map(|(index, class)| Lot { class: index, count: class.items.len() as i64 }).collect()
     }
 
     pub fn demand(&self, lots: &[Lot]) -> Amounts {
         lots.iter().map(|lot| self.classes[lot.class].demand * lot.count).sum()
     }
 
-    pub fn holds(&self, container: usize, class: usize) -> bool {
+    pub fn holds(&self, container: ContainerIndex, class: ClassIndex) -> bool {
         let class = &self.classes[class];
         class.allowed.contains(container) && class.demand.fits_in(&self.containers[container].room)
     }
@@ -95,16 +99,16 @@ impl<'a> Problem<'a> {
     pub fn room_for(&self, lot: Lot, free: &Amounts, tally: &Tally) -> i64 {
         let class = &self.classes[lot.class];
         // The searches ask this at every step, and mostly need no division.
-        let most = match lot.count {
-            _ if !class.demand.fits_in(free) => return 0,
-            ..=1 => lot.count,
-            _ => class.demand.times_in(free).min(lot.count),
-        };
+        if !class.demand.fits_in(free) {
+            return 0;
+        }
+        let most = if lot.count <= 1 { lot.count } else { class.demand.times_in(free).min(lot.count) };
         most.min(tally.room_for(class.tally))
     }
 
-    /// The containers, by what it would cost to put the lots into at least `fewest` of that one kind.
-    pub fn by_economy(&self, lots: &[Lot], fewest: f64) -> Vec<usize> {
+    /// The containers, sorted by what it would cost to hold the lots in bins of that container alone, with perfect
+    /// packing and at least `fewest` bins.
+    pub fn by_economy(&self, lots: &[Lot], fewest: f64) -> Vec<ContainerIndex> {
         let demand = self.demand(lots);
         let mut containers = self.usable.clone();
         containers.sort_by_cached_key(|&container| {
@@ -117,15 +121,17 @@ impl<'a> Problem<'a> {
     /// Moves the pattern into the cheapest container that holds it.
     pub fn shrink(&self, pattern: &mut Pattern) {
         let demand = self.demand(&pattern.lots);
-        let holds = |container: &&usize| {
+        let holds = |container: &&ContainerIndex| {
             demand.fits_in(&self.containers[**container].room)
                 && pattern.lots.iter().all(|lot| self.classes[lot.class].allowed.contains(**container))
         };
         pattern.container = self.usable.iter().find(holds).copied().unwrap_or(pattern.container);
     }
 
+    /// Hands the items of each class out to the patterns, in order.
     pub fn bins(&self, patterns: &[Pattern]) -> Vec<Bin> {
-        let mut unpacked: Vec<_> = self.classes.iter().map(|class| class.items.iter().copied()).collect();
+        let mut unpacked: IndexVec<ClassIndex, _> =
+            self.classes.iter().map(|class| class.items.iter().copied()).collect();
         let bin = |pattern: &Pattern| {
             let mut items = Vec::new();
             for lot in &pattern.lots {
@@ -138,16 +144,20 @@ impl<'a> Problem<'a> {
 }
 
 /// Drops each container for which a cheaper one is as large and as widely allowed.
-fn undominated(containers: &[Container], usable: &[usize], sets: &[&FixedBitSet]) -> Vec<usize> {
-    let mut kept: Vec<usize> = Vec::new();
-    for &candidate in usable {
-        let wanted_by: Vec<_> = sets.iter().filter(|set| set.contains(candidate)).collect();
-        let replaces = |&other: &usize| {
-            containers[candidate].room.fits_in(&containers[other].room)
+fn undominated(
+    containers: &Containers,
+    usable: &[ContainerIndex],
+    sets: &[&IndexSet<ContainerIndex>],
+) -> Vec<ContainerIndex> {
+    let mut kept: Vec<ContainerIndex> = Vec::new();
+    for &container in usable {
+        let wanted_by: Vec<_> = sets.iter().filter(|set| set.contains(container)).collect();
+        let replaces = |&other: &ContainerIndex| {
+            containers[container].room.fits_in(&containers[other].room)
                 && wanted_by.iter().all(|set| set.contains(other))
         };
         if !wanted_by.is_empty() && !kept.iter().any(replaces) {
-            kept.push(candidate);
+            kept.push(container);
         }
     }
     kept
@@ -159,13 +169,16 @@ pub fn merge(lots: impl IntoIterator<Item = Lot>) -> Vec<Lot> {
     lots.sort_by_key(|lot| lot.class);
     lots.dedup_by(|next, kept| {
         let same = next.class == kept.class;
-        kept.count += if same { next.count } else { 0 };
+        if same {
+            kept.count += next.count;
+        }
         same
     });
     lots.retain(|lot| lot.count > 0);
     lots
 }
 
+/// The fraction of the room that the demand takes, in each dimension.
 pub fn shares(demand: Amounts, room: Amounts) -> [f64; DIMENSIONS] {
     per_dimension(|dimension| demand[dimension] as f64 / room[dimension].max(1) as f64)
 }

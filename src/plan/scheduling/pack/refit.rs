@@ -1,11 +1,12 @@
 //! Lowers the price of a packing by refitting a few of its bins at a time into a cheaper set of containers.
 //!
-//! Rounding decides the price of a small fleet, and of the tail of a large one. So this lists the sets of containers
-//! that are cheaper and large enough in sum, and searches for a way to really fit the items in.
+//! Most money is lost in the few bins that are partly empty. This takes the most wasteful bins, lists the sets of
+//! containers that would be cheaper and have enough room in sum, and searches each set for a way to fit the items in.
+//! If none works, it tries again with one more bin.
 
 use super::{
-    Tally,
-    problem::{Lot, Pattern, Problem, merge},
+    ContainerIndex, Tally,
+    problem::{Lot, PackingProblem, Pattern, merge},
 };
 use crate::model::{
     Amounts,
@@ -13,12 +14,16 @@ use crate::model::{
 };
 
 const STEPS_PER_FIT: usize = 20_000;
-const STEPS_PER_LISTING: usize = 10_000;
+const STEPS_PER_SET_SEARCH: usize = 10_000;
+/// How many bins are refitted at once.
 const MOST_BINS: usize = 12;
+/// How many different containers the sets are drawn from.
 const MOST_CONTAINERS: usize = 16;
 const MOST_SETS: usize = 256;
+/// A first, quick search lets each bin waste only this many times its fair share of the spare room.
+const QUICK_LENIENCY: f64 = 1.5;
 
-pub fn improve(problem: &Problem, mut patterns: Vec<Pattern>, mut steps: usize) -> Vec<Pattern> {
+pub fn improve(problem: &PackingProblem, mut patterns: Vec<Pattern>, mut steps: usize) -> Vec<Pattern> {
     let mut size = 1;
     while size <= MOST_BINS.min(patterns.len()) && steps > 0 {
         // The bins that waste the most money are at the end.
@@ -36,7 +41,8 @@ pub fn improve(problem: &Problem, mut patterns: Vec<Pattern>, mut steps: usize) 
     patterns
 }
 
-fn waste(problem: &Problem, pattern: &Pattern) -> i64 {
+/// What the bin's unused CPU and memory cost.
+fn waste(problem: &PackingProblem, pattern: &Pattern) -> i64 {
     let demand = problem.demand(&pattern.lots);
     let room = problem.containers[pattern.container].room;
     let unused =
@@ -44,23 +50,24 @@ fn waste(problem: &Problem, pattern: &Pattern) -> i64 {
     (unused.sum::<f64>() * problem.price(pattern) as f64) as i64
 }
 
-fn cheaper(problem: &Problem, patterns: &[Pattern], steps: &mut usize) -> Option<Vec<Pattern>> {
+/// The items of `patterns` in a cheaper set of containers, if one is found within the steps.
+fn cheaper(problem: &PackingProblem, patterns: &[Pattern], steps: &mut usize) -> Option<Vec<Pattern>> {
     let lots = merge(patterns.iter().flat_map(|pattern| pattern.lots.iter().copied()));
-    let mut listing = Listing::new(problem, &lots, patterns.iter().map(|pattern| problem.price(pattern)).sum());
-    listing.extend(0, problem.demand(&lots), 0);
-    *steps = steps.saturating_sub((STEPS_PER_LISTING - listing.steps) * 4 + problem.usable.len() * lots.len());
+    let mut sets = ContainerSetSearch::new(problem, &lots, patterns.iter().map(|pattern| problem.price(pattern)).sum());
+    sets.extend(0, problem.demand(&lots), 0);
+    *steps = steps.saturating_sub((STEPS_PER_SET_SEARCH - sets.steps) * 4 + problem.usable.len() * lots.len());
     // A tight set can use up all its steps and prove nothing, so some are kept for refitting more bins at once.
     let kept = *steps * 3 / 4;
-    for (_, mut set) in listing.found {
+    for (_, mut set) in sets.found {
         if *steps <= kept {
             break;
         }
         // The largest container comes last and takes whatever is left.
         set.sort_by_key(|container| problem.containers[*container].room);
-        for leniency in [Some(1.5), None] {
+        for leniency in [Some(QUICK_LENIENCY), None] {
             let granted = STEPS_PER_FIT.min(*steps);
-            let mut fit = Fit::new(problem, &lots, &set, leniency, granted);
-            let fits = fit.open(0);
+            let mut fit = FitSearch::new(problem, &lots, &set, leniency, granted);
+            let fits = fit.fill_from(0);
             *steps -= granted - fit.steps;
             if fits {
                 return Some(fit.into_patterns());
@@ -71,37 +78,40 @@ fn cheaper(problem: &Problem, patterns: &[Pattern], steps: &mut usize) -> Option
 }
 
 /// Lists the cheapest sets of containers that cost less than a limit and could hold the lots.
-struct Listing<'p> {
-    problem: &'p Problem<'p>,
+struct ContainerSetSearch<'p> {
+    problem: &'p PackingProblem<'p>,
     lots: &'p [Lot],
     /// The most economical first.
-    containers: Vec<usize>,
+    containers: Vec<ContainerIndex>,
     /// For the containers from each index on, the least that a unit of each dimension costs.
     cheapest: Vec<[f64; DIMENSIONS]>,
     /// For each of the containers, how many of each lot it could hold alone.
     capacities: Vec<Vec<i64>>,
     limit: i64,
-    /// Indexes into `containers`.
+    /// The set that is being built, as positions in `containers`.
     chosen: Vec<usize>,
-    /// Cheapest first.
-    found: Vec<(i64, Vec<usize>)>,
+    /// Each set with its price, cheapest first.
+    found: Vec<(i64, Vec<ContainerIndex>)>,
     steps: usize,
 }
 
-impl<'p> Listing<'p> {
-    fn new(problem: &'p Problem<'p>, lots: &'p [Lot], limit: i64) -> Self {
-        let is_useful =
-            |it: &usize| problem.containers[*it].price < limit && lots.iter().any(|lot| problem.holds(*it, lot.class));
-        let mut containers: Vec<usize> = problem.by_economy(lots, 0.0).into_iter().filter(is_useful).collect();
+impl<'p> ContainerSetSearch<'p> {
+    fn new(problem: &'p PackingProblem<'p>, lots: &'p [Lot], limit: i64) -> Self {
+        let is_useful = |it: &ContainerIndex| {
+            problem.containers[*it].price < limit && lots.iter().any(|lot| problem.holds(*it, lot.class))
+        };
+        let mut containers: Vec<ContainerIndex> = problem.by_economy(lots, 0.0).into_iter().filter(is_useful).collect();
         containers.truncate(MOST_CONTAINERS);
         let mut cheapest = vec![[f64::MAX; DIMENSIONS]; containers.len() + 1];
         for (index, container) in containers.iter().map(|it| problem.containers[*it]).enumerate().rev() {
             cheapest[index] =
                 per_dimension(|it| cheapest[index + 1][it].min(container.price as f64 / container.room[it] as f64));
         }
-        let capacity = |container: usize, lot: &Lot| match problem.holds(container, lot.class) {
-            true => problem.room_for(*lot, &problem.containers[container].room, &Tally::default()),
-            false => 0,
+        let capacity = |container: ContainerIndex, lot: &Lot| {
+            if !problem.holds(container, lot.class) {
+                return 0;
+            }
+            problem.room_for(*lot, &problem.containers[container].room, &Tally::default())
         };
         Self {
             problem,
@@ -112,24 +122,25 @@ impl<'p> Listing<'p> {
             limit,
             chosen: Vec::new(),
             found: Vec::new(),
-            steps: STEPS_PER_LISTING,
+            steps: STEPS_PER_SET_SEARCH,
         }
     }
 
+    /// Records the chosen set if it is large enough, then tries adding each container from position `from` on.
     fn extend(&mut self, from: usize, uncovered: Amounts, price: i64) {
         if uncovered == Amounts::default() && self.could_hold_each_lot() {
             let at = self.found.partition_point(|(other, _)| *other <= price);
             self.found.insert(at, (price, self.chosen.iter().map(|it| self.containers[*it]).collect()));
             if self.found.len() > MOST_SETS {
-                self.limit = self.found.pop().map_or(self.limit, |(dearest, _)| dearest);
+                self.limit = self.found.pop().map_or(self.limit, |(highest_price, _)| highest_price);
             }
         }
         // Enough room in sum may not be enough in pieces, so larger sets are listed too.
         for index in from..self.containers.len() {
-            let to_come = self.cheapest[index].iter().zip(uncovered.0).map(|(unit, amount)| unit * amount as f64);
+            let least_to_add = self.cheapest[index].iter().zip(uncovered.0).map(|(unit, amount)| unit * amount as f64);
             if self.steps == 0
                 || self.chosen.len() >= 2 * MOST_BINS
-                || price as f64 + to_come.fold(0.0, f64::max) >= self.limit as f64
+                || price as f64 + least_to_add.fold(0.0, f64::max) >= self.limit as f64
             {
                 return;
             }
@@ -151,25 +162,32 @@ impl<'p> Listing<'p> {
 
 /// Fills a set of containers one after another, largest items first, and backs out as soon as the room wasted so far
 /// is more than the set has to spare.
-struct Fit<'p> {
-    problem: &'p Problem<'p>,
-    set: &'p [usize],
+struct FitSearch<'p> {
+    problem: &'p PackingProblem<'p>,
+    set: &'p [ContainerIndex],
     left: Vec<Lot>,
     /// For each lot, the last bin that could hold one of its items.
-    last_homes: Vec<Option<usize>>,
+    last_bins: Vec<Option<usize>>,
     bins: Vec<Vec<Lot>>,
     /// How many times its fair share of the spare room one bin may waste.
     leniency: Option<f64>,
     steps: usize,
 }
 
-impl<'p> Fit<'p> {
-    fn new(problem: &'p Problem<'p>, lots: &[Lot], set: &'p [usize], leniency: Option<f64>, steps: usize) -> Self {
-        let last_homes = lots.iter().map(|lot| set.iter().rposition(|it| problem.holds(*it, lot.class))).collect();
-        Self { problem, set, left: lots.to_vec(), last_homes, bins: vec![Vec::new(); set.len()], leniency, steps }
+impl<'p> FitSearch<'p> {
+    fn new(
+        problem: &'p PackingProblem<'p>,
+        lots: &[Lot],
+        set: &'p [ContainerIndex],
+        leniency: Option<f64>,
+        steps: usize,
+    ) -> Self {
+        let last_bins = lots.iter().map(|lot| set.iter().rposition(|it| problem.holds(*it, lot.class))).collect();
+        Self { problem, set, left: lots.to_vec(), last_bins, bins: vec![Vec::new(); set.len()], leniency, steps }
     }
 
-    fn open(&mut self, bin: usize) -> bool {
+    /// Returns whether the items that are left fit into this bin and those after it.
+    fn fill_from(&mut self, bin: usize) -> bool {
         let problem = self.problem;
         let Some(&container) = self.set.get(bin) else { return self.left.iter().all(|lot| lot.count == 0) };
         let room = problem.containers[container].room;
@@ -180,30 +198,31 @@ impl<'p> Fit<'p> {
         };
         let wastable =
             Amounts(per_dimension(|it| self.leniency.map_or(spare[it], |leniency| fair(it, leniency).min(spare[it]))));
-        // What the lots from each index on could still add to this bin.
         let mut to_come = vec![Amounts::default(); self.left.len() + 1];
         for (index, lot) in self.left.iter().enumerate().rev() {
             let count = if problem.holds(container, lot.class) { lot.count } else { 0 };
             to_come[index] = to_come[index + 1] + problem.classes[lot.class].demand * count;
         }
         self.steps = self.steps.saturating_sub(self.left.len());
-        self.fill(bin, 0, room, &Tally::default(), &Target { wastable, to_come })
+        self.fill(bin, 0, room, &Tally::default(), &WasteBounds { wastable, to_come })
     }
 
-    fn fill(&mut self, bin: usize, index: usize, free: Amounts, tally: &Tally, target: &Target) -> bool {
-        if self.steps == 0 || !free.less(target.to_come[index]).fits_in(&target.wastable) {
+    /// Tries each count of the lot at `index` in this bin, the highest first, and goes on to the next lot.
+    fn fill(&mut self, bin: usize, index: usize, free: Amounts, tally: &Tally, bounds: &WasteBounds) -> bool {
+        if self.steps == 0 || !free.less(bounds.to_come[index]).fits_in(&bounds.wastable) {
             return false;
         }
         self.steps -= 1;
-        let Some(&lot) = self.left.get(index) else { return self.open(bin + 1) };
+        let Some(&lot) = self.left.get(index) else { return self.fill_from(bin + 1) };
         let problem = self.problem;
         let class = &self.problem.classes[lot.class];
         let most = if class.allowed.contains(self.set[bin]) { problem.room_for(lot, &free, tally) } else { 0 };
-        let has_later_home = self.last_homes[index] > Some(bin);
-        for count in (if has_later_home { 0 } else { lot.count }..=most).rev() {
+        let fits_a_later_bin = self.last_bins[index] > Some(bin);
+        let least = if fits_a_later_bin { 0 } else { lot.count };
+        for count in (least..=most).rev() {
             self.left[index].count = lot.count - count;
             self.bins[bin].push(Lot { count, ..lot });
-            if self.fill(bin, index + 1, free - class.demand * count, &tally.with(class.tally, count), target) {
+            if self.fill(bin, index + 1, free - class.demand * count, &tally.with(class.tally, count), bounds) {
                 return true;
             }
             self.bins[bin].pop();
@@ -213,18 +232,22 @@ impl<'p> Fit<'p> {
     }
 
     fn into_patterns(self) -> Vec<Pattern> {
-        let patterns = self
-            .set
-            .iter()
-            .zip(self.bins)
-            .map(|(container, lots)| Pattern { container: *container, lots: merge(lots) });
-        let mut patterns: Vec<Pattern> = patterns.filter(|pattern| !pattern.lots.is_empty()).collect();
-        patterns.iter_mut().for_each(|pattern| self.problem.shrink(pattern));
+        let mut patterns = Vec::new();
+        for (&container, lots) in self.set.iter().zip(self.bins) {
+            let mut pattern = Pattern { container, lots: merge(lots) };
+            if !pattern.lots.is_empty() {
+                self.problem.shrink(&mut pattern);
+                patterns.push(pattern);
+            }
+        }
         patterns
     }
 }
 
-struct Target {
+/// What tells the search that a bin can no longer be filled well enough.
+struct WasteBounds {
+    /// The room that the bin may leave unused.
     wastable: Amounts,
+    /// What the lots from each index on could still add to the bin.
     to_come: Vec<Amounts>,
 }

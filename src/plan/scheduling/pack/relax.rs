@@ -1,16 +1,19 @@
-//! Finds the bulk of a large fleet by solving the linear relaxation, with column generation.
+//! Packs most of a large problem by solving its linear relaxation, in which a pattern may be used a fractional number
+//! of times. Rounding that solution down loses little where there are many items of few classes.
 //!
-//! The simplex method keeps one pattern per class and a price per class. A knapsack search looks for a pattern that is
-//! worth more at those prices than it costs, until there is none. It is written out here because it needs the dual
-//! prices after each pivot, which the pure-Rust solvers do not give.
+//! The method is column generation. The simplex method keeps as many patterns as there are classes, and from them
+//! derives a price for one item of each class. A knapsack search then looks for a pattern whose items are worth more at
+//! those prices than its container costs. That pattern replaces one of the others, until there is no such pattern.
+//! The simplex method is written out here because the pure-Rust solvers do not give the prices after each step.
 
 use super::{
     Tally,
-    problem::{Lot, Pattern, Problem},
+    problem::{ClassIndex, Lot, PackingProblem, Pattern},
 };
 use crate::model::{
     Amounts,
     amounts::{CPU, DIMENSIONS, MEMORY, per_dimension},
+    index::{IndexVec, TypedIndex},
 };
 
 /// Beyond this many classes the relaxation costs more time than it saves money.
@@ -19,13 +22,16 @@ const STEPS_PER_KNAPSACK: usize = 1_500;
 /// A pattern must beat its price by this share, which keeps rounding errors from cycling.
 const MARGIN: f64 = 1e-4;
 
-/// Whole patterns that together hold most, and never more than all, of the items.
-pub fn solve(problem: &Problem, mut steps: usize) -> Vec<Pattern> {
+type ClassPrices = IndexVec<ClassIndex, f64>;
+
+/// Patterns that together hold most of the items, and never more items than there are.
+pub fn solve(problem: &PackingProblem, mut steps: usize) -> Vec<Pattern> {
     let wanted = problem.all_lots();
     let Some(mut basis) = wanted.iter().map(|lot| alone(problem, *lot)).collect::<Option<Vec<Pattern>>>() else {
         return Vec::new();
     };
     let size = basis.len();
+    // The inverse of the matrix that has the basis's patterns as columns, and how many times each pattern is used.
     let mut inverse = vec![vec![0.0; size]; size];
     let mut times = vec![0.0; size];
     for (row, pattern) in basis.iter().enumerate() {
@@ -35,10 +41,11 @@ pub fn solve(problem: &Problem, mut steps: usize) -> Vec<Pattern> {
     while steps > 0 {
         let price_of =
             |class: usize| (0..size).map(|row| problem.price(&basis[row]) as f64 * inverse[row][class]).sum();
-        let prices: Vec<f64> = (0..size).map(price_of).collect();
+        let prices: ClassPrices = (0..size).map(price_of).collect();
         let Some(entering) = best_pattern(problem, &wanted, &prices, &mut steps) else { break };
-        let along = |row: &Vec<f64>| entering.lots.iter().map(|lot| row[lot.class] * lot.count as f64).sum();
+        let along = |row: &Vec<f64>| entering.lots.iter().map(|lot| row[lot.class.position()] * lot.count as f64).sum();
         let direction: Vec<f64> = inverse.iter().map(along).collect();
+        // The pattern that leaves is the first whose use falls to zero as that of the entering one grows.
         let ratio = |row: &usize| times[*row] / direction[*row];
         let leaving =
             (0..size).filter(|row| direction[*row] > 1e-9).min_by(|one, other| ratio(one).total_cmp(&ratio(other)));
@@ -47,25 +54,34 @@ pub fn solve(problem: &Problem, mut steps: usize) -> Vec<Pattern> {
         let pivot = inverse[leaving].iter().map(|it| it / direction[leaving]).collect::<Vec<_>>();
         for row in 0..size {
             times[row] = (times[row] - step * direction[row]).max(0.0);
-            inverse[row].iter_mut().zip(&pivot).for_each(|(cell, pivot)| *cell -= pivot * direction[row]);
+            for (cell, pivot) in inverse[row].iter_mut().zip(&pivot) {
+                *cell -= pivot * direction[row];
+            }
         }
         times[leaving] = step;
         inverse[leaving] = pivot;
         basis[leaving] = entering;
         steps = steps.saturating_sub(size * size);
     }
-    let mut left: Vec<i64> = wanted.iter().map(|lot| lot.count).collect();
+    round_down(basis, &times, &wanted)
+}
+
+/// Uses each pattern a whole number of times.
+fn round_down(basis: Vec<Pattern>, times: &[f64], wanted: &[Lot]) -> Vec<Pattern> {
+    let mut left: IndexVec<ClassIndex, i64> = wanted.iter().map(|lot| lot.count).collect();
     let mut patterns = Vec::new();
     for (pattern, times) in basis.into_iter().zip(times) {
         let whole = pattern.lots.iter().map(|lot| left[lot.class] / lot.count).fold((times + 1e-6) as i64, i64::min);
-        pattern.lots.iter().for_each(|lot| left[lot.class] -= lot.count * whole);
+        for lot in &pattern.lots {
+            left[lot.class] -= lot.count * whole;
+        }
         patterns.extend(std::iter::repeat_n(pattern, whole as usize));
     }
     patterns
 }
 
 /// The cheapest way to pack one class by itself.
-fn alone(problem: &Problem, lot: Lot) -> Option<Pattern> {
+fn alone(problem: &PackingProblem, lot: Lot) -> Option<Pattern> {
     let filled = problem.usable.iter().filter(|container| problem.holds(**container, lot.class)).map(|&container| {
         let count = problem.room_for(lot, &problem.containers[container].room, &Tally::default()).max(1);
         Pattern { container, lots: vec![Lot { count, ..lot }] }
@@ -74,7 +90,7 @@ fn alone(problem: &Problem, lot: Lot) -> Option<Pattern> {
 }
 
 /// The pattern that is worth most for its price, if any is worth more than it costs.
-fn best_pattern(problem: &Problem, wanted: &[Lot], prices: &[f64], steps: &mut usize) -> Option<Pattern> {
+fn best_pattern(problem: &PackingProblem, wanted: &[Lot], prices: &ClassPrices, steps: &mut usize) -> Option<Pattern> {
     let mut best = None;
     let mut best_ratio = 1.0 + MARGIN;
     for &container in &problem.usable {
@@ -110,11 +126,12 @@ fn bulk(amounts: Amounts, room: Amounts) -> f64 {
         .max(1e-12)
 }
 
+/// A depth-first search for the most valuable contents of one container. It skips a branch that cannot beat the best.
 struct Knapsack<'p> {
-    problem: &'p Problem<'p>,
-    prices: &'p [f64],
+    problem: &'p PackingProblem<'p>,
+    prices: &'p ClassPrices,
     room: Amounts,
-    /// Densest first.
+    /// Those that are worth most for their bulk come first.
     lots: Vec<Lot>,
     /// For the lots from each index on, the most that a unit of each dimension can be worth.
     densest: Vec<[f64; DIMENSIONS]>,
@@ -127,7 +144,13 @@ struct Knapsack<'p> {
 }
 
 impl<'p> Knapsack<'p> {
-    fn new(problem: &'p Problem<'p>, prices: &'p [f64], lots: Vec<Lot>, room: Amounts, to_beat: f64) -> Self {
+    fn new(
+        problem: &'p PackingProblem<'p>,
+        prices: &'p ClassPrices,
+        lots: Vec<Lot>,
+        room: Amounts,
+        to_beat: f64,
+    ) -> Self {
         let mut densest = vec![[0.0_f64; DIMENSIONS]; lots.len() + 1];
         for (index, lot) in lots.iter().enumerate().rev() {
             let demand = problem.classes[lot.class].demand;
@@ -153,10 +176,14 @@ impl<'p> Knapsack<'p> {
             self.best = Some(self.taken.clone());
             self.to_beat = value * (1.0 + 1e-9);
         }
-        let Some(&lot) = self.lots.get(index).filter(|_| self.steps > 0) else { return };
+        if self.steps == 0 {
+            return;
+        }
+        let Some(&lot) = self.lots.get(index) else { return };
         self.steps -= 1;
         let class = &self.problem.classes[lot.class];
         let price = self.prices[lot.class];
+        // Each of these is an upper bound on what the free room can still add.
         let by_bulk = bulk(free, self.room) * price / self.bulks[index];
         let by_dimension = self.densest[index].iter().zip(free.0).map(|(densest, free)| densest * free as f64);
         // A dimension that some lot does not use bounds nothing; `min` skips the NaN that it can give.

@@ -1,46 +1,53 @@
-//! Counts of things that one node may hold only so many of.
+//! Counts the members of groups on one node, and caps how many it may hold.
 //!
-//! Host ports, hostname anti-affinity and hostname spread all come down to this: a pod counts towards some groups,
-//! and caps some groups on its node.
+//! Host ports, and anti-affinity and topology spread on the hostname, all come down to this: a pod counts towards some
+//! groups, and caps some groups on its node.
 
 use std::borrow::Cow;
+
+use crate::model::index::typed_index;
+
+typed_index! {
+    /// A group of items that is counted in each bin.
+    pub struct GroupIndex;
+}
 
 const UNCAPPED: i32 = i32::MAX;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Entry {
-    group: usize,
+struct GroupCount {
+    group: GroupIndex,
     count: i32,
     cap: i32,
 }
 
-/// Sorted by group.
+/// The counts and caps of one item or one bin, sorted by group.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Tally(Vec<Entry>);
+pub struct Tally(Vec<GroupCount>);
 
 impl Tally {
-    fn get(&self, group: usize) -> Entry {
+    fn get(&self, group: GroupIndex) -> GroupCount {
         let found = self.0.binary_search_by_key(&group, |entry| entry.group);
-        found.map_or(Entry { group, count: 0, cap: UNCAPPED }, |index| self.0[index])
+        found.map_or(GroupCount { group, count: 0, cap: UNCAPPED }, |index| self.0[index])
     }
 
-    fn entry(&mut self, group: usize) -> &mut Entry {
+    fn entry(&mut self, group: GroupIndex) -> &mut GroupCount {
         let index = self.0.binary_search_by_key(&group, |entry| entry.group).unwrap_or_else(|index| {
-            self.0.insert(index, Entry { group, count: 0, cap: UNCAPPED });
+            self.0.insert(index, GroupCount { group, count: 0, cap: UNCAPPED });
             index
         });
         &mut self.0[index]
     }
 
-    pub fn count(&self, group: usize) -> i32 {
+    pub fn count(&self, group: GroupIndex) -> i32 {
         self.get(group).count
     }
 
-    pub fn count_in(&mut self, group: usize) {
+    pub fn count_in(&mut self, group: GroupIndex) {
         self.entry(group).count += 1;
     }
 
-    pub fn cap(&mut self, group: usize, cap: i32) {
+    pub fn cap(&mut self, group: GroupIndex, cap: i32) {
         let entry = self.entry(group);
         entry.cap = entry.cap.min(cap);
     }
@@ -53,6 +60,7 @@ impl Tally {
         }
     }
 
+    /// The sum with `times` of `other`. It copies nothing in the usual case that `other` is empty.
     pub fn with(&self, other: &Self, times: i64) -> Cow<'_, Self> {
         let mut sum = Cow::Borrowed(self);
         if times > 0 && !other.0.is_empty() {
@@ -81,7 +89,7 @@ impl Tally {
     }
 
     /// The groups that this both counts in and caps, each with the share of a node that it thereby takes.
-    pub fn shares(&self) -> impl Iterator<Item = (usize, f64)> {
+    pub fn shares(&self) -> impl Iterator<Item = (GroupIndex, f64)> {
         let capped = self.0.iter().filter(|entry| entry.cap != UNCAPPED && entry.count > 0);
         capped.map(|entry| (entry.group, f64::from(entry.count) / f64::from(entry.cap.max(1))))
     }

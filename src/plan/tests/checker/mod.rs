@@ -13,15 +13,15 @@ const MOST_VOLUMES: usize = 16;
 const ORDERS_TRIED: usize = 200;
 
 /// A pod, and the index of its node.
-pub type Seat<'a> = (&'a Value, usize);
+pub type PodOnNode<'a> = (&'a Value, usize);
 
 #[derive(Clone, Default)]
 pub struct Layout<'a> {
     /// Pools, DaemonSets, namespaces and everything about volumes.
     pub objects: &'a [Value],
     pub nodes: Vec<Value>,
-    pub bound: Vec<Seat<'a>>,
-    pub planned: Vec<Seat<'a>>,
+    pub bound: Vec<PodOnNode<'a>>,
+    pub planned: Vec<PodOnNode<'a>>,
 }
 
 impl<'a> Layout<'a> {
@@ -38,8 +38,8 @@ impl<'a> Layout<'a> {
         let daemons = self.all("DaemonSet").map(|set| &set["spec"]["template"]);
         let mut present: Vec<_> =
             daemons.filter(|pod| wants_node(&pod["spec"], node) && tolerates_node(&pod["spec"], node)).collect();
-        present.extend(self.bound.iter().filter(|seat| seat.1 == index).map(|seat| seat.0));
-        for &(pod, _) in self.planned.iter().filter(|seat| seat.1 == index) {
+        present.extend(self.bound.iter().filter(|(_, node)| *node == index).map(|(pod, _)| *pod));
+        for &(pod, _) in self.planned.iter().filter(|(_, node)| *node == index) {
             let spec = &pod["spec"];
             let filters = [
                 ("node affinity", wants_node(spec, node)),
@@ -58,7 +58,9 @@ impl<'a> Layout<'a> {
             return fail("too many volumes".to_owned());
         }
         let mut used = Resources::new();
-        present.iter().for_each(|pod| add(&mut used, &requests(&pod["spec"])));
+        for pod in &present {
+            add(&mut used, &requests(&pod["spec"]));
+        }
         let room = resources(&node["status"]["allocatable"]);
         if let Some((resource, _)) = used.iter().find(|(name, amount)| **amount > *room.get(*name).unwrap_or(&0)) {
             return fail(format!("too little {resource}"));
@@ -93,17 +95,17 @@ impl<'a> Layout<'a> {
         let mut problem = String::new();
         let mut rng = StdRng::seed_from_u64(0);
         for _ in 0..ORDERS_TRIED {
-            let mut seated = self.bound.clone();
+            let mut running = self.bound.clone();
             let mut waiting = order;
-            while let Some(next) = waiting.iter().position(|seat| self.objection(*seat, &seated).is_none()) {
-                seated.push(waiting.remove(next));
+            while let Some(next) = waiting.iter().position(|placed| self.objection(*placed, &running).is_none()) {
+                running.push(waiting.remove(next));
             }
             let Some(&stuck) = waiting.first() else { return Ok(()) };
-            let objection = self.objection(stuck, &seated).unwrap_or_default();
+            let objection = self.objection(stuck, &running).unwrap_or_default();
             problem = format!("{} fails {objection} on {}", name(stuck.0), name(&self.nodes[stuck.1]));
             waiting.shuffle(&mut rng);
-            seated[self.bound.len()..].shuffle(&mut rng);
-            waiting.extend(&seated[self.bound.len()..]);
+            running[self.bound.len()..].shuffle(&mut rng);
+            waiting.extend(&running[self.bound.len()..]);
             order = waiting;
         }
         Err(problem)

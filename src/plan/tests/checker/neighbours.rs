@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{Layout, Seat, rules::*};
+use super::{Layout, PodOnNode, rules::*};
 
 impl Layout<'_> {
-    /// The filter that keeps the pod from its node while `seated` are the pods that run.
-    pub(super) fn objection(&self, seat: Seat, seated: &[Seat]) -> Option<&'static str> {
-        if !self.is_attracted(seat, seated) {
+    /// The filter that keeps the pod from its node while `running` are the pods that run.
+    pub(super) fn objection(&self, placed: PodOnNode, running: &[PodOnNode]) -> Option<&'static str> {
+        if !self.meets_affinity(placed, running) {
             Some("pod affinity")
-        } else if seated.iter().any(|other| self.repels(seat, *other) || self.repels(*other, seat)) {
+        } else if running.iter().any(|other| self.repels(placed, *other) || self.repels(*other, placed)) {
             Some("pod anti-affinity")
-        } else if !hard_spreads(seat.0).all(|spread| self.keeps_skew(spread, seat, seated)) {
+        } else if !hard_spreads(placed.0).all(|spread| self.keeps_skew(spread, placed, running)) {
             Some("topology spread")
         } else {
             None
@@ -41,26 +41,26 @@ impl Layout<'_> {
         selects(&term["labelSelector"], labels(pod)) && is_in_scope()
     }
 
-    fn repels(&self, (owner, here): Seat, (pod, there): Seat) -> bool {
+    fn repels(&self, (owner, here): PodOnNode, (pod, there): PodOnNode) -> bool {
         let terms = items(required(&owner["spec"], "podAntiAffinity"));
         terms.iter().any(|term| self.share_domain(here, there, term) && self.term_selects(term, owner, pod))
     }
 
     /// Only a pod that matches every term counts. While there is none, a pod that matches its own terms may start.
-    fn is_attracted(&self, (pod, node): Seat, seated: &[Seat]) -> bool {
+    fn meets_affinity(&self, (pod, node): PodOnNode, running: &[PodOnNode]) -> bool {
         let terms = items(required(&pod["spec"], "podAffinity"));
         if terms.is_empty() {
             return true;
         }
         let matches = |other: &Value| terms.iter().all(|term| self.term_selects(term, pod, other));
-        let partners: Vec<usize> = seated.iter().filter(|other| matches(other.0)).map(|other| other.1).collect();
+        let partners: Vec<usize> = running.iter().filter(|other| matches(other.0)).map(|other| other.1).collect();
         let is_first = !partners.iter().any(|there| terms.iter().any(|term| self.domain(*there, term).is_some()));
         let is_near = |term: &Value| partners.iter().any(|there| self.share_domain(node, *there, term));
         terms.iter().all(|term| self.domain(node, term).is_some())
             && (terms.iter().all(is_near) || is_first && matches(pod))
     }
 
-    fn keeps_skew(&self, spread: &Value, (pod, node): Seat, seated: &[Seat]) -> bool {
+    fn keeps_skew(&self, spread: &Value, (pod, node): PodOnNode, running: &[PodOnNode]) -> bool {
         let spec = &pod["spec"];
         let is_eligible = |index: usize| {
             hard_spreads(pod).all(|spread| self.domain(index, spread).is_some())
@@ -74,7 +74,11 @@ impl Layout<'_> {
                 && items(&spread["matchLabelKeys"]).iter().map(text).all(agrees)
         };
         let mut on_node = vec![0; self.nodes.len()];
-        seated.iter().filter(|other| is_counted(other.0)).for_each(|other| on_node[other.1] += 1);
+        for &(other, there) in running {
+            if is_counted(other) {
+                on_node[there] += 1;
+            }
+        }
         let mut counts: BTreeMap<Option<&str>, u64> = BTreeMap::new();
         for index in (0..self.nodes.len()).filter(|index| is_eligible(*index)) {
             *counts.entry(self.domain(index, spread)).or_default() += on_node[index];

@@ -77,7 +77,9 @@ pub fn requests(spec: &Value) -> Resources {
             running = stage;
         }
     }
-    items(&spec["containers"]).iter().for_each(|container| add(&mut running, &of(container)));
+    for container in items(&spec["containers"]) {
+        add(&mut running, &of(container));
+    }
     raise(&mut peak, &running);
     peak.extend(resources(&spec["resources"]["requests"]));
     add(&mut peak, &resources(&spec["overhead"]));

@@ -137,7 +137,7 @@ impl<'a> Search<'_, 'a> {
         let removed_later = &self.wastes.of_nodes_removed_later;
         simulation.exclude_nodes(|index, _| removed_later.get(&index).is_some_and(|waste| *waste > least_waste));
         simulation.effort = effort;
-        simulation.affordable = Some(known_price.map(less_min_savings).unwrap_or_default());
+        simulation.max_useful_price = Some(known_price.map(less_min_savings).unwrap_or_default());
         let mut outcome = Outcome::default();
         simulation.place(nodes().flat_map(StateNode::movable_pods).collect(), &mut outcome);
         if !outcome.unplaced.is_empty() {
