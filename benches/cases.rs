@@ -57,7 +57,7 @@ impl Case {
         self.pods.iter().map(|pods| pods.count).sum()
     }
 
-    /// With one pool, and every pod pending.
+    /// A cluster with one pool, in which every pod of the case is pending.
     pub fn world(&self) -> World {
         let advertised =
             |it: &Offering| server_type(&it.name, it.cpu_milli / 1000 + 1, it.memory_mib as f64 / 900.0, it.hourly);
@@ -76,8 +76,9 @@ impl Case {
         world.set_pool("default", json!({}));
         for (index, pods) in self.pods.iter().enumerate() {
             let template = world.read_pod(manifest(&format!("app-{index}"), pods.cpu_milli, pods.memory_mib));
-            (0..pods.count)
-                .for_each(|replica| world.put_pod(Pod { name: format!("app-{index}-{replica}"), ..template.clone() }));
+            for replica in 0..pods.count {
+                world.put_pod(Pod { name: format!("app-{index}-{replica}"), ..template.clone() });
+            }
         }
         world
     }

@@ -30,8 +30,15 @@ fn provisioned(mut world: World) -> World {
     world
 }
 
-/// The cost over a fresh plan's, before and after; the evictions; and when the fleet last changed.
-fn halve(case: &Case, budget: &str) -> (f64, f64, usize, Duration) {
+/// What consolidation made of a fleet that lost half its pods. Costs are relative to a fresh plan for the other half.
+struct Consolidated {
+    cost_before: f64,
+    cost_after: f64,
+    evictions: usize,
+    last_change: Duration,
+}
+
+fn halve(case: &Case, budget: &str) -> Consolidated {
     let mut world = provisioned(case.world());
     let mut fresh = case.world();
     world.set_pool("default", json!({"disruption": {"budgets": [{"nodes": budget}]}}));
@@ -55,19 +62,27 @@ fn halve(case: &Case, budget: &str) -> (f64, f64, usize, Duration) {
         }
     }
     assert!(model.world.snapshot.pods.values().all(|pod| pod.node.is_some()), "{} has pods without a node", case.name);
-    (before / fresh, model.world.hourly_cost() / fresh, model.evictions, settled)
+    Consolidated {
+        cost_before: before / fresh,
+        cost_after: model.world.hourly_cost() / fresh,
+        evictions: model.evictions,
+        last_change: settled,
+    }
 }
 
 pub fn run(cases: &[Case]) {
     let cases: Vec<&Case> = cases.iter().filter(|case| case.size() >= 50).collect();
     let results: Vec<_> = cases.iter().map(|case| ["10%", "100%"].map(|budget| halve(case, budget))).collect();
-    let rows = cases.iter().zip(&results).map(|(case, both)| {
-        let [paced, free] = both.map(|(_, after, evictions, settled)| {
-            format!("{after:.3}, {evictions} evictions, {} min", settled.as_secs() / 60)
-        });
-        [case.name.clone(), format!("{:.3}", both[0].0), paced, free]
-    });
-    let columns = || [0, 1, 2].map(|column| results.iter().map(move |both| [both[0].0, both[0].1, both[1].1][column]));
+    let show = |it: &Consolidated| {
+        format!("{:.3}, {} evictions, {} min", it.cost_after, it.evictions, it.last_change.as_secs() / 60)
+    };
+    let rows = cases
+        .iter()
+        .zip(&results)
+        .map(|(case, [paced, free])| [case.name.clone(), format!("{:.3}", paced.cost_before), show(paced), show(free)]);
+    let costs: Vec<_> =
+        results.iter().map(|[paced, free]| [paced.cost_before, paced.cost_after, free.cost_after]).collect();
+    let columns = || [0, 1, 2].map(|column| costs.iter().map(move |row| row[column]));
     let summary = [("mean", columns().map(mean)), ("worst", columns().map(|column| column.fold(0.0, f64::max)))];
     let summary = summary.map(|(name, [before, paced, free])| {
         [name.to_owned(), format!("{before:.3}"), format!("{paced:.3}"), format!("{free:.3}")]
@@ -120,17 +135,17 @@ pub fn decision(case: &Case) {
     ];
     let rows = fleets.map(|(name, snapshot)| {
         let (time, _) = measure(|| disruption::plan(&snapshot));
-        let moves = disruption::plan(&snapshot).commands.into_iter();
-        let moved: usize = moves
-            .map(|step| if let disruption::Command::Begin { targets, .. } = step { targets.len() } else { 0 })
+        let commands = disruption::plan(&snapshot).commands.into_iter();
+        let disrupted: usize = commands
+            .map(|command| if let disruption::Command::Begin { targets, .. } = command { targets.len() } else { 0 })
             .sum();
         [
             name.to_owned(),
             snapshot.nodes.len().to_string(),
             snapshot.pods.len().to_string(),
             format!("{} ms", time.as_millis()),
-            moved.to_string(),
+            disrupted.to_string(),
         ]
     });
-    print_table("One consolidation decision", ["Fleet", "Nodes", "Pods", "Time", "Nodes in the move"], rows);
+    print_table("One consolidation decision", ["Fleet", "Nodes", "Pods", "Time", "Nodes disrupted"], rows);
 }

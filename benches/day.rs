@@ -44,7 +44,7 @@ pub struct Totals {
     pub pending: usize,
 }
 
-/// Three services whose replicas follow the sun, and about four bursts an hour of jobs of 3 to 10 minutes.
+/// Three services whose replicas rise and fall once a day, and about four bursts an hour of jobs of 3 to 10 minutes.
 fn work() -> Vec<Work> {
     let mut work = Vec::new();
     let mut random = StdRng::seed_from_u64(1);
@@ -54,14 +54,11 @@ fn work() -> Vec<Work> {
                 let height = (1.0 - (TAU * f64::from(tick / 20 * 20) / f64::from(TICKS)).cos()) / 2.0;
                 f64::from(replica) < f64::from(fewest) + f64::from(most - fewest) * height
             };
-            let first = (0..TICKS).find(is_wanted);
-            let last = (0..TICKS).rfind(is_wanted);
-            work.extend(first.zip(last).map(|(arrives, last)| Work {
-                arrives,
-                cpu_milli,
-                memory_mib,
-                end: End::At(last + 1),
-            }));
+            if let Some(first) = (0..TICKS).find(is_wanted)
+                && let Some(last) = (0..TICKS).rfind(is_wanted)
+            {
+                work.push(Work { arrives: first, cpu_milli, memory_mib, end: End::At(last + 1) });
+            }
         }
     }
     for arrives in 0..TICKS {
@@ -79,12 +76,17 @@ fn work() -> Vec<Work> {
     work
 }
 
-fn with_zimmerer(case: &Case, work: &[Work], uses_paid_hour: bool, consolidate_after: &str) -> Totals {
+struct Settings {
+    consolidate_after: &'static str,
+    use_paid_hour: bool,
+}
+
+fn with_zimmerer(case: &Case, work: &[Work], settings: &Settings) -> Totals {
     let mut world = Case { pods: Vec::new(), ..case.clone() }.world();
     let class = std::sync::Arc::make_mut(world.snapshot.classes.get_mut("default").unwrap());
-    class.spec.scale_down.use_paid_hour = uses_paid_hour;
+    class.spec.scale_down.use_paid_hour = settings.use_paid_hour;
     class.spec.locations = vec![LOCATIONS[0].to_owned()];
-    world.set_pool("default", json!({"disruption": {"consolidateAfter": consolidate_after}}));
+    world.set_pool("default", json!({"disruption": {"consolidateAfter": settings.consolidate_after}}));
     let mut model = VirtualCluster::new(world);
     let mut pending = 0;
     // For each pod that exists, its work, and its node and since when.
@@ -107,7 +109,9 @@ fn with_zimmerer(case: &Case, work: &[Work], uses_paid_hour: bool, consolidate_a
             let is_over = work.is_over(tick, node.as_ref().map(|_| *since));
             if is_over {
                 snapshot.pods.remove(&*key);
-                snapshot.pod_activity.extend(node.take().map(|node| (node, snapshot.now)));
+                if let Some(node) = node.take() {
+                    snapshot.pod_activity.insert(node, snapshot.now);
+                }
             }
             !is_over
         });
@@ -128,9 +132,15 @@ impl Work {
 
 pub fn run(case: &Case) {
     let work = work();
-    let ours = [(false, "0s"), (false, "10m"), (true, "0s")].map(|(uses_paid_hour, after)| {
-        let name = format!("zimmerer, consolidateAfter {after}{}", if uses_paid_hour { ", usePaidHour" } else { "" });
-        (name, with_zimmerer(case, &work, uses_paid_hour, after))
+    let ours = [
+        Settings { consolidate_after: "0s", use_paid_hour: false },
+        Settings { consolidate_after: "10m", use_paid_hour: false },
+        Settings { consolidate_after: "0s", use_paid_hour: true },
+    ]
+    .map(|settings| {
+        let paid_hour = if settings.use_paid_hour { ", usePaidHour" } else { "" };
+        let name = format!("zimmerer, consolidateAfter {}{paid_hour}", settings.consolidate_after);
+        (name, with_zimmerer(case, &work, &settings))
     });
     let holds_all = |it: &&crate::cases::Offering| {
         work.iter().all(|pod| pod.cpu_milli <= it.cpu_milli && pod.memory_mib <= it.memory_mib)

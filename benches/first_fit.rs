@@ -3,10 +3,11 @@
 //! Largest pods first, each goes onto the first new node that some server type could still hold. Each node then gets
 //! the cheapest such type. Spread and anti-affinity are kept by counting each workload's pods per zone and per node.
 
-use std::{cmp::Reverse, collections::HashMap, sync::Arc};
+use std::{cmp::Reverse, collections::HashMap};
+
 use zimmerer::{
     api::{Price, names::label},
-    model::{Amounts, Pod, Snapshot, fleet::Fleet, pod::Profile},
+    model::{Amounts, Pod, Snapshot, fleet::Fleet, pod::ProfileKey},
     plan::capacity::allocatable::Sizes,
     simulate::world::LOCATIONS,
 };
@@ -32,21 +33,26 @@ pub fn plan(snapshot: &Snapshot) -> Vec<Node<'_>> {
     let mut pods: Vec<&Pod> = snapshot.pods.values().map(|pod| &**pod).filter(|pod| pod.is_waiting()).collect();
     pods.sort_by_key(|pod| Reverse(pod.requests));
     let mut nodes: Vec<Node> = Vec::new();
-    let mut placed: HashMap<*const Profile, usize> = HashMap::new();
-    let mut hosts: HashMap<*const Profile, Vec<bool>> = HashMap::new();
+    let mut placed: HashMap<ProfileKey, usize> = HashMap::new();
+    let mut nodes_taken: HashMap<ProfileKey, Vec<bool>> = HashMap::new();
     for pod in pods {
-        let workload = Arc::as_ptr(&pod.profile);
+        let workload = pod.profile_key();
         let constraints = &pod.profile.constraints;
         let spreads_over = |key: &str| constraints.spread.iter().any(|spread| spread.topology_key == key);
-        let turn = placed.entry(workload).and_modify(|count| *count += 1).or_default();
-        let zone = (spreads_over(label::ZONE).then_some(*turn % LOCATIONS.len()))
-            .or((!constraints.affinity.is_empty()).then_some(0));
+        let earlier_pods = placed.entry(workload).and_modify(|count| *count += 1).or_default();
+        let zone = if spreads_over(label::ZONE) {
+            Some(*earlier_pods % LOCATIONS.len())
+        } else if !constraints.affinity.is_empty() {
+            Some(0)
+        } else {
+            None
+        };
         let is_alone = spreads_over(label::HOSTNAME) || !constraints.anti_affinity.is_empty();
-        let taken = hosts.entry(workload).or_default();
+        let taken = nodes_taken.entry(workload).or_default();
         taken.resize(nodes.len() + 1, false);
         let found = nodes.iter().zip(&*taken).position(|(node, is_taken)| {
             !(is_alone && *is_taken)
-                && node.zone.zip(zone).is_none_or(|(one, other)| one == other)
+                && (node.zone.is_none() || zone.is_none() || node.zone == zone)
                 && (node.used + pod.requests).fits_in(&largest)
                 && cheapest(node.used + pod.requests).is_some()
         });

@@ -72,8 +72,10 @@ fn main() -> anyhow::Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
     let subject = &arguments.subject;
     for benchmark in Benchmark::value_variants() {
+        if !arguments.benchmarks.is_empty() && !arguments.benchmarks.contains(benchmark) {
+            continue;
+        }
         match benchmark {
-            _ if !arguments.benchmarks.is_empty() && !arguments.benchmarks.contains(benchmark) => {}
             Benchmark::Packing => packing::run(&cases),
             Benchmark::Speed => speed::run(),
             Benchmark::Scheduled => runtime.block_on(scheduled::run(&cases))?,

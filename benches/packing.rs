@@ -16,14 +16,14 @@ use crate::{cases::Case, first_fit, mean, print_table};
 /// A cost counts only if every pod is on a node that, by the case's own figures, holds it.
 fn check_fit(case: &Case, world: &World) {
     let fleet = Fleet::new(&world.snapshot);
-    for state_node in &fleet.state_nodes {
-        let offering = case.offerings.iter().find(|offering| state_node.server_type() == Some(&offering.name)).unwrap();
-        let used: Amounts = state_node.pods.iter().map(|pod| pod.requests).sum();
+    for node in &fleet.state_nodes {
+        let offering = case.offerings.iter().find(|offering| node.server_type() == Some(&offering.name)).unwrap();
+        let used: Amounts = node.pods.iter().map(|pod| pod.requests).sum();
         assert!(
             used[CPU] <= offering.cpu_milli && used[MEMORY] <= offering.memory_mib << 20 && used[PODS] <= offering.pods
         );
     }
-    assert_eq!(fleet.state_nodes.iter().map(|state_node| state_node.pods.len()).sum::<usize>(), case.size());
+    assert_eq!(fleet.state_nodes.iter().map(|node| node.pods.len()).sum::<usize>(), case.size());
 }
 
 pub fn run(cases: &[Case]) {

@@ -5,7 +5,7 @@ use std::{path::Path, time::Duration};
 use sandbox::{Object, Sandbox, manifests::*};
 use serde_json::json;
 
-use crate::{cases::Case, first_fit, mean, print_table};
+use crate::{cases::Case, first_fit, live, mean, print_table};
 
 async fn cost(binary: &Path, case: &Case, steering_window: &str) -> anyhow::Result<f64> {
     let sandbox = Sandbox::builder().binary(binary).start().await?;
@@ -30,15 +30,15 @@ async fn cost(binary: &Path, case: &Case, steering_window: &str) -> anyhow::Resu
     let pool = pool("default", "default").with(template_spec(json!({"requirements": [requirement]})));
     sandbox.apply(class("default")).await;
     sandbox.apply(pool.with(json!({"spec": {"disruption": {"consolidateAfter": "Never"}}}))).await;
-    let _controller = sandbox.controller().env("STEERING_WINDOW", steering_window).start().await;
-    sandbox
-        .try_wait_for("every pod to run", Duration::from_secs(300), async || all_have("Ready", "True").await)
+    let controller = sandbox.controller().env("STEERING_WINDOW", steering_window).start().await;
+    let all_run = async || all_have("Ready", "True").await;
+    live::while_running(&controller, sandbox.try_wait_for("every pod to run", Duration::from_secs(300), all_run))
         .await?;
     Ok(sandbox.hetzner.hourly_cost() / case.best_known_hourly)
 }
 
 pub async fn run(cases: &[Case]) -> anyhow::Result<()> {
-    let binary = crate::live::binary()?;
+    let binary = live::binary()?;
     let mut results = Vec::new();
     for case in cases.iter().filter(|case| (50..500).contains(&case.size())) {
         let baseline = first_fit::hourly_cost(&first_fit::plan(&case.world().snapshot)) / case.best_known_hourly;

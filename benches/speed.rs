@@ -6,7 +6,10 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
 use zimmerer::{
     api::names::label::{HOSTNAME, ZONE},
-    model::{Pod, amounts::MEMORY},
+    model::{
+        Pod,
+        amounts::{CPU, MEMORY},
+    },
     plan::provisioning,
     simulate::world::{World, server_type},
 };
@@ -33,7 +36,13 @@ pub fn constrained(fifth: usize, app: &str) -> Value {
     pod
 }
 
-fn world(pods: usize, is_distinct: bool) -> World {
+#[derive(Clone, Copy)]
+enum PodSizes {
+    Thirty,
+    AllDistinct,
+}
+
+fn world(pods: usize, sizes: PodSizes) -> World {
     let sized = |cores| server_type(&format!("t{cores}"), cores, cores as f64 * 2.0, 0.0008 + cores as f64 * 0.004);
     let mut world = World::new((1..=SERVER_TYPES).map(sized).collect());
     world.set_pool("default", json!({}));
@@ -47,13 +56,18 @@ fn world(pods: usize, is_distinct: bool) -> World {
             name: format!("pod-{index}"),
             ..templates[index % 5 * WORKLOADS + random.random_range(..WORKLOADS)].clone()
         };
-        (pod.requests.0[0], pod.requests[MEMORY]) = if is_distinct {
-            (random.random_range(100..=1500), (random.random_range(100..4096) << 20) + index as i64)
-        } else {
-            let cpu = [100, 250, 500, 1000, 1500];
-            let memory = [100, 256, 512, 1024, 2048, 4096];
-            (cpu[random.random_range(..cpu.len())], memory[random.random_range(..memory.len())] << 20)
-        };
+        match sizes {
+            PodSizes::AllDistinct => {
+                pod.requests[CPU] = random.random_range(100..=1500);
+                pod.requests[MEMORY] = (random.random_range(100..4096) << 20) + index as i64;
+            }
+            PodSizes::Thirty => {
+                let cpu = [100, 250, 500, 1000, 1500];
+                let memory = [100, 256, 512, 1024, 2048, 4096];
+                pod.requests[CPU] = cpu[random.random_range(..cpu.len())];
+                pod.requests[MEMORY] = memory[random.random_range(..memory.len())] << 20;
+            }
+        }
         world.put_pod(pod);
     }
     world
@@ -74,9 +88,9 @@ pub fn measure<T>(mut run: impl FnMut() -> T) -> (Duration, f64) {
 
 pub fn run() {
     let mut rows = Vec::new();
-    for (requests, is_distinct) in [("30 sizes", false), ("all distinct", true)] {
+    for (requests, sizes) in [("30 sizes", PodSizes::Thirty), ("all distinct", PodSizes::AllDistinct)] {
         let measured = [2_000, 20_000].map(|pods| {
-            let mut world = world(pods, is_distinct);
+            let mut world = world(pods, sizes);
             let ours = measure(|| provisioning::plan(&world.snapshot));
             let baseline = measure(|| first_fit::plan(&world.snapshot).len());
             let baseline_cost = first_fit::hourly_cost(&first_fit::plan(&world.snapshot));

@@ -36,10 +36,9 @@ impl Node<'_> {
 
 /// First fit. Returns whether the pod had room.
 fn reserve(used: &mut [Amounts], work: &Work, room: Amounts) -> bool {
-    used.iter_mut()
-        .find(|used| (**used + requests(work)).fits_in(&room))
-        .map(|used| *used = *used + requests(work))
-        .is_some()
+    let Some(used) = used.iter_mut().find(|used| (**used + requests(work)).fits_in(&room)) else { return false };
+    *used = *used + requests(work);
+    true
 }
 
 pub fn run(offering: &Offering, work: &[Work]) -> Totals {
@@ -50,7 +49,9 @@ pub fn run(offering: &Offering, work: &[Work]) -> Totals {
     let mut last_added = 0;
     for tick in 0..TICKS {
         pending.extend(work.iter().filter(|work| work.arrives == tick));
-        nodes.iter_mut().for_each(|node| node.pods.retain(|(work, since)| !work.is_over(tick, Some(*since))));
+        for node in &mut nodes {
+            node.pods.retain(|(work, since)| !work.is_over(tick, Some(*since)));
+        }
 
         for node in nodes.iter_mut().filter(|node| !(node.used() * 2).fits_in(&room) || !node.is_ready(tick)) {
             node.last_busy = tick;
@@ -71,11 +72,13 @@ pub fn run(offering: &Offering, work: &[Work]) -> Totals {
         }
 
         pending.sort_by_key(|work| std::cmp::Reverse(requests(work)));
+        pending.retain(|work| !work.is_over(tick, None));
         pending.retain(|work| {
             let fitting =
                 nodes.iter_mut().filter(|node| node.is_ready(tick) && (node.used() + requests(work)).fits_in(&room));
-            let best = fitting.max_by_key(|node| score(node.used() + requests(work), room));
-            !work.is_over(tick, None) && best.map(|node| node.pods.push((work, tick))).is_none()
+            let Some(best) = fitting.max_by_key(|node| score(node.used() + requests(work), room)) else { return true };
+            best.pods.push((work, tick));
+            false
         });
         let mut used: Vec<Amounts> = nodes.iter().map(Node::used).collect();
         for work in &pending {

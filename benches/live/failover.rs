@@ -25,14 +25,15 @@ pub async fn failover(subject: &Subject) -> Result<()> {
         let renewals =
             || leader.proxy.writes().iter().filter(|it| it.resource() == "leases" && it.status.is_some()).count();
         let before = renewals();
-        sandbox.try_wait_for("a renewal", PATIENCE, async || renewals() > before).await?;
+        while_running(&leader, sandbox.try_wait_for("a renewal", PATIENCE, async || renewals() > before)).await?;
         strike(&leader);
         let struck = Instant::now();
         sandbox.apply(one_per_node(&format!("app-{index}"), 1)).await;
-        let first_act = async || standby.proxy.writes().into_iter().find(|write| write.resource() != "leases");
-        let took = sandbox.try_wait_for("the standby to act", PATIENCE, first_act).await?.at.duration_since(struck);
+        let first_write = async || standby.proxy.writes().into_iter().find(|write| write.resource() != "leases");
+        let write = while_running(&standby, sandbox.try_wait_for("the standby to act", PATIENCE, first_write)).await?;
+        let took = write.at.duration_since(struck);
         rows.push((name, format!("{:.1} s", took.as_secs_f64()), target));
-        until_running(&sandbox, index as u64 + 1).await?;
+        until_running(&sandbox, &standby, index as u64 + 1).await?;
         leader = standby;
     }
     print_results("From the leader's fault to the standby's first write for a pending pod", rows);

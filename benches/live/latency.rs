@@ -30,18 +30,18 @@ async fn add_pod(sandbox: &Sandbox, name: &str) -> Result<Timestamp> {
 
 pub async fn latency(subject: &Subject) -> Result<()> {
     let sandbox = subject.sandbox().await?;
-    let _controller = subject.start(&sandbox, subject.controller(&sandbox)).await?;
+    let controller = subject.start(&sandbox, subject.controller(&sandbox)).await?;
     let mut millis = Vec::new();
     for count in 1..=PODS {
         let unschedulable = add_pod(&sandbox, &format!("app-{count}")).await?;
-        until_running(&sandbox, count.into()).await?;
-        let mut orders =
+        until_running(&sandbox, &controller, count.into()).await?;
+        let mut creates =
             sandbox.hetzner.requests().into_iter().filter(|it| it.method == "POST" && it.path == "/servers");
-        let Some(order) = orders.find(|order| order.time >= unschedulable) else {
-            anyhow::bail!("no server was ordered")
+        let Some(create) = creates.find(|create| create.time >= unschedulable) else {
+            anyhow::bail!("no server was created")
         };
         millis
-            .push(unschedulable.duration_until(order.time).as_millis_f64() - subject.batch_window.as_secs_f64() * 1e3);
+            .push(unschedulable.duration_until(create.time).as_millis_f64() - subject.batch_window.as_secs_f64() * 1e3);
     }
     millis.sort_by(f64::total_cmp);
     print_results(

@@ -29,25 +29,25 @@ async fn peak_after(controller: &Controller, work: impl Future<Output = Result<(
     };
     tokio::select! {
         () = scrape => {}
-        done = async { work.await?; tokio::time::sleep(WATCHED_FOR).await; anyhow::Ok(()) } => done?,
+        done = async { while_running(controller, work).await?; watch_for(controller, WATCHED_FOR).await } => done?,
     }
-    anyhow::ensure!(controller.is_running(), "the controller has ended:\n{}", controller.logs());
+    ensure_running(controller)?;
     Ok(format!("{:.1} MiB", controller.peak_memory_mib()))
 }
 
 /// Deployments of 100 pods each, of which a cx23 holds 20, all at once.
-async fn run_pods(sandbox: &Sandbox, pods: u64) -> Result<()> {
+async fn run_pods(sandbox: &Sandbox, controller: &Controller, pods: u64) -> Result<()> {
     for index in 0..pods / 100 {
         sandbox.apply(deployment(&format!("app-{index}"), 100, "96m", "100Mi")).await;
     }
-    until_running(sandbox, pods).await
+    until_running(sandbox, controller, pods).await
 }
 
 pub async fn memory(subject: &Subject) -> Result<()> {
     let sandbox = subject.sandbox().await?;
     let controller = start(subject, &sandbox).await?;
     let idle = peak_after(&controller, async { Ok(()) }).await?;
-    let busy = peak_after(&controller, run_pods(&sandbox, 1000)).await?;
+    let busy = peak_after(&controller, run_pods(&sandbox, &controller, 1000)).await?;
     let busy = format!("{busy}, on {} nodes", sandbox.hetzner.servers().len());
     print_results("Peak memory", [("Idle", idle, "under 25 MiB"), ("1,000 pods, from none", busy, "under 40 MiB")]);
     Ok(())
@@ -64,7 +64,9 @@ async fn until_stamped(sandbox: &Sandbox, claims: usize) -> Result<()> {
             anyhow::bail!("the watch ended")
         };
         let metadata = claim?.metadata;
-        stamped.extend(metadata.annotations.is_some_and(|it| it.contains_key(HASH)).then_some(metadata.name));
+        if metadata.annotations.is_some_and(|it| it.contains_key(HASH)) {
+            stamped.insert(metadata.name);
+        }
     }
     Ok(())
 }
@@ -72,7 +74,7 @@ async fn until_stamped(sandbox: &Sandbox, claims: usize) -> Result<()> {
 pub async fn scale(subject: &Subject) -> Result<()> {
     let sandbox = subject.sandbox().await?;
     let mut controller = start(subject, &sandbox).await?;
-    let grown = peak_after(&controller, run_pods(&sandbox, 10_000)).await?;
+    let grown = peak_after(&controller, run_pods(&sandbox, &controller, 10_000)).await?;
     controller.terminate().await;
     controller.respawn();
     let restarted = peak_after(&controller, async { Ok(()) }).await?;
@@ -96,7 +98,7 @@ pub async fn scale(subject: &Subject) -> Result<()> {
     let nodes = sandbox.hetzner.servers().len();
     let changed = changes() - before;
     print_results(
-        &format!("10,000 pods on {nodes} nodes, of {} that were ordered", sandbox.hetzner.created().len()),
+        &format!("10,000 pods on {nodes} nodes, of {} that were created", sandbox.hetzner.created().len()),
         [
             ("Peak memory, from no pods", grown, "under 120 MiB"),
             ("Peak memory after a restart", restarted, "under 120 MiB"),

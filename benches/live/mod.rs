@@ -12,6 +12,7 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::Result;
 use clap::Args;
 pub use failover::failover;
+use futures::FutureExt;
 pub use latency::latency;
 pub use memory::{memory, scale};
 pub use requests::{burst, rest};
@@ -21,6 +22,8 @@ use zimmerer::api::span;
 
 /// Generous, as nothing is measured by a wait that runs out.
 const PATIENCE: Duration = Duration::from_secs(1800);
+/// How often a wait checks that the controller is still running.
+const LIVENESS_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 #[command(next_help_heading = "The controller under test")]
@@ -75,13 +78,36 @@ impl Subject {
         let mut seen = 0;
         loop {
             tokio::time::sleep(Duration::from_secs(3)).await;
-            anyhow::ensure!(controller.is_running(), "the controller has ended:\n{}", controller.logs());
+            ensure_running(&controller)?;
             let requests = sandbox.hetzner.request_count();
-            if requests > 0 && requests == std::mem::replace(&mut seen, requests) {
+            if requests > 0 && requests == seen {
                 return Ok(controller);
             }
+            seen = requests;
         }
     }
+}
+
+fn ensure_running(controller: &Controller) -> Result<()> {
+    anyhow::ensure!(controller.is_running(), "the controller has ended:\n{}", controller.logs());
+    Ok(())
+}
+
+/// Runs a wait that only the controller can end, and fails with its logs as soon as it is dead.
+pub async fn while_running<T>(controller: &Controller, wait: impl Future<Output = Result<T>>) -> Result<T> {
+    let mut wait = std::pin::pin!(wait);
+    loop {
+        ensure_running(controller)?;
+        if let Ok(result) = tokio::time::timeout(LIVENESS_INTERVAL, &mut wait).await {
+            return result;
+        }
+    }
+}
+
+/// Lets the controller run for a while, and fails as soon as it is dead.
+async fn watch_for(controller: &Controller, period: Duration) -> Result<()> {
+    while_running(controller, tokio::time::sleep(period).map(Ok)).await?;
+    ensure_running(controller)
 }
 
 /// Pods of which a cx23 holds one.
@@ -89,14 +115,15 @@ fn one_per_node(name: &str, replicas: u32) -> Value {
     deployment(name, replicas, "1500m", "1Gi")
 }
 
-/// Asks the Deployments, since listing thousands of pods again and again would be most of the load.
-async fn until_running(sandbox: &Sandbox, pods: u64) -> Result<()> {
+/// Waits until this many pods run. It asks the Deployments, since listing thousands of pods again and again
+/// would be most of the load.
+async fn until_running(sandbox: &Sandbox, controller: &Controller, pods: u64) -> Result<()> {
     let are_running = async || {
         tokio::time::sleep(Duration::from_millis(500)).await;
         let deployments = sandbox.list("Deployment").await;
         deployments.iter().filter_map(|it| it["status"]["readyReplicas"].as_u64()).sum::<u64>() == pods
     };
-    sandbox.try_wait_for(&format!("{pods} running pods"), PATIENCE, are_running).await
+    while_running(controller, sandbox.try_wait_for(&format!("{pods} running pods"), PATIENCE, are_running)).await
 }
 
 fn print_results(title: &str, rows: impl IntoIterator<Item = (&'static str, String, &'static str)>) {

@@ -13,11 +13,11 @@ pub async fn burst(subject: &Subject) -> Result<()> {
     let create = Duration::from_secs(22);
     let start = Duration::from_secs(8);
     sandbox.hetzner.set_durations(Durations { create, start, ..Durations::default() });
-    let _controller = subject.start(&sandbox, subject.controller(&sandbox)).await?;
+    let controller = subject.start(&sandbox, subject.controller(&sandbox)).await?;
     let before = sandbox.hetzner.request_count();
     sandbox.apply(one_per_node("burst", 50)).await;
-    until_running(&sandbox, 50).await?;
-    tokio::time::sleep(SETTLING).await;
+    until_running(&sandbox, &controller, 50).await?;
+    watch_for(&controller, SETTLING).await?;
     let requests = sandbox.hetzner.request_count() - before;
     let servers = sandbox.hetzner.created().len();
     let result = format!("{:.2} ({requests} for {servers})", requests as f64 / servers as f64);
@@ -29,15 +29,14 @@ pub async fn rest(subject: &Subject) -> Result<()> {
     let sandbox = subject.sandbox().await?;
     let controller = subject.start(&sandbox, subject.controller(&sandbox)).await?;
     sandbox.apply(one_per_node("steady", 100)).await;
-    until_running(&sandbox, 100).await?;
-    tokio::time::sleep(SETTLING).await;
+    until_running(&sandbox, &controller, 100).await?;
+    watch_for(&controller, SETTLING).await?;
     let counts = || {
         let writes = controller.proxy.writes().iter().filter(|write| write.resource() != "leases").count();
         (sandbox.hetzner.request_count(), writes)
     };
     let before = counts();
-    tokio::time::sleep(subject.rest_for).await;
-    anyhow::ensure!(controller.is_running(), "the controller has ended:\n{}", controller.logs());
+    watch_for(&controller, subject.rest_for).await?;
     let requests = counts().0 - before.0;
     let writes = counts().1 - before.1;
     let hourly = requests as f64 * 3600.0 / subject.rest_for.as_secs_f64();
