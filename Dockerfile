@@ -20,8 +20,8 @@ ENV CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=x86_64-linux-gnu-gcc \
 WORKDIR /source
 COPY . .
 RUN target="$(cat /arch)-unknown-linux-gnu" \
- && cargo build --locked --release --bin zimmerer --target "$target" \
- && cp "target/$target/release/zimmerer" /zimmerer
+ && cargo build --locked --profile dist --bin zimmerer --target "$target" \
+ && cp "target/$target/dist/zimmerer" /zimmerer
 
 # The same Debian release as above, so the C library matches. It has no shell and no package manager.
 FROM gcr.io/distroless/cc-debian12:nonroot

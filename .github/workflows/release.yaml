@@ -45,9 +45,9 @@ jobs:
           ARCH: ${{ matrix.arch }}
         run: |
           rustup toolchain install 1.95 --profile minimal
-          cargo +1.95 build --locked --release --bin zimmerer
+          cargo +1.95 build --locked --profile dist --bin zimmerer
           mkdir dist
-          cp target/release/zimmerer .
+          cp target/dist/zimmerer .
           ln -s zimmerer kubectl-zimmerer
           tar -czf "dist/zimmerer-${GITHUB_REF_NAME#v}-linux-$ARCH.tar.gz" zimmerer kubectl-zimmerer LICENSE
       - uses: actions/upload-artifact@v4
