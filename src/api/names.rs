@@ -73,7 +73,7 @@ pub mod annotation {
     /// Digest of everything in the class that decides the node's allocatable resources.
     pub const SIZING: &str = "karpenter.hetzner.cloud/sizing";
     pub const PLANNED_FOR: &str = "karpenter.hetzner.cloud/planned-for";
-    /// On a replacement: how its predecessor's server had drifted, and under which generation of the class.
+    /// On a replacement: the drift reason of the node that it replaces, and the generation of the class then.
     pub const REPLACED_DRIFT_REASON: &str = "karpenter.hetzner.cloud/cures";
     pub const DISRUPTION: &str = "karpenter.hetzner.cloud/disruption";
     pub const CONSOLIDATION: &str = "karpenter.hetzner.cloud/consolidation";
@@ -90,7 +90,7 @@ pub mod annotation {
 pub mod taint {
     pub const DISRUPTED: &str = "karpenter.sh/disrupted";
     pub const UNREGISTERED: &str = "karpenter.sh/unregistered";
-    /// Holds a new node until the pods that it was ordered for have been nominated to it.
+    /// Holds a new node until the pods that it was launched for have been nominated to it.
     pub const STEERING: &str = "karpenter.hetzner.cloud/steering";
     pub const CLOUD_UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
     pub const NOT_READY: &str = "node.kubernetes.io/not-ready";

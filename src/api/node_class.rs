@@ -19,7 +19,7 @@ use super::{
 /// How servers are built. Each field says whether editing it replaces nodes.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "karpenter.hetzner.cloud", version = "v1", kind = "HCloudNodeClass", plural = "hcloudnodeclasses")]
-#[kube(category = "karpenter", shortname = "hcnc", status = "ClassStatus")]
+#[kube(category = "karpenter", shortname = "hcnc", status = "ClassStatus", derive = "PartialEq")]
 #[expect(clippy::duplicated_attributes, reason = "printer columns share their types")]
 #[kube(doc = "An HCloudNodeClass says how the Hetzner servers of a NodePool are built.")]
 #[kube(

@@ -10,7 +10,8 @@ use rand::seq::IndexedRandom;
 use tokio::sync::Notify;
 
 use super::{
-    nodeclaim::Probes,
+    batcher::Batcher,
+    nodeclaim::StockProbes,
     worker::{RETRY, Workers},
 };
 use crate::{
@@ -31,16 +32,16 @@ pub struct Context {
     pub(super) events: Events,
     pub(super) actions: Actions,
     pub(super) placement: Placement,
-    pub(super) probes: Probes,
+    pub(super) stock_probes: StockProbes,
     /// Held from taking a snapshot until the claims that were decided on it are stored.
-    pub(super) deciding: PlanningLock,
-    /// Claims that this process created and has not ordered a server for, so that none needs looking up.
-    pub(super) never_ordered: Mutex<HashSet<String>>,
+    pub(super) planning_lock: PlanningLock,
+    /// Claims that this process created and has not asked Hetzner for yet, so that no server needs looking up.
+    pub(super) claims_without_server: Mutex<HashSet<String>>,
     pub(super) may_have_empty_groups: AtomicBool,
     pub(super) classes: Workers,
     pub(super) pools: Workers,
     pub(super) claims: Workers,
-    pub(super) batch_stirred: Notify,
+    pub(super) batcher: Batcher,
     pub(super) provision_due: Notify,
     pub(super) steer_due: Notify,
     pub(super) disrupt_due: Notify,
@@ -64,14 +65,14 @@ impl Context {
             events,
             actions: Actions::default(),
             placement: Placement::default(),
-            probes: Probes::default(),
-            deciding: PlanningLock::default(),
-            never_ordered: Mutex::default(),
+            stock_probes: StockProbes::default(),
+            planning_lock: PlanningLock::default(),
+            claims_without_server: Mutex::default(),
             may_have_empty_groups: AtomicBool::new(true),
             classes: Workers::default(),
             pools: Workers::default(),
             claims: Workers::default(),
-            batch_stirred: Notify::new(),
+            batcher: Batcher::default(),
             provision_due: Notify::new(),
             steer_due: Notify::new(),
             disrupt_due: Notify::new(),
@@ -98,22 +99,22 @@ impl Context {
         }
     }
 
-    pub(super) fn name_claim(order: PlannedNodeClaim) -> NodeClaim {
-        order.into_claim(&random_suffix())
+    pub(super) fn name_claim(planned: PlannedNodeClaim) -> NodeClaim {
+        planned.into_claim(&random_suffix())
     }
 
     pub(super) async fn create_claim(&self, claim: &NodeClaim, reason: &str) -> anyhow::Result<()> {
         let name = claim.name();
         let pool = claim.pool_name().unwrap_or_default();
-        self.never_ordered.lock().insert(name.to_owned());
+        self.claims_without_server.lock().insert(name.to_owned());
         let stored = self.store_claim(claim).await.with_context(|| format!("creating NodeClaim {name}"));
-        stored.inspect_err(|_| _ = self.never_ordered.lock().remove(name))?;
+        stored.inspect_err(|_| _ = self.claims_without_server.lock().remove(name))?;
         tracing::info!(claim = name, pool, server_type = claim.label(label::INSTANCE_TYPE), reason, "created a claim");
         METRICS.claims_created.with_label_values(&[reason, pool]).inc();
         Ok(())
     }
 
-    /// Returns only once it is certain whether the claim exists: planning without it would order its node twice.
+    /// Returns only once it is certain whether the claim exists: planning without it would launch its node twice.
     async fn store_claim(&self, claim: &NodeClaim) -> anyhow::Result<()> {
         let name = claim.name();
         let mut refusals = 0;
@@ -169,7 +170,9 @@ impl Context {
         let asked = Timestamp::now();
         let servers = self.hetzner.servers(self.cluster_name()).await.context("listing servers")?;
         self.cluster.store.set_servers(servers, asked);
-        self.snapshot().claims.keys().for_each(|claim| self.claims.wake(claim));
+        for claim in self.snapshot().claims.keys() {
+            self.claims.wake(claim);
+        }
         Ok(())
     }
 }

@@ -20,39 +20,55 @@ use crate::{
 const NAME: &str = "garbagecollection";
 
 pub async fn run(context: Arc<Context>) {
-    let mut noticed = BTreeMap::new();
-    let mut listed = Vec::new();
-    let check =
-        |name: &str, result: anyhow::Result<()>| result.map_err(|error| worker::report(NAME, name, &error)).is_ok();
+    let mut without_node_since = BTreeMap::new();
+    let mut listed: Vec<i64> = Vec::new();
     // The inventory was filled just before the controllers started.
     let mut is_fresh = true;
     loop {
         if is_fresh {
             let snapshot = context.snapshot();
-            noticed = orphan::notice(&snapshot, &noticed);
-            for (server, name) in Vec::from_iter(ownership::orphans(&snapshot)) {
-                check(name, collect_server(&context, &snapshot, server, name, &noticed).await);
-            }
-            for claim in
-                snapshot.claims.values().filter(|claim| claim.is_launched() && snapshot.server_of(claim).is_none())
-            {
-                check(claim.name(), collect_claim(&context, &snapshot, claim).await);
-            }
-            for node in orphan::abandoned_nodes(&snapshot) {
-                check(&node.name, nodeclaim::release_node(&context, node).await);
-            }
+            without_node_since = orphan::without_node_since(&snapshot, &without_node_since);
+            collect(&context, &snapshot, &without_node_since).await;
             // A group is empty only once its last server has gone, which is some time after it was deleted.
-            let has_lost_servers = listed.iter().any(|id| !snapshot.servers.contains_key(id));
-            listed = snapshot.servers.keys().copied().collect();
-            if context.may_have_empty_groups.swap(false, Ordering::Relaxed) || has_lost_servers {
-                let removed = context.placement.remove_empty(&context.hetzner, context.cluster_name()).await;
-                context
-                    .may_have_empty_groups
-                    .fetch_or(!check("placement groups", removed.map_err(Into::into)), Ordering::Relaxed);
+            if listed.iter().any(|id| !snapshot.servers.contains_key(id)) {
+                context.may_have_empty_groups.store(true, Ordering::Relaxed);
             }
+            listed = snapshot.servers.keys().copied().collect();
+            remove_empty_placement_groups(&context).await;
         }
         sleep(context.settings.inventory_interval).await;
-        is_fresh = check("inventory", context.refresh_inventory().await);
+        let refreshed = context.refresh_inventory().await;
+        is_fresh = refreshed.is_ok();
+        report_failure("inventory", refreshed);
+    }
+}
+
+fn report_failure(name: &str, result: anyhow::Result<()>) {
+    if let Err(error) = result {
+        worker::report(NAME, name, &error);
+    }
+}
+
+async fn collect(context: &Context, snapshot: &Snapshot, without_node_since: &BTreeMap<i64, Timestamp>) {
+    for (server, name) in Vec::from_iter(ownership::orphans(snapshot)) {
+        report_failure(name, collect_server(context, snapshot, server, name, without_node_since).await);
+    }
+    for claim in snapshot.claims.values() {
+        if claim.is_launched() && snapshot.server_of(claim).is_none() {
+            report_failure(claim.name(), collect_claim(context, snapshot, claim).await);
+        }
+    }
+    for node in orphan::abandoned_nodes(snapshot) {
+        report_failure(&node.name, nodeclaim::release_node(context, node).await);
+    }
+}
+
+async fn remove_empty_placement_groups(context: &Context) {
+    if context.may_have_empty_groups.swap(false, Ordering::Relaxed)
+        && let Err(error) = context.placement.remove_empty(&context.hetzner, context.cluster_name()).await
+    {
+        worker::report(NAME, "placement groups", &error.into());
+        context.may_have_empty_groups.store(true, Ordering::Relaxed);
     }
 }
 
@@ -61,9 +77,9 @@ async fn collect_server(
     snapshot: &Snapshot,
     server: &Server,
     name: &str,
-    noticed: &BTreeMap<i64, Timestamp>,
+    without_node_since: &BTreeMap<i64, Timestamp>,
 ) -> anyhow::Result<()> {
-    match orphan::fate(snapshot, server, name, noticed) {
+    match orphan::fate(snapshot, server, name, without_node_since) {
         OrphanFate::Keep(cause) => tracing::warn!(server = server.id, name, cause, "keeps a server that has no claim"),
         OrphanFate::Reclaim(claim) => {
             reclaim(&context.cluster, server, Some(&claim)).await?;
@@ -76,9 +92,9 @@ async fn collect_server(
             context.read_server(server.id).await?;
             let snapshot = context.snapshot();
             let confirmed = ownership::orphans(&snapshot).find(|(orphan, _)| orphan.id == server.id);
-            if let Some((server, _)) =
-                confirmed.filter(|(it, name)| matches!(orphan::fate(&snapshot, it, name, noticed), OrphanFate::Delete))
-            {
+            if let Some((server, _)) = confirmed.filter(|(it, name)| {
+                matches!(orphan::fate(&snapshot, it, name, without_node_since), OrphanFate::Delete)
+            }) {
                 context.hetzner.delete_server(server).await?;
                 METRICS.orphans.inc();
                 tracing::info!(server = server.id, name, "deleted an orphaned server");

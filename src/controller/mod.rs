@@ -1,5 +1,6 @@
 //! Carries out what `plan` decides. Each controller reads a snapshot, asks for a decision and makes the calls.
 
+mod batcher;
 mod catalogue;
 mod context;
 mod disruption;
@@ -20,7 +21,10 @@ pub use nodeclass::check as check_class;
 pub use reclaim::reclaim;
 use tokio::sync::mpsc;
 
-use crate::{api::Meta, cluster::Change};
+use crate::{
+    api::{Meta, NodeClaim},
+    cluster::Change,
+};
 
 /// The controllers by name. None of them ends.
 pub fn tasks(
@@ -32,19 +36,19 @@ pub fn tasks(
         let interval = context.settings.action_poll_interval;
         context.actions.follow(&context.hetzner, interval, |claim| context.claims.wake(claim)).await;
     };
-    let watch_turns = async |context: Arc<Context>| context.deciding.watch(context.settings.stall_timeout).await;
+    let watchdog = async |context: Arc<Context>| context.planning_lock.watch(context.settings.stall_timeout).await;
     vec![
         ("dispatch", dispatch(shared(), changes).boxed()),
-        ("classes", worker::run::<nodeclass::Class>(shared(), |context| &context.classes).boxed()),
-        ("pools", worker::run::<nodepool::Pool>(shared(), |context| &context.pools).boxed()),
-        ("claims", worker::run::<nodeclaim::Claim>(shared(), |context| &context.claims).boxed()),
+        ("classes", worker::run::<nodeclass::NodeClassReconciler>(shared(), |context| &context.classes).boxed()),
+        ("pools", worker::run::<nodepool::NodePoolReconciler>(shared(), |context| &context.pools).boxed()),
+        ("claims", worker::run::<nodeclaim::NodeClaimReconciler>(shared(), |context| &context.claims).boxed()),
         ("actions", follow_actions(shared()).boxed()),
         ("provision", provisioning::run(shared()).boxed()),
         ("steer", steering::run(shared()).boxed()),
         ("disrupt", disruption::run(shared()).boxed()),
         ("collect", garbage_collection::run(shared()).boxed()),
         ("catalogue", catalogue::run(shared()).boxed()),
-        ("watchdog", watch_turns(shared()).boxed()),
+        ("watchdog", watchdog(shared()).boxed()),
     ]
 }
 
@@ -52,18 +56,18 @@ pub fn tasks(
 async fn dispatch(context: Arc<Context>, mut changes: mpsc::UnboundedReceiver<Change>) {
     while let Some(change) = changes.recv().await {
         let snapshot = context.snapshot();
-        let wake_claims = |concerns: &dyn Fn(&crate::api::NodeClaim) -> bool| {
-            snapshot
-                .claims
-                .values()
-                .filter(|claim| concerns(claim))
-                .for_each(|claim| context.claims.wake(claim.name()));
+        let wake_claims = |concerns: &dyn Fn(&NodeClaim) -> bool| {
+            for claim in snapshot.claims.values().filter(|claim| concerns(claim)) {
+                context.claims.wake(claim.name());
+            }
         };
         match &change {
             Change::Class(name) => {
                 context.classes.wake(name);
                 let pools = snapshot.pools.values().filter(|pool| pool.class_name() == name);
-                pools.for_each(|pool| context.pools.wake(pool.name()));
+                for pool in pools {
+                    context.pools.wake(pool.name());
+                }
                 wake_claims(&|claim| claim.class_name() == name);
             }
             Change::Pool { name, is_edited } => {
@@ -73,7 +77,9 @@ async fn dispatch(context: Arc<Context>, mut changes: mpsc::UnboundedReceiver<Ch
             Change::Claim { name, pool, class } => {
                 context.claims.wake(name);
                 context.classes.wake(class);
-                pool.iter().for_each(|pool| context.pools.wake(pool));
+                if let Some(pool) = pool {
+                    context.pools.wake(pool);
+                }
             }
             Change::Node { server } => wake_claims(&|claim| server.is_some() && claim.server_id() == *server),
             Change::OnNode(node) | Change::PodBound(node) => {
@@ -85,7 +91,7 @@ async fn dispatch(context: Arc<Context>, mut changes: mpsc::UnboundedReceiver<Ch
         }
         // While kube-scheduler is binding pods, it is too early to say which will be left over.
         if matches!(change, Change::PodWaiting | Change::PodBound(_)) {
-            context.batch_stirred.notify_one();
+            context.batcher.trigger();
         }
         if !matches!(change, Change::OnNode(_) | Change::PodBound(_)) {
             context.provision_due.notify_one();

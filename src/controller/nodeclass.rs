@@ -34,13 +34,13 @@ const CHECKS: [&str; 6] = [
 ];
 
 #[derive(Default)]
-pub struct Class {
+pub struct NodeClassReconciler {
     /// The UID and generation that were last checked in full, and when.
     checked: Option<((Option<String>, i64), Instant)>,
     retry_at: Option<Instant>,
 }
 
-impl Reconciler for Class {
+impl Reconciler for NodeClassReconciler {
     const NAME: &'static str = "nodeclass";
     const REST: Duration = Duration::from_millis(100);
 
@@ -181,12 +181,13 @@ async fn check_one(
             class_check::network(spec, id, network.as_ref(), &snapshot.catalogue)
         }
         (condition::RESOURCES_READY, _) => {
-            let firewall = hetzner.first_missing("firewall", &spec.firewall_ids).await?;
-            let key = hetzner.first_missing("ssh_key", &spec.ssh_key_ids).await?;
-            let firewall = firewall.map(|id| class_check::missing("FirewallNotFound", "firewallIDs", "firewall", id));
-            firewall
-                .or(key.map(|id| class_check::missing("SSHKeyNotFound", "sshKeyIDs", "SSH key", id)))
-                .map_or(Ok(()), Err)
+            if let Some(id) = hetzner.first_missing("firewall", &spec.firewall_ids).await? {
+                Err(class_check::missing("FirewallNotFound", "firewallIDs", "firewall", id))
+            } else if let Some(id) = hetzner.first_missing("ssh_key", &spec.ssh_key_ids).await? {
+                Err(class_check::missing("SSHKeyNotFound", "sshKeyIDs", "SSH key", id))
+            } else {
+                Ok(())
+            }
         }
         (condition::USER_DATA_READY, _) => Failure::split(bootstrap::check(cluster, snapshot, class, status).await)?,
         _ => Ok(()),

@@ -13,9 +13,9 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct Pool;
+pub struct NodePoolReconciler;
 
-impl Reconciler for Pool {
+impl Reconciler for NodePoolReconciler {
     const NAME: &'static str = "nodepool";
     const REST: Duration = Duration::from_millis(200);
 

@@ -110,7 +110,7 @@ async fn a_claim_that_misses_a_deadline_is_deleted_with_its_server_and_an_event_
     let usual = Durations::default();
     // Only one deadline is short at a time, so that a slow machine cannot trip an earlier one.
     for (name, setting, reason, text) in [
-        ("unlaunched", "LAUNCH_TIMEOUT", "LaunchTimeout", "no server could be ordered"),
+        ("unlaunched", "LAUNCH_TIMEOUT", "LaunchTimeout", "no server could be created"),
         ("unstarted", "CREATE_TIMEOUT", "CreateTimeout", "did not start"),
         ("unregistered", "REGISTRATION_TIMEOUT", "RegistrationTimeout", "check its user data"),
         ("unready", "INITIALIZATION_TIMEOUT", "InitializationTimeout", "not Ready (address "),

@@ -34,7 +34,7 @@ pub async fn run(context: Arc<Context>) {
     let interval = context.settings.disruption_interval;
     let mut consolidate_at = Instant::now();
     loop {
-        let planning = context.deciding.take().await;
+        let planning = context.planning_lock.take().await;
         let started = Instant::now();
         let consolidates = started >= consolidate_at;
         let planner = if consolidates { disruption::plan } else { disruption::plan_without_consolidation };

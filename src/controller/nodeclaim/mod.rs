@@ -2,18 +2,18 @@
 //!
 //! Each run takes one step. Its write comes back as a change, which starts the next run.
 
+mod create;
 mod eviction;
 mod launch;
-mod probe;
-mod start;
+mod stock_probe;
 mod sync;
 mod terminate;
 mod unavailable;
 mod update_in_place;
 
 use k8s_openapi::api::core::v1 as core;
-pub use probe::Probes;
 use serde_json::json;
+pub use stock_probe::StockProbes;
 pub use terminate::release_node;
 
 use super::{
@@ -29,18 +29,20 @@ use crate::{
         node_claim::ClaimStatus,
     },
     cluster::{self, ClusterError},
-    model::Snapshot,
-    plan::nodeclaim::failure,
+    model::{Snapshot, cloud::Server},
+    plan::nodeclaim::{failure, launch_state::LaunchState},
 };
 
 const AT_ONCE: anyhow::Result<Next> = Ok(Next::After(std::time::Duration::ZERO));
 
+/// What is remembered of one claim between runs.
 #[derive(Default)]
-pub struct Claim {
+pub struct NodeClaimReconciler {
     uid: Option<String>,
-    launch: launch::Progress,
-    mending: Vec<i64>,
-    termination: terminate::Progress,
+    launch: LaunchState,
+    /// The Hetzner actions of an update in place.
+    update_actions: Vec<i64>,
+    termination: terminate::TerminationProgress,
 }
 
 /// One run's view of one claim.
@@ -50,7 +52,7 @@ struct Run<'a> {
     claim: &'a NodeClaim,
 }
 
-impl Reconciler for Claim {
+impl Reconciler for NodeClaimReconciler {
     const NAME: &'static str = "nodeclaim";
 
     async fn reconcile(&mut self, context: &Context, name: &str) -> anyhow::Result<Next> {
@@ -58,49 +60,71 @@ impl Reconciler for Claim {
         let Some(claim) = snapshot.claims.get(name).map(|claim| &**claim) else { return Ok(Next::Gone) };
         if self.uid != claim.metadata.uid {
             *self = Self { uid: claim.metadata.uid.clone(), ..Self::default() };
-            self.launch.has_no_server = context.never_ordered.lock().remove(name);
+            if context.claims_without_server.lock().remove(name) {
+                self.launch = LaunchState::without_server();
+            }
         }
         let run = Run { context, snapshot: &snapshot, claim };
         if claim.deleted().is_some() {
-            return run.terminate(&mut self.termination, self.launch.has_no_server).await;
+            return run.terminate(&mut self.termination, self.launch.has_no_server()).await;
         }
         if !claim.has_finalizer(TERMINATION_FINALIZER) {
             context.cluster.set_finalizer(claim, TERMINATION_FINALIZER, true).await?;
             return Ok(Next::Idle);
         }
-        let step = if claim.is_launched() {
-            run.sync(&mut self.mending, &mut self.launch.ordered_under).await
+        let result = if claim.is_launched() {
+            run.sync(&mut self.update_actions, &mut self.launch.class_generation).await
         } else {
             run.launch(&mut self.launch).await
         };
-        let is_overdue = failure::deadline(&snapshot, claim).is_some_and(|deadline| deadline.left.is_zero());
-        if is_overdue && claim.is_launched() && step.is_ok() {
-            // The watch may have missed the Node's arrival. Until it is known, a Node goes by its server's name.
-            let node = snapshot.node_of(claim).map_or(name, |node| &node.name);
-            context.cluster.read::<core::Node>(node).await?;
-        }
-        // After the step, so that a claim which got on while we were down is not timed out for it.
-        let snapshot = context.snapshot();
-        let Some(claim) = snapshot.claims.get(name).filter(|claim| claim.deleted().is_none()) else { return step };
-        let Some(deadline) = failure::deadline(&snapshot, claim) else { return step };
-        let is_up_to_date = claim.metadata.resource_version == run.claim.metadata.resource_version;
-        // A server that may be running well is not given up on because we cannot ask about it.
-        if is_overdue && deadline.left.is_zero() && is_up_to_date && (step.is_ok() || claim.server_id().is_none()) {
-            let run = Run { context, snapshot: &snapshot, claim };
-            let is_its_fault = claim.server_id().is_some() && !claim.is_initialized() && !claim.is_kept();
-            return if is_its_fault { run.fail(deadline.cause).await } else { run.abandon(deadline.cause).await };
-        }
-        Ok(Next::After(if let Next::After(wait) = step? { wait.min(deadline.left) } else { deadline.left }))
+        // Check timeouts after reconciling: the claim may have progressed while the controller was down.
+        run.check_timeout(result).await
     }
 }
 
 /// `InsufficientCapacityError` becomes `insufficient_capacity`, as in Karpenter's metrics.
 fn metric_label(reason: &str) -> String {
-    let words = reason.trim_end_matches("Error").chars().enumerate();
-    words.flat_map(|(at, c)| (at > 0 && c.is_uppercase()).then_some('_').into_iter().chain(c.to_lowercase())).collect()
+    let mut label = String::new();
+    for character in reason.trim_end_matches("Error").chars() {
+        if character.is_uppercase() && !label.is_empty() {
+            label.push('_');
+        }
+        label.push(character.to_ascii_lowercase());
+    }
+    label
 }
 
 impl Run<'_> {
+    /// Gives up on a claim that is past its deadline. For any other, makes sure that it is woken by then.
+    async fn check_timeout(&self, result: anyhow::Result<Next>) -> anyhow::Result<Next> {
+        let Run { context, snapshot: before, claim: seen } = *self;
+        let was_overdue = failure::is_overdue(before, seen);
+        if was_overdue && seen.is_launched() && result.is_ok() {
+            // The watch may have missed the Node's arrival. Until it is known, a Node goes by its server's name.
+            let node = before.node_of(seen).map_or(seen.name(), |node| &node.name);
+            context.cluster.read::<core::Node>(node).await?;
+        }
+        let snapshot = context.snapshot();
+        let Some(claim) = snapshot.claims.get(seen.name()).filter(|it| it.deleted().is_none()) else { return result };
+        let Some(deadline) = failure::deadline(&snapshot, claim) else { return result };
+        let is_unchanged = claim.metadata.resource_version == seen.metadata.resource_version;
+        // A server that may be running well is not given up on because we cannot ask about it.
+        let is_certain = result.is_ok() || claim.server_id().is_none();
+        if was_overdue && deadline.left.is_zero() && is_unchanged && is_certain {
+            let run = Run { context, snapshot: &snapshot, claim };
+            let counts_against_pool = claim.server_id().is_some() && !claim.is_initialized() && !claim.is_kept();
+            return if counts_against_pool {
+                run.fail(deadline.cause).await
+            } else {
+                run.abandon(deadline.cause).await
+            };
+        }
+        match result? {
+            Next::After(wait) => Ok(Next::After(wait.min(deadline.left))),
+            Next::Idle | Next::Gone => Ok(Next::After(deadline.left)),
+        }
+    }
+
     fn status(&self) -> ClaimStatus {
         self.claim.status.clone().unwrap_or_default()
     }
@@ -126,7 +150,7 @@ impl Run<'_> {
         self.save(status).await
     }
 
-    fn owns(&self, server: &crate::model::cloud::Server) -> bool {
+    fn owns(&self, server: &Server) -> bool {
         self.context.owns(self.claim, server)
     }
 
@@ -139,9 +163,9 @@ impl Run<'_> {
 
     /// Abandons a claim whose failure speaks against its class or pool, and counts it.
     async fn fail(&self, cause: Cause) -> anyhow::Result<Next> {
-        self.record_launch(Some(&cause.message)).await?;
+        self.record_launch_outcome(Some(&cause.message)).await?;
         // Under the lock, so that of the claims that fail together only one is kept.
-        let _deciding = self.context.deciding.take().await;
+        let _planning = self.context.planning_lock.take().await;
         if !failure::is_to_be_kept(&self.context.snapshot(), self.claim) {
             return self.abandon(cause).await;
         }
@@ -151,8 +175,8 @@ impl Run<'_> {
         Ok(Next::Idle)
     }
 
-    /// Counts a failure on the pool, or clears the count. Hetzner reports a failure once, so no conflict may lose it.
-    async fn record_launch(&self, cause: Option<&str>) -> Result<(), ClusterError> {
+    /// Counts a failure on the pool, or without one clears the count. Hetzner reports a failure once, so no conflict may lose it.
+    async fn record_launch_outcome(&self, cause: Option<&str>) -> Result<(), ClusterError> {
         cluster::retry_conflicts(|| async {
             let snapshot = self.context.snapshot();
             let Some((pool, record)) = failure::record(&snapshot, self.claim, cause) else { return Ok(()) };

@@ -23,91 +23,108 @@ use crate::{
 };
 
 /// `lastPodEventTime` is written at most this often.
-const POD_EVENT_GRAIN: Duration = Duration::from_secs(10);
+const POD_EVENT_INTERVAL: Duration = Duration::from_secs(10);
 
 impl Run<'_> {
-    pub(super) async fn sync(&self, mending: &mut Vec<i64>, ordered_under: &mut Option<i64>) -> anyhow::Result<Next> {
+    /// `created_from` is the generation of the class that this process created the server from, if it did.
+    pub(super) async fn sync(
+        &self,
+        update_actions: &mut Vec<i64>,
+        created_from: &mut Option<i64>,
+    ) -> anyhow::Result<Next> {
         let Run { context, snapshot, claim } = *self;
-        let server = snapshot.server_of(claim);
         let node = snapshot.node_of(claim).map(|node| &**node);
         if node.is_some_and(|node| node.deleted.is_some()) {
-            return context.delete_claim(claim, "node_deleted", "its Node was deleted").await.map(|()| Next::Idle);
+            context.delete_claim(claim, "node_deleted", "its Node was deleted").await?;
+            return Ok(Next::Idle);
         }
-        if let Some(foreign) = server.filter(|server| !self.owns(server)) {
+        if let Some(foreign) = snapshot.server_of(claim).filter(|server| !self.owns(server)) {
             context.warn_of_foreign(claim, foreign);
             return Ok(Next::Idle);
         }
         if self.restamp().await? {
             return Ok(Next::Idle);
         }
-        // If the class was edited meanwhile, the node must not pass for up to date until the next listing.
-        let is_overtaken = snapshot
-            .class(claim.class_name())
-            .zip(*ordered_under)
-            .is_some_and(|(class, then)| class.generation() != then);
-        if let Some(id) = claim.server_id().filter(|_| is_overtaken && drift::settled_server(snapshot, claim).is_none())
+        // If the class was edited during the launch, the node must not pass for up to date until the next listing.
+        if let Some(id) = claim.server_id()
+            && let Some(class) = snapshot.class(claim.class_name())
+            && created_from.is_some_and(|generation| generation != class.generation())
+            && drift::settled_server(snapshot, claim).is_none()
         {
             if context.read_server(id).await?.is_none() {
-                *ordered_under = None;
+                *created_from = None;
             }
             return Ok(Next::After(RETRY));
         }
-        if let Some(node) = node {
-            let edit = join::edit(snapshot, claim, node);
-            if !edit.is_empty() {
-                if server.is_none() {
-                    // Whose server it is must be known before its Node is touched.
-                    let found = context.read_server(node.server_id.unwrap_or_default()).await?;
-                    return Ok(if found.is_some() { Next::After(Duration::ZERO) } else { Next::Idle });
-                }
-                if !node.labels.contains_key(label::REGISTERED)
-                    && !node.has_taint(taint::UNREGISTERED)
-                    && !claim.is_adopted()
-                {
-                    let note = format!(
-                        "pods may land before the pool's taints do; register with {}:NoExecute",
-                        taint::UNREGISTERED
-                    );
-                    context.events.warn(claim, "UnregisteredTaintMissing", note);
-                }
-                return Ok(context.cluster.edit_node(node, edit).await.map(|()| Next::Idle)?);
-            }
-            if let Some(zone) = node.labels.get(label::ZONE).filter(|zone| claim.label(label::ZONE) != Some(zone)) {
-                return Ok(context
-                    .cluster
-                    .patch_metadata(claim, json!({"labels": {label::ZONE: zone}}))
-                    .await
-                    .map(|()| Next::Idle)?);
-            }
+        if let Some(node) = node
+            && let Some(next) = self.sync_node(node).await?
+        {
+            return Ok(next);
         }
         let drift = drift::of(snapshot, claim);
-        let status = self.observe(node, drift.condition(claim));
-        let became = |kind| {
-            status
-                .conditions
-                .if_true(kind)
-                .filter(|now| claim.conditions().if_true(kind).is_none_or(|was| was.message != now.message))
+        let has_changed = self.publish_status(self.observe(node, drift.condition(claim))).await?;
+        if drift.needs_update_in_place() && !has_changed {
+            return self.update_in_place(update_actions).await;
+        }
+        Ok(Next::Idle)
+    }
+
+    /// `None` if the Node and the claim agree already.
+    async fn sync_node(&self, node: &Node) -> anyhow::Result<Option<Next>> {
+        let Run { context, snapshot, claim } = *self;
+        let edit = join::edit(snapshot, claim, node);
+        if edit.is_empty() {
+            let zone = node.labels.get(label::ZONE);
+            let Some(zone) = zone.filter(|zone| claim.label(label::ZONE) != Some(zone)) else { return Ok(None) };
+            context.cluster.patch_metadata(claim, json!({"labels": {label::ZONE: zone}})).await?;
+            return Ok(Some(Next::Idle));
+        }
+        if snapshot.server_of(claim).is_none() {
+            // Whose server it is must be known before its Node is touched.
+            let found = context.read_server(node.server_id.unwrap_or_default()).await?;
+            return Ok(Some(if found.is_some() { Next::After(Duration::ZERO) } else { Next::Idle }));
+        }
+        let is_registering = !node.labels.contains_key(label::REGISTERED) && !claim.is_adopted();
+        if is_registering && !node.has_taint(taint::UNREGISTERED) {
+            let message =
+                format!("pods may land before the pool's taints do; register with {}:NoExecute", taint::UNREGISTERED);
+            context.events.warn(claim, "UnregisteredTaintMissing", message);
+        }
+        context.cluster.edit_node(node, edit).await?;
+        Ok(Some(Next::Idle))
+    }
+
+    /// Stores the status, with all that follows from its newly true conditions. Returns whether it had changed.
+    async fn publish_status(&self, status: ClaimStatus) -> anyhow::Result<bool> {
+        let Run { context, claim, .. } = *self;
+        let newly_true = |kind| {
+            let now = status.conditions.if_true(kind)?;
+            let is_known = claim.conditions().if_true(kind).is_some_and(|was| was.message == now.message);
+            if is_known { None } else { Some(now) }
         };
-        // Before the registration is recorded, so that a crash cannot skip it.
-        if became(condition::REGISTERED).is_some()
+        let has_registered = newly_true(condition::REGISTERED).is_some();
+        let has_initialized = newly_true(condition::INITIALIZED).is_some();
+        // These two come before the status is stored, so that a crash cannot skip them.
+        if has_registered
             && hash::has_bootstrap(claim)
             && let Err(cause) = Failure::split(bootstrap::revoke(&context.cluster, claim).await)?
         {
             context.events.warn(claim, "JoinTokenNotRevoked", cause.message);
         }
-        if became(condition::INITIALIZED).is_some() {
-            self.record_launch(None).await?;
+        if has_initialized {
+            self.record_launch_outcome(None).await?;
         }
         let has_changed = self.save(status.clone()).await?;
+
         let pool = claim.pool_name().unwrap_or_default();
-        if became(condition::REGISTERED).is_some() {
+        if has_registered {
             METRICS.nodes_created.with_label_values(&[pool, claim.label(label::ZONE).unwrap_or_default()]).inc();
         }
-        if became(condition::INITIALIZED).is_some() {
+        if has_initialized {
             tracing::info!(claim = claim.name(), node = status.node_name, "a node is initialized");
             context.events.note(claim, "Initialized", "The node is ready for pods");
         }
-        if let Some(drifted) = became(condition::DRIFTED) {
+        if let Some(drifted) = newly_true(condition::DRIFTED) {
             tracing::info!(
                 claim = claim.name(),
                 reason = drifted.reason,
@@ -117,7 +134,7 @@ impl Run<'_> {
             METRICS.drifts.with_label_values(&[&*drifted.reason, pool]).inc();
             context.events.note(claim, "Drifted", format!("{}: {}", drifted.reason, drifted.message));
         }
-        if drift.needs_update_in_place() && !has_changed { self.mend(mending).await } else { Ok(Next::Idle) }
+        Ok(has_changed)
     }
 
     /// Returns whether anything had to be written.
@@ -164,7 +181,7 @@ impl Run<'_> {
         }
         let recorded = status.last_pod_event_time.as_ref().map(|time| time.0).unwrap_or_default();
         if let Some(seen) =
-            snapshot.pod_activity.get(&node.name).filter(|seen| span::between(recorded, **seen) >= POD_EVENT_GRAIN)
+            snapshot.pod_activity.get(&node.name).filter(|seen| span::between(recorded, **seen) >= POD_EVENT_INTERVAL)
         {
             status.last_pod_event_time = Some(Time(*seen));
         }

@@ -1,4 +1,4 @@
-//! Takes a deleted claim's node out of service: drain, wait for volumes, delete the server, let go.
+//! Takes a deleted claim's node out of service: drain, wait for volumes, delete the server, remove the finalizers.
 
 use std::{sync::atomic::Ordering, time::Duration};
 
@@ -27,11 +27,11 @@ use crate::{
     runtime::METRICS,
 };
 
-/// How often a server is asked after while its Node is not Ready, or while it is protected.
+/// How often a server is read again while its Node is not Ready, or while it is protected.
 const RECHECK: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
-pub struct Progress {
+pub struct TerminationProgress {
     /// When Hetzner was last asked about the server, and whether the Node was Ready then.
     checked: Option<(Instant, bool)>,
     /// Whether Hetzner then had the server.
@@ -48,7 +48,11 @@ pub async fn release_node(context: &Context, node: &Node) -> anyhow::Result<()> 
 }
 
 impl Run<'_> {
-    pub(super) async fn terminate(&self, progress: &mut Progress, has_no_server: bool) -> anyhow::Result<Next> {
+    pub(super) async fn terminate(
+        &self,
+        progress: &mut TerminationProgress,
+        has_no_server: bool,
+    ) -> anyhow::Result<Next> {
         let Run { context, snapshot, claim } = *self;
         if !claim.has_finalizer(TERMINATION_FINALIZER) {
             return Ok(Next::Idle);
@@ -57,17 +61,17 @@ impl Run<'_> {
             let found = if has_no_server { None } else { self.find_by_name().await? };
             // A copy from a backup has no hold on a working node, which gets a new claim.
             return match found.filter(|server| self.owns(server) && !ownership::has_joined(snapshot, claim, server)) {
-                Some(server) => self.record(&server).await.map(|()| Next::Idle),
-                None => self.let_go(None).await,
+                Some(server) => self.record_server(&server).await,
+                None => self.remove_finalizers(None).await,
             };
         };
         let node = snapshot.node_of(claim).map(|node| &**node);
-        // A node that a move has only claimed is still at work.
+        // A node that is only marked for disruption is still at work.
         let is_draining = claim.conditions().get(condition::DRAINED).is_some();
         let is_working = node.is_some_and(|node| node.deleted.is_none()) && !is_draining;
         if is_working && progress.checked.is_none() && context.cluster.is_uninstalling(claim).await? {
             tracing::warn!(claim = claim.name(), "a CRD was deleted; the node keeps running, to be adopted again");
-            return self.let_go(None).await;
+            return self.remove_finalizers(None).await;
         }
         let is_ready = node.is_some_and(|node| node.ready);
         let is_known = |(at, was_ready): (Instant, bool)| was_ready == is_ready && (is_ready || at.elapsed() < RECHECK);
@@ -84,7 +88,7 @@ impl Run<'_> {
                 "ForeignServer",
                 format!("server {id} is not this claim's, so it is left running"),
             );
-            return self.let_go(None).await;
+            return self.remove_finalizers(None).await;
         }
         // With the server gone, no kubelet will ever finish an evicted pod.
         let can_drain = (server.is_some() || is_ready) && !claim.conditions().is_true(condition::INSTANCE_TERMINATING);
@@ -96,7 +100,12 @@ impl Run<'_> {
         self.delete_server(id, node, progress).await
     }
 
-    async fn delete_server(&self, id: i64, node: Option<&Node>, progress: &mut Progress) -> anyhow::Result<Next> {
+    async fn delete_server(
+        &self,
+        id: i64,
+        node: Option<&Node>,
+        progress: &mut TerminationProgress,
+    ) -> anyhow::Result<Next> {
         let Run { context, claim, .. } = *self;
         let interval = context.settings.action_poll_interval;
         if let Some(at) = progress.retry_at.filter(|at| *at > Instant::now()) {
@@ -117,7 +126,7 @@ impl Run<'_> {
                     .filter(|(it, _)| !matches!(it, Unavailable::Quota { .. }));
                 snapshot.unavailable_offerings = others.collect();
             });
-            return self.let_go(node).await;
+            return self.remove_finalizers(node).await;
         };
         if !self.owns(&server) {
             return AT_ONCE;
@@ -136,7 +145,7 @@ impl Run<'_> {
         AT_ONCE
     }
 
-    async fn let_go(&self, node: Option<&Node>) -> anyhow::Result<Next> {
+    async fn remove_finalizers(&self, node: Option<&Node>) -> anyhow::Result<Next> {
         let Run { context, claim, .. } = *self;
         let pool = claim.pool_name().unwrap_or_default();
         let zone = claim.label(label::ZONE).unwrap_or_default();

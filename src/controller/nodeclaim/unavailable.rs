@@ -10,7 +10,7 @@ use crate::{
 
 impl Run<'_> {
     /// Remembers a lack of capacity, so that the next choice avoids it. Returns whether that was the trouble.
-    pub(super) async fn avoid(
+    pub(super) async fn note_lack_of_capacity(
         &self,
         error: &HetznerError,
         server_type: &str,
@@ -18,7 +18,7 @@ impl Run<'_> {
         group: Option<i64>,
     ) -> anyhow::Result<bool> {
         let Run { context, claim, snapshot } = *self;
-        let shortage = match (error.remedy(), group) {
+        let unavailable = match (error.remedy(), group) {
             (Remedy::OtherGroup, Some(group)) => {
                 context.placement.refused(group).await;
                 return Ok(true);
@@ -41,7 +41,7 @@ impl Run<'_> {
             }
             _ => return Ok(false),
         };
-        if let Unavailable::Quota { name, network, .. } = &shortage {
+        if let Unavailable::Quota { name, network, .. } = &unavailable {
             METRICS.quota_refusals.with_label_values(&[name]).inc();
             let note = match network {
                 Some(network) => format!("network {network} is full; remove servers from it, or use larger ones"),
@@ -53,8 +53,10 @@ impl Run<'_> {
             context.events.note(claim, "SoldOut", format!("{server_type} is sold out in {location}"));
         }
         let until = span::after(jiff::Timestamp::now(), context.settings.shortage_duration);
-        context.cluster.store.update(|snapshot| _ = snapshot.unavailable_offerings.insert(shortage, until));
-        snapshot.pools.keys().for_each(|pool| context.pools.wake(pool));
+        context.cluster.store.update(|snapshot| _ = snapshot.unavailable_offerings.insert(unavailable, until));
+        for pool in snapshot.pools.keys() {
+            context.pools.wake(pool);
+        }
         Ok(true)
     }
 }

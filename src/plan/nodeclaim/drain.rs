@@ -57,7 +57,7 @@ fn is_dead(node: &Node) -> bool {
     !node.ready && node.disruption_record().is_some_and(|record| record.reason == Reason::Unhealthy)
 }
 
-/// A pod that tolerates the fence would come straight back.
+/// Pods that tolerate `karpenter.sh/disrupted` could be rescheduled here, so they are not evicted.
 pub fn is_drainable(snapshot: &Snapshot, pod: &Pod) -> bool {
     let is_on_dead_node =
         || pod.node.as_ref().and_then(|name| snapshot.nodes.get(name)).is_some_and(|node| is_dead(node));

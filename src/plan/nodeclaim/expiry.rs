@@ -14,13 +14,14 @@ const ADOPTED_SPREAD: f64 = 0.25;
 /// A forced drain starts this much earlier than its pods' grace periods alone would need.
 const DRAIN_MARGIN: Duration = Duration::from_secs(60);
 
-/// A fleet that was moved over in one day would otherwise expire in one day, or at once if it is old.
+/// A fleet that was migrated in one day would otherwise expire in one day, or at once if it is old.
 pub fn expires(claim: &NodeClaim) -> Option<Timestamp> {
     let lifetime = claim.spec.node.expire_after.duration()?;
     let by_age = span::after(claim.created(), lifetime);
     let Some(adopted) = claim.annotation(annotation::ADOPTED) else { return Some(by_age) };
-    let lot = f64::from(u16::from_str_radix(&hash::sha256(claim.name())[..4], 16).ok()?) / f64::from(u16::MAX);
-    Some(span::after(by_age.max(adopted.parse().unwrap_or(by_age)), lifetime.mul_f64(lot * ADOPTED_SPREAD)))
+    // The jitter is derived from the name, so that it is the same after every restart.
+    let jitter = f64::from(u16::from_str_radix(&hash::sha256(claim.name())[..4], 16).ok()?) / f64::from(u16::MAX);
+    Some(span::after(by_age.max(adopted.parse().unwrap_or(by_age)), lifetime.mul_f64(jitter * ADOPTED_SPREAD)))
 }
 
 /// Not before the claim is stamped, which is when an adopted one gets its later date.

@@ -14,7 +14,7 @@ use crate::{
     model::Snapshot,
 };
 
-/// Whether a claim of the same pool, ordered no earlier, has become a node. A failure is then chance, not the specs.
+/// Whether a claim of the same pool, created no earlier, has become a node. A failure is then chance, not the specs.
 fn has_working_sibling(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
     let mut siblings =
         snapshot.claims.values().filter(|other| other.pool_name() == claim.pool_name() && !other.is_adopted());
@@ -28,7 +28,8 @@ pub fn record<'a>(
     claim: &NodeClaim,
     cause: Option<&str>,
 ) -> Option<(&'a NodePool, Option<String>)> {
-    let (pool, class) = snapshot.pool_of(claim).zip(snapshot.class(claim.class_name()))?;
+    let pool = snapshot.pool_of(claim)?;
+    let class = snapshot.class(claim.class_name())?;
     let is_chance = cause.is_some() && has_working_sibling(snapshot, claim);
     if is_chance || claim.is_adopted() || drift::of(snapshot, claim).needs_replacement() {
         return None;
@@ -67,7 +68,11 @@ fn is_only_unrecorded(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
     })
 }
 
-/// Time in which we were the holdup does not count. Ordering and starting a server need us, so their clocks start
+pub fn is_overdue(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
+    deadline(snapshot, claim).is_some_and(|deadline| deadline.left.is_zero())
+}
+
+/// Time that the claim has spent waiting for us does not count. Creating and starting a server need us, so their clocks start
 /// afresh with each process. A Node joins without us, and only what it has yet to do can be late.
 pub fn deadline(snapshot: &Snapshot, claim: &NodeClaim) -> Option<Deadline> {
     let policy = &snapshot.policy;
@@ -79,7 +84,7 @@ pub fn deadline(snapshot: &Snapshot, claim: &NodeClaim) -> Option<Deadline> {
     if is_only_unrecorded(snapshot, claim) && !claim.is_kept() {
         return None;
     }
-    let taken_on = claim.created().max(snapshot.acting_since);
+    let first_seen = claim.created().max(snapshot.acting_since);
     let since = |kind| conditions.get(kind).map_or(claim.created(), |it| it.last_transition_time.0);
     let pending = |kind| conditions.get(kind).map_or("", |it| &it.message);
     // Registries and package repositories block some of Hetzner's addresses, which then fails one server among many.
@@ -90,14 +95,14 @@ pub fn deadline(snapshot: &Snapshot, claim: &NodeClaim) -> Option<Deadline> {
     };
     let (start, timeout, reason, problem) = if claim.server_id().is_none() {
         (
-            taken_on,
+            first_seen,
             policy.launch_timeout,
             "LaunchTimeout",
-            format!("no server could be ordered ({})", pending(condition::LAUNCHED)),
+            format!("no server could be created ({})", pending(condition::LAUNCHED)),
         )
     } else if !claim.is_launched() {
-        let ordered = snapshot.server_of(claim).map_or(taken_on, |server| server.created.max(taken_on));
-        (ordered, policy.create_timeout, "CreateTimeout", "the server did not start".to_owned())
+        let created = snapshot.server_of(claim).map_or(first_seen, |server| server.created.max(first_seen));
+        (created, policy.create_timeout, "CreateTimeout", "the server did not start".to_owned())
     } else if !conditions.is_true(condition::REGISTERED) && claim.is_initialized() {
         (
             since(condition::REGISTERED),

@@ -61,7 +61,9 @@ fn register(claim: &NodeClaim, node: &Node, edit: &mut NodeEdit) {
     edit.annotations.extend(annotations.map(|(key, value)| (key.clone(), Some(value.clone()))));
     if node.labels.get(label::DO_NOT_SYNC_TAINTS).is_none_or(|value| value != "true") {
         let startup = claim.spec.node.startup_taints.iter().filter(|_| !claim.is_initialized());
-        claim.spec.node.taints.iter().chain(startup).for_each(|taint| edit.taint(node, taint));
+        for taint in claim.spec.node.taints.iter().chain(startup) {
+            edit.taint(node, taint);
+        }
     }
     edit.untaint(node, taint::UNREGISTERED);
 }
@@ -110,16 +112,17 @@ pub fn readiness(snapshot: &Snapshot, claim: &NodeClaim, node: &Node, counts: im
     }
 }
 
-/// A node with such a taint is not ready. If it counted as ready, another like it would be ordered, and so on for ever.
+/// A node with such a taint is not ready. If it counted as ready, another like it would be launched, and so on for ever.
 fn shuts_out_its_pods(snapshot: &Snapshot, claim: &NodeClaim, taint: &Taint) -> bool {
     let is_known =
         taint.is_ephemeral() || taint.is_deliberate() || claim.spec.node.taints.iter().any(|it| it.same_slot(taint));
-    !is_known && taint.effect != Effect::PreferNoSchedule && {
-        let seats = parse_reservations(claim.annotation(annotation::PLANNED_FOR).unwrap_or_default());
-        let mut shut_out = snapshot
-            .pods
-            .values()
-            .filter(|pod| pod.is_waiting() && !tolerates(&pod.profile.constraints.tolerations, taint));
-        shut_out.any(|pod| seats.contains_key(&pod.shape()))
+    if is_known || taint.effect == Effect::PreferNoSchedule {
+        return false;
     }
+    let reservations = parse_reservations(claim.annotation(annotation::PLANNED_FOR).unwrap_or_default());
+    let mut shut_out = snapshot
+        .pods
+        .values()
+        .filter(|pod| pod.is_waiting() && !tolerates(&pod.profile.constraints.tolerations, taint));
+    shut_out.any(|pod| reservations.contains_key(&pod.shape()))
 }

@@ -1,4 +1,4 @@
-//! What to order for a claim that has no server yet.
+//! What to launch for a claim that has no server yet.
 
 use crate::{
     api::{
@@ -26,13 +26,14 @@ use crate::{
     },
 };
 
+#[derive(Debug, PartialEq)]
 pub struct Launch {
     /// The very class that the annotations were computed from.
     pub class: HCloudNodeClass,
     pub server_type: ServerType,
     pub location: String,
     pub image: i64,
-    /// To be written on the claim before the server is ordered.
+    /// To be written on the claim before the server is created.
     pub labels: Labels,
     pub annotations: Labels,
 }
@@ -44,7 +45,7 @@ pub enum NoLaunch {
 }
 
 pub fn choose(snapshot: &Snapshot, claim: &NodeClaim) -> Result<Launch, NoLaunch> {
-    // Restamping instead could mislabel a server whose earlier order is still on its way.
+    // Restamping instead could mislabel a server whose earlier request is still on its way.
     let is_stale = |class: &HCloudNodeClass| matches!(hash::CLASS.judge(claim, &class.spec), Verdict::Differs(_));
     if snapshot.class(claim.class_name()).is_some_and(is_stale) {
         return Err(NoLaunch::Abandon(Cause::new("NodeClassChanged", "its class was edited before the launch")));
@@ -88,7 +89,7 @@ pub fn choose(snapshot: &Snapshot, claim: &NodeClaim) -> Result<Launch, NoLaunch
     })
 }
 
-/// The labels to put right where the server is not what the claim last chose, because an earlier order arrived late.
+/// The labels to put right where the server is not what the claim last chose, because an earlier request arrived late.
 pub fn corrections(snapshot: &Snapshot, claim: &NodeClaim, server: &Server) -> Labels {
     let is_as_chosen = claim.label(label::INSTANCE_TYPE) == Some(&server.server_type)
         && zone::location_of(claim) == Some(&server.location);

@@ -6,5 +6,6 @@ pub mod expiry;
 pub mod failure;
 pub mod join;
 pub mod launch;
+pub mod launch_state;
 pub mod orphan;
 pub mod steering;

@@ -28,8 +28,8 @@ pub enum OrphanFate {
     Keep(String),
 }
 
-/// Since when each stray has had no Node either. However long it has lacked a claim, its Node gets time to return.
-pub fn notice(snapshot: &Snapshot, earlier: &BTreeMap<i64, Timestamp>) -> BTreeMap<i64, Timestamp> {
+/// Since when each orphan has had no Node either. However long it has lacked a claim, its Node gets time to return.
+pub fn without_node_since(snapshot: &Snapshot, earlier: &BTreeMap<i64, Timestamp>) -> BTreeMap<i64, Timestamp> {
     let lost = orphans(snapshot).filter(|(server, _)| staying_node(snapshot, server).is_none());
     lost.map(|(server, _)| (server.id, *earlier.get(&server.id).unwrap_or(&snapshot.now))).collect()
 }
@@ -42,13 +42,13 @@ pub fn is_doomed_copy(snapshot: &Snapshot, claim: &NodeClaim, server: &Server) -
     owners.any(|owner| uid_of(&owner.name) != Some(&owner.uid)) && has_joined(snapshot, claim, server)
 }
 
-/// `noticed` is from [`notice`].
-pub fn fate(snapshot: &Snapshot, server: &Server, name: &str, noticed: &BTreeMap<i64, Timestamp>) -> OrphanFate {
+/// `since` is from [`without_node_since`].
+pub fn fate(snapshot: &Snapshot, server: &Server, name: &str, since: &BTreeMap<i64, Timestamp>) -> OrphanFate {
     let node = staying_node(snapshot, server);
     let pool_name = server.labels.get(label::POOL).map_or("", String::as_str);
     let pool = snapshot.pools.get(pool_name).filter(|pool| pool.deleted().is_none());
-    let waited =
-        noticed.get(&server.id).is_some_and(|since| snapshot.has_passed(*since, snapshot.policy.orphan_grace_period));
+    let has_grace_period_passed =
+        since.get(&server.id).is_some_and(|since| snapshot.has_passed(*since, snapshot.policy.orphan_grace_period));
     match (node, pool) {
         (Some(node), Some(pool)) if server.name == name && !snapshot.claims.contains_key(name) => {
             OrphanFate::Reclaim(Box::new(claim_for(snapshot, server, node, pool)))
@@ -63,7 +63,7 @@ pub fn fate(snapshot: &Snapshot, server: &Server, name: &str, noticed: &BTreeMap
             )
         }
         _ if server.protected => OrphanFate::Keep("it is protected against deletion".to_owned()),
-        _ if waited => OrphanFate::Delete,
+        _ if has_grace_period_passed => OrphanFate::Delete,
         _ => OrphanFate::Keep("its grace period has not passed".to_owned()),
     }
 }
@@ -149,7 +149,7 @@ mod tests {
         let grace = world.snapshot.policy.orphan_grace_period;
         let mut is_deleted_after = |world: &mut World, wait| {
             world.wait(wait);
-            noticed = notice(&world.snapshot, &noticed);
+            noticed = without_node_since(&world.snapshot, &noticed);
             let (server, name) = orphans(&world.snapshot).next().unwrap();
             matches!(fate(&world.snapshot, server, name, &noticed), OrphanFate::Delete)
         };

@@ -3,7 +3,9 @@
 //! Left alone it spreads pods over the new nodes in its own way, and strands the large ones. So a new node is held
 //! with a taint until it is ready, its pods are nominated to it, and only then is it opened. We never bind a pod.
 
-use std::{cmp::Reverse, time::Duration};
+use std::{cmp::Reverse, collections::HashMap, time::Duration};
+
+use jiff::Timestamp;
 
 use super::join;
 use crate::{
@@ -11,13 +13,11 @@ use crate::{
         Meta, NodeClaim, Taint,
         condition::{self, State},
         names::{annotation, taint},
-        span,
         taint::Effect,
     },
     model::{
         Node, Pod, Snapshot,
         fleet::{Fleet, NodeIndex, StateNode},
-        index::IndexVec,
         pod::{PodRef, tolerates},
     },
     plan::{
@@ -48,7 +48,7 @@ pub fn is_worth_holding(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
     !snapshot.policy.steering_window.is_zero()
         && !claim.is_initialized()
         && !claim.is_kept()
-        && claim.annotation(annotation::PLANNED_FOR).is_some_and(|seats| !seats.is_empty())
+        && claim.annotation(annotation::PLANNED_FOR).is_some_and(|reservations| !reservations.is_empty())
         && !snapshot.daemons.values().any(|daemon| is_locked_out(daemon))
 }
 
@@ -57,57 +57,68 @@ pub fn is_held(node: &Node) -> bool {
 }
 
 fn is_ready(snapshot: &Snapshot, state_node: &StateNode) -> bool {
-    let all_but_the_hold = |other: &Taint| other.key != taint::STEERING;
-    state_node
-        .claim
-        .zip(state_node.node)
-        .is_some_and(|(claim, node)| join::readiness(snapshot, claim, node, all_but_the_hold) == State::True)
+    let Some(claim) = state_node.claim else { return false };
+    let Some(node) = state_node.node else { return false };
+    join::readiness(snapshot, claim, node, |other| other.key != taint::STEERING) == State::True
 }
 
 fn is_overdue(snapshot: &Snapshot, state_node: &StateNode) -> bool {
-    let registered = |claim: &NodeClaim| claim.conditions().true_since(condition::REGISTERED);
-    state_node.claim.is_none_or(|claim| {
-        registered(claim).is_some_and(|since| snapshot.has_passed(since, snapshot.policy.steering_window))
-    })
+    let Some(claim) = state_node.claim else { return true };
+    let registered = claim.conditions().true_since(condition::REGISTERED);
+    registered.is_some_and(|since| snapshot.has_passed(since, snapshot.policy.steering_window))
 }
 
 pub fn plan(snapshot: &Snapshot) -> Steering {
     let fleet = Fleet::new(snapshot);
-    let is_due = |state_node: &StateNode| {
-        state_node.node.is_some_and(is_held) && (is_ready(snapshot, state_node) || is_overdue(snapshot, state_node))
-    };
-    let mut due = fleet.indexes_where(is_due);
+    let mut due =
+        fleet.indexes_where(|it| it.node.is_some_and(is_held) && (is_ready(snapshot, it) || is_overdue(snapshot, it)));
     if due.is_empty() {
         return Steering::default();
     }
     let scheduler = Scheduler::new(&fleet, &baseline::unsettled(&fleet));
-    let mut headed = Baseline::new(&scheduler).outcome.on_existing_nodes;
-    headed.retain(|(pod, _)| pod.node.is_none());
-    // kube-scheduler spreads only over the nodes that it can see, so those of one plan must open together.
-    let depends_on_others = |pod: &Pod| {
-        let constraints = &pod.profile.constraints;
-        !(constraints.spread.is_empty() && constraints.affinity.is_empty() && constraints.anti_affinity.is_empty())
-    };
-    let late = fleet
-        .state_nodes
-        .iter()
-        .filter(|state_node| state_node.is_in_flight() && !state_node.is_deleting() && !is_ready(snapshot, state_node));
-    let late: Vec<_> = late.filter_map(|state_node| Some(state_node.claim?.created())).collect();
-    let has_late_sibling = |claim: &NodeClaim| {
-        late.iter().any(|other| span::between(claim.created().min(*other), claim.created().max(*other)) <= SAME_PLAN)
-    };
-    if headed.iter().any(|(pod, _)| depends_on_others(pod) || pod.profile.priority != headed[0].0.profile.priority) {
-        due.retain(|index| is_overdue(snapshot, &fleet[*index]) || !fleet[*index].claim.is_some_and(has_late_sibling));
+    let mut placements = Baseline::new(&scheduler).outcome.on_existing_nodes;
+    placements.retain(|(pod, _)| pod.node.is_none());
+    if must_open_together(&placements) {
+        let late = late_claims(&fleet);
+        due.retain(|index| is_overdue(snapshot, &fleet[*index]) || !has_late_sibling(&fleet[*index], &late));
     }
-    let nominations = headed.iter().filter(|(_, index)| due.contains(index)).filter_map(|(pod, index)| {
-        let node = &fleet[*index].node?.name;
-        (pod.nominated.as_ref() != Some(node)).then(|| (pod.reference(), node.clone()))
-    });
-    let mut urgencies = IndexVec::<NodeIndex, _>::from(vec![None; fleet.state_nodes.len()]);
-    headed.iter().for_each(|(pod, index)| urgencies[*index] = urgencies[*index].max(Some(urgency(pod))));
-    let nominations = nominations.collect();
-    due.sort_by_key(|index| Reverse(urgencies[*index]));
+
+    let mut nominations = Vec::new();
+    let mut urgencies = HashMap::new();
+    for &(pod, index) in placements.iter().filter(|(_, index)| due.contains(index)) {
+        let highest = urgencies.entry(index).or_insert(urgency(pod));
+        *highest = urgency(pod).max(*highest);
+        if let Some(node) = fleet[index].node
+            && pod.nominated.as_ref() != Some(&node.name)
+        {
+            nominations.push((pod.reference(), node.name.clone()));
+        }
+    }
+    due.sort_by_key(|index| Reverse(urgencies.get(index)));
     Steering { nominations, open: due.iter().filter_map(|index| fleet[*index].node.cloned()).collect() }
+}
+
+/// kube-scheduler spreads only over the nodes that it can see, and lets a pod of higher priority take another's room.
+fn must_open_together(placements: &[(&Pod, NodeIndex)]) -> bool {
+    let Some((first, _)) = placements.first() else { return false };
+    placements.iter().any(|(pod, _)| {
+        let constraints = &pod.profile.constraints;
+        !constraints.spread.is_empty()
+            || !constraints.affinity.is_empty()
+            || !constraints.anti_affinity.is_empty()
+            || pod.profile.priority != first.profile.priority
+    })
+}
+
+/// When each claim was created whose node is not ready yet.
+fn late_claims(fleet: &Fleet) -> Vec<Timestamp> {
+    let is_late = |it: &&StateNode| it.is_in_flight() && !it.is_deleting() && !is_ready(fleet.snapshot, it);
+    fleet.state_nodes.iter().filter(is_late).filter_map(|it| it.claim).map(Meta::created).collect()
+}
+
+fn has_late_sibling(state_node: &StateNode, late_claims: &[Timestamp]) -> bool {
+    let Some(claim) = state_node.claim else { return false };
+    late_claims.iter().any(|other| claim.created().duration_since(*other).unsigned_abs() <= SAME_PLAN)
 }
 
 /// A pod whose node is still closed takes any other. That does the most harm if its priority lets it ignore the
