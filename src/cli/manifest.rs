@@ -100,6 +100,8 @@ impl Manifest {
         }
         let mut unknown = Vec::new();
         let mut note = |path: serde_ignored::Path| unknown.push(path.to_string().replace(".?", ""));
+        // As a closure it would have another type for each kind, and a pod's large decoder be compiled once for each.
+        let mut note: &mut dyn FnMut(serde_ignored::Path) = &mut note;
         let parsed = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(value, &mut note));
         if let Some(field) = unknown.first() {
             bail!("{origin}: unknown field {field}; check its spelling with `kubectl explain`");

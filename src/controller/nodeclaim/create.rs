@@ -11,7 +11,7 @@ use crate::{
     },
     bootstrap::{self, Failure},
     controller::worker::Next,
-    hetzner::{HetznerError, Remedy, NewServer},
+    hetzner::{HetznerError, NewServer, Remedy},
     model::cloud::Server,
     plan::nodeclaim::{
         launch::Launch,
