@@ -25,7 +25,7 @@ const PODS_PER_NODE: usize = 20;
 const WATCHED_FOR: Duration = Duration::from_secs(24 * 3600);
 
 fn provisioned(mut world: World) -> World {
-    world.carry_out(provisioning::plan(&world.snapshot).orders);
+    world.carry_out(provisioning::plan(&world.snapshot).claims);
     world.wait(Duration::from_secs(600));
     world
 }

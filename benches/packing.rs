@@ -33,7 +33,7 @@ pub fn run(cases: &[Case]) {
         let started = Instant::now();
         let planned = provisioning::plan(&world.snapshot);
         let elapsed = started.elapsed();
-        world.carry_out(planned.orders);
+        world.carry_out(planned.claims);
         check_fit(case, &world);
         (world.hourly_cost() / case.best_known_hourly, baseline / case.best_known_hourly, elapsed)
     };

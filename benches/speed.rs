@@ -96,7 +96,7 @@ pub fn run() {
             let baseline_cost = first_fit::hourly_cost(&first_fit::plan(&world.snapshot));
             let planned = provisioning::plan(&world.snapshot);
             assert!(planned.refused.is_empty(), "some pods have no node");
-            world.carry_out(planned.orders);
+            world.carry_out(planned.claims);
             let show = |(time, heap): (Duration, f64), cost: f64| {
                 format!("{} ms, {heap:.1} MiB, {cost:.2} an hour", time.as_millis())
             };

@@ -92,7 +92,7 @@ pub struct Part {
 
 /// The one join that a `Bootstrap` names.
 #[derive(Clone, Copy, Debug)]
-pub enum Method<'a> {
+pub enum JoinMethod<'a> {
     Kubeadm(&'a Kubeadm),
     K3s(&'a Agent),
     Rke2(&'a Agent),
@@ -102,14 +102,14 @@ pub enum Method<'a> {
 }
 
 impl Bootstrap {
-    pub fn method(&self) -> Result<Method<'_>, String> {
+    pub fn method(&self) -> Result<JoinMethod<'_>, String> {
         let given = [
-            self.kubeadm.as_ref().map(Method::Kubeadm),
-            self.k3s.as_ref().map(Method::K3s),
-            self.rke2.as_ref().map(Method::Rke2),
-            self.k0s_version.as_deref().map(Method::K0s),
-            self.talos.as_ref().map(|_| Method::Talos),
-            self.join.as_ref().map(|_| Method::Custom),
+            self.kubeadm.as_ref().map(JoinMethod::Kubeadm),
+            self.k3s.as_ref().map(JoinMethod::K3s),
+            self.rke2.as_ref().map(JoinMethod::Rke2),
+            self.k0s_version.as_deref().map(JoinMethod::K0s),
+            self.talos.as_ref().map(|_| JoinMethod::Talos),
+            self.join.as_ref().map(|_| JoinMethod::Custom),
         ];
         match given.into_iter().flatten().collect::<Vec<_>>()[..] {
             [method] => Ok(method),

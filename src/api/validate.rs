@@ -9,7 +9,7 @@ use croner::{
 
 use super::{
     Labels, Meta, NodePool, Operator,
-    bootstrap::{Bootstrap, Method},
+    bootstrap::{Bootstrap, JoinMethod},
     names::{ON_DEMAND, label},
     node_class::{ClassSpec, ImageFamily},
     quantity,
@@ -109,7 +109,7 @@ pub fn pool(pool: &NodePool) -> Result<(), String> {
 }
 
 fn bootstrap(spec: &ClassSpec, bootstrap: &Bootstrap) -> Result<(), String> {
-    let is_talos = matches!(bootstrap.method()?, Method::Talos);
+    let is_talos = matches!(bootstrap.method()?, JoinMethod::Talos);
     let image = &spec.image_selector;
     let is_stock = matches!(image.family, ImageFamily::Ubuntu | ImageFamily::Debian);
     let unclear = bootstrap.parts().find(|(_, part)| part.inline.is_some() == part.secret_ref.is_some());

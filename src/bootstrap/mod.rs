@@ -29,7 +29,7 @@ use self::{
 use crate::{
     api::{
         HCloudNodeClass, Meta, NodeClaim, SecretRef,
-        bootstrap::{self, Bootstrap, Method, Part},
+        bootstrap::{self, Bootstrap, JoinMethod, Part},
         condition::Cause,
         node_class::{ClassSpec, ClassStatus},
     },
@@ -116,14 +116,19 @@ enum Renderer<'a> {
 }
 
 impl<'a> Renderer<'a> {
-    async fn of(cluster: &Cluster, snapshot: &Snapshot, method: Method<'a>, parts: &Parts) -> Result<Self, Failure> {
+    async fn of(
+        cluster: &Cluster,
+        snapshot: &Snapshot,
+        method: JoinMethod<'a>,
+        parts: &Parts,
+    ) -> Result<Self, Failure> {
         let make_join: MakeJoin<'a> = match method {
-            Method::Talos => return Ok(Self::Talos),
-            Method::Kubeadm(kubeadm) => Box::new(move |plane, token| kubeadm::join(kubeadm, plane, token)),
-            Method::K3s(agent) => Box::new(move |plane, token| rancher::join(&rancher::K3S, agent, plane, token)),
-            Method::Rke2(agent) => Box::new(move |plane, token| rancher::join(&rancher::RKE2, agent, plane, token)),
-            Method::K0s(version) => Box::new(move |plane, token| k0s::join(version, plane, token)),
-            Method::Custom => {
+            JoinMethod::Talos => return Ok(Self::Talos),
+            JoinMethod::Kubeadm(kubeadm) => Box::new(move |plane, token| kubeadm::join(kubeadm, plane, token)),
+            JoinMethod::K3s(agent) => Box::new(move |plane, token| rancher::join(&rancher::K3S, agent, plane, token)),
+            JoinMethod::Rke2(agent) => Box::new(move |plane, token| rancher::join(&rancher::RKE2, agent, plane, token)),
+            JoinMethod::K0s(version) => Box::new(move |plane, token| k0s::join(version, plane, token)),
+            JoinMethod::Custom => {
                 let text = parts.get("join").cloned().unwrap_or_default();
                 Box::new(move |plane, token| custom_join(&text, plane, token))
             }
@@ -145,7 +150,7 @@ type Parts = BTreeMap<&'static str, String>;
 /// Everything that a join is rendered from, apart from the node and its token.
 struct Sources<'a> {
     class: &'a ClassSpec,
-    method: Method<'a>,
+    method: JoinMethod<'a>,
     gateway: Option<&'a str>,
     renderer: Renderer<'a>,
     parts: Parts,

@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 
 use super::Failure;
 use crate::{
-    api::{Meta, NodeClaim, bootstrap::Method, labels, names::label, span},
+    api::{Meta, NodeClaim, bootstrap::JoinMethod, labels, names::label, span},
     cluster::{Cluster, ClusterError},
     model::snapshot::Policy,
 };
@@ -45,17 +45,17 @@ fn letter(number: usize) -> char {
 }
 
 /// The groups that each distribution lets bootstrap a node. A custom join may be for any of them.
-fn groups(method: Method<'_>) -> String {
+fn groups(method: JoinMethod<'_>) -> String {
     const GROUPS: [&str; 4] =
         ["kubeadm:default-node-token", "k3s:default-node-token", "rke2:default-node-token", "nodes"];
     let groups = match method {
-        Method::Kubeadm(_) => &GROUPS[0..1],
-        Method::K3s(_) => &GROUPS[1..2],
+        JoinMethod::Kubeadm(_) => &GROUPS[0..1],
+        JoinMethod::K3s(_) => &GROUPS[1..2],
         // RKE2's supervisor is k3s's, and releases differ in which of the two names they bind.
-        Method::Rke2(_) => &GROUPS[1..3],
-        Method::Talos => &GROUPS[3..],
-        Method::K0s(_) => &[],
-        Method::Custom => &GROUPS,
+        JoinMethod::Rke2(_) => &GROUPS[1..3],
+        JoinMethod::Talos => &GROUPS[3..],
+        JoinMethod::K0s(_) => &[],
+        JoinMethod::Custom => &GROUPS,
     };
     groups.iter().map(|group| format!("system:bootstrappers:{group}")).collect::<Vec<_>>().join(",")
 }
@@ -133,7 +133,7 @@ pub async fn check_access(cluster: &Cluster) -> Result<(), Failure> {
 pub async fn issue(
     cluster: &Cluster,
     claim: &NodeClaim,
-    method: Method<'_>,
+    method: JoinMethod<'_>,
     policy: &Policy,
 ) -> Result<JoinToken, Failure> {
     let stored = TokenSecret::new(cluster, &claim.uid().unwrap_or_default());
@@ -151,7 +151,7 @@ pub async fn issue(
         }
         stored.delete(&existing).await?;
     }
-    let signs = matches!(method, Method::Kubeadm(_) | Method::Custom);
+    let signs = matches!(method, JoinMethod::Kubeadm(_) | JoinMethod::Custom);
     let data = [
         ("token-id", stored.id.clone()),
         ("token-secret", secret.clone()),

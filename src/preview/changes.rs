@@ -274,7 +274,7 @@ mod tests {
     fn static_pool(nodes: u32) -> World {
         let mut world = World::new(vec![server_type("small", 2, 4.0, 0.01)]);
         world.set_pool("base", json!({"replicas": nodes}));
-        world.carry_out(provisioning::plan(&world.snapshot).orders);
+        world.carry_out(provisioning::plan(&world.snapshot).claims);
         world.wait(Duration::from_secs(60));
         world
     }

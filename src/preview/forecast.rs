@@ -109,10 +109,10 @@ fn of_change(node: &NodeChange) -> Option<Intent> {
 fn of_command(command: &Command) -> Vec<Intent> {
     let is_previewed = |reason: &Reason| matches!(reason, Reason::Drifted | Reason::Surplus);
     match command {
-        Command::Begin { targets, record, orders, .. } if !is_previewed(&record.reason) => {
-            let verb = if orders.is_empty() && !record.delete_first { "remove" } else { "replace" };
+        Command::Begin { targets, record, new_claims, .. } if !is_previewed(&record.reason) => {
+            let verb = if new_claims.is_empty() && !record.delete_first { "remove" } else { "replace" };
             let leaving = targets.iter().map(|target| Intent::new(verb, &target.claim, record.reason.name()));
-            let launches = orders.iter().enumerate().map(|(index, planned)| {
+            let launches = new_claims.iter().enumerate().map(|(index, planned)| {
                 // They are numbered, or two equal servers would be reported as one.
                 let cause = format!("replacement {} for {}", index + 1, record.leaving.join(", "));
                 of_launch(planned, cause)
@@ -177,7 +177,7 @@ mod tests {
         world.set_pool("web", json!({"disruption": {"consolidateAfter": consolidate_after}}));
         let pod = world.read_pod(json!({"metadata": {"name": "web"}, "spec": {"containers": [{"name": "main"}]}}));
         world.put_pod(pod);
-        world.carry_out(provisioning::plan(&world.snapshot).orders);
+        world.carry_out(provisioning::plan(&world.snapshot).claims);
         world.snapshot.pods.clear();
         world.wait(Duration::from_secs(7200));
         let name = world.snapshot.claims.keys().next().unwrap().clone();

@@ -72,8 +72,8 @@ impl VirtualCluster {
     pub fn tick(&mut self, duration: Duration) -> bool {
         self.boot();
         self.schedule();
-        for order in provisioning::plan(&self.world.snapshot).orders {
-            self.order(order);
+        for planned in provisioning::plan(&self.world.snapshot).claims {
+            self.store_claim(planned);
         }
         let commands = disruption::plan(&self.world.snapshot).commands;
         let is_busy = !commands.is_empty() || !self.booting.is_empty();
@@ -99,9 +99,9 @@ impl VirtualCluster {
         bill(price.as_f64(), span::between(claim.created(), snapshot.now))
     }
 
-    fn order(&mut self, planned: PlannedNodeClaim) -> String {
+    fn store_claim(&mut self, planned: PlannedNodeClaim) -> String {
         let pods = planned.pods.clone();
-        let name = self.world.order(planned);
+        let name = self.world.store_claim(planned);
         let ready_at = span::after(self.world.snapshot.now, BOOT);
         self.booting.push(BootingNode { name: name.clone(), ready_at, pods });
         name
@@ -156,12 +156,12 @@ impl VirtualCluster {
 
     fn execute(&mut self, command: Command) {
         match command {
-            Command::Begin { targets, mut record, orders, attempt } => {
-                for planned in orders {
-                    record.replacements.push(self.order(planned));
+            Command::Begin { targets, mut record, new_claims, backoff } => {
+                for planned in new_claims {
+                    record.replacements.push(self.store_claim(planned));
                 }
                 self.edit(&targets, |node| mark::mark_disrupted(node, &record));
-                if let Some((pool, attempt)) = attempt {
+                if let Some((pool, attempt)) = backoff {
                     let note = labels([(annotation::CONSOLIDATION, &serde_json::to_string(&attempt).unwrap())]);
                     Arc::make_mut(self.world.snapshot.pools.get_mut(&pool).unwrap()).metadata.annotations = Some(note);
                 }

@@ -121,7 +121,7 @@ impl World {
     }
 
     /// Stores the planned claim, and returns its name.
-    pub fn order(&mut self, planned: PlannedNodeClaim) -> String {
+    pub fn store_claim(&mut self, planned: PlannedNodeClaim) -> String {
         self.serial += 1;
         let mut claim = planned.into_claim(&format!("{:05}", self.serial));
         claim.metadata.creation_timestamp = Some(self.snapshot.now.into());
@@ -200,7 +200,7 @@ impl World {
         let mut names = Vec::new();
         for planned in planned_claims {
             let pods = planned.pods.clone();
-            let name = self.order(planned);
+            let name = self.store_claim(planned);
             for pod in pods {
                 self.bind(&format!("{}/{}", pod.namespace, pod.name), &name);
             }

@@ -54,7 +54,9 @@ async fn inherit(sandbox: &Sandbox, name: &str, has_class_hash: bool, drift: Opt
     let class_stamp = if has_class_hash { json!({CLASS_HASH: "1450273690", CLASS_VERSION: "v1"}) } else { json!({}) };
     let annotations = class_stamp.with(json!({POOL_HASH: "6821555240594823858", POOL_VERSION: "v3"}));
     let metadata = |owner: &Value| {
-        let (kind, name, uid) = (&owner["kind"], owner.name(), owner.uid());
+        let kind = &owner["kind"];
+        let name = owner.name();
+        let uid = owner.uid();
         let owner = json!({"apiVersion": "karpenter.sh/v1", "kind": kind, "name": name, "uid": uid, "blockOwnerDeletion": true});
         json!({"labels": labels, "annotations": annotations, "finalizers": ["karpenter.sh/termination"], "ownerReferences": [owner]})
     };

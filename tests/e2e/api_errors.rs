@@ -2,11 +2,9 @@
 
 use sandbox::{manifests::*, *};
 use serde_json::json;
-use zimmerer::api::hash;
 
 use crate::{
     lifecycle::{all_gone, claim_that_is},
-    secrets::assert_unseen,
     support::*,
 };
 
@@ -90,31 +88,4 @@ async fn a_crd_without_its_status_subresource_is_a_counted_error_and_no_stale_ca
     sandbox.patch("CustomResourceDefinition", name, json!({"spec": {"versions": crd["spec"]["versions"]}})).await;
     let is_ready = async || sandbox.get("NodePool", "web").await.is_some_and(|pool| pool.is("Ready"));
     sandbox.wait_for("the pool to be Ready", is_ready).await;
-}
-
-#[tokio::test]
-async fn the_content_of_a_referenced_secret_enters_no_hash_and_no_object() {
-    const CONTENT: &str = "#cloud-config\npassword: Zk3vQ9xTb7Lw\n";
-    let (sandbox, controller) = start(&[]).await;
-    let metadata = json!({"name": "join", "namespace": "default"});
-    sandbox
-        .apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"data": CONTENT}}))
-        .await;
-    let reference = json!({"namespace": "default", "name": "join", "key": "data"});
-    let stored = sandbox.apply(class("web").with(json!({"spec": {"userDataSecretRef": reference}}))).await;
-    sandbox.apply(steady_pool("web")).await;
-    sandbox.apply(one_per_node("web", 1)).await;
-    running(&sandbox, "web", 1).await;
-    assert_eq!(sandbox.hetzner.servers()[0].user_data.as_deref(), Some(CONTENT));
-
-    // Every hash on the claim can be computed from the class alone.
-    let claim = claim_that_is(&sandbox, "web", "Ready").await;
-    let spec = serde_json::from_value(stored["spec"].clone()).unwrap();
-    for (key, value) in hash::CLASS.stamp(&spec) {
-        assert_eq!(claim.annotation(&key), Some(&*value), "{key}");
-    }
-    assert_unseen(&controller, "Zk3vQ9xTb7Lw").await;
-    for form in [CONTENT.to_owned(), json!(CONTENT).to_string()] {
-        assert_unseen(&controller, &hash::sha256(form)[..8]).await;
-    }
 }

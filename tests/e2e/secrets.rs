@@ -1,9 +1,10 @@
-//! Hetzner's token is shown nowhere, wherever Hetzner echoes it. `bootstrap::tokens` has the same for join tokens.
+//! Hetzner's token and the content of Secrets are shown nowhere. `bootstrap::tokens` has the same for join tokens.
 
-use sandbox::{hetzner::*, *};
+use sandbox::{hetzner::*, manifests::*, *};
 use serde_json::json;
+use zimmerer::api::hash;
 
-use crate::support::*;
+use crate::{lifecycle::claim_that_is, support::*};
 
 /// Looks for any eight characters of `secret` in the logs, the metrics and all that was written, but for Secrets.
 pub async fn assert_unseen(controller: &Controller, secret: &str) {
@@ -51,4 +52,31 @@ async fn no_part_of_the_token_or_of_its_predecessor_is_shown_wherever_hetzner_ec
     assert_unseen(&controller, &token).await;
     let help = sandbox.cli(&["run", "--help"]).output().await.unwrap().stdout;
     assert!(!String::from_utf8(help).unwrap().contains(&token[..8]));
+}
+
+#[tokio::test]
+async fn the_content_of_a_referenced_secret_enters_no_hash_and_no_object() {
+    const CONTENT: &str = "#cloud-config\npassword: Zk3vQ9xTb7Lw\n";
+    let (sandbox, controller) = start(&[]).await;
+    let metadata = json!({"name": "join", "namespace": "default"});
+    sandbox
+        .apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"data": CONTENT}}))
+        .await;
+    let reference = json!({"namespace": "default", "name": "join", "key": "data"});
+    let stored = sandbox.apply(class("web").with(json!({"spec": {"userDataSecretRef": reference}}))).await;
+    sandbox.apply(steady_pool("web")).await;
+    sandbox.apply(one_per_node("web", 1)).await;
+    running(&sandbox, "web", 1).await;
+    assert_eq!(sandbox.hetzner.servers()[0].user_data.as_deref(), Some(CONTENT));
+
+    // Every hash on the claim can be computed from the class alone.
+    let claim = claim_that_is(&sandbox, "web", "Ready").await;
+    let spec = serde_json::from_value(stored["spec"].clone()).unwrap();
+    for (key, value) in hash::CLASS.stamp(&spec) {
+        assert_eq!(claim.annotation(&key), Some(&*value), "{key}");
+    }
+    assert_unseen(&controller, "Zk3vQ9xTb7Lw").await;
+    for form in [CONTENT.to_owned(), json!(CONTENT).to_string()] {
+        assert_unseen(&controller, &hash::sha256(form)[..8]).await;
+    }
 }

@@ -29,8 +29,12 @@ pub struct Workload {
 pub fn workload(seed: u64) -> Workload {
     let mut dice = Dice { rng: StdRng::seed_from_u64(seed), seed, objects: Vec::new() };
     dice.add_fixtures();
-    (0..dice.between(1, 3)).for_each(|index| dice.add_pool(index));
-    (0..dice.between(0, 2)).for_each(|index| dice.add_daemon_set(index));
+    for index in 0..dice.between(1, 3) {
+        dice.add_pool(index);
+    }
+    for index in 0..dice.between(0, 2) {
+        dice.add_daemon_set(index);
+    }
     let mut waves = [Vec::new(), Vec::new()];
     for app in 0..dice.between(3, 7) {
         let template = dice.app(app);
@@ -41,7 +45,9 @@ pub fn workload(seed: u64) -> Workload {
                 let mut pod = template.clone();
                 pod["metadata"]["name"] = format!("app{app}-{wave}-{replica}").into();
                 pod["metadata"]["labels"]["revision"] = wave.to_string().into();
-                (0..volumes).for_each(|index| dice.add_volume(&mut pod, index));
+                for index in 0..volumes {
+                    dice.add_volume(&mut pod, index);
+                }
                 pods.push(pod);
             }
         }
@@ -54,7 +60,9 @@ pub fn expression(key: &str, operator: &str, values: &[&str]) -> Value {
 }
 
 pub fn object(api_version: &str, kind: &str, name: &str, mut fields: Value) -> Value {
-    (fields["apiVersion"], fields["kind"], fields["metadata"]["name"]) = (api_version.into(), kind.into(), name.into());
+    fields["apiVersion"] = api_version.into();
+    fields["kind"] = kind.into();
+    fields["metadata"]["name"] = name.into();
     fields
 }
 
@@ -178,7 +186,8 @@ impl Dice {
     }
 
     fn add_daemon_set(&mut self, index: u32) {
-        let (name, amounts) = (format!("daemon{index}"), self.pick(&["requests", "limits"]));
+        let name = format!("daemon{index}");
+        let amounts = self.pick(&["requests", "limits"]);
         let resources = json!({amounts: {"cpu": self.pick(&["50m", "300m"]), "memory": self.pick(&["64Mi", "400Mi"])}});
         let mut spec = json!({"containers": [{"name": "main", "image": "pause", "resources": resources}]});
         if self.chance(30) {
@@ -244,7 +253,8 @@ impl Dice {
             spec["overhead"] = json!({"cpu": "250m", "memory": "120Mi"});
         }
         if self.chance(20) {
-            (spec["priorityClassName"], spec["priority"]) = ("urgent".into(), 1000.into());
+            spec["priorityClassName"] = "urgent".into();
+            spec["priority"] = 1000.into();
         }
         if self.chance(20) {
             let port = json!({

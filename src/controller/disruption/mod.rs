@@ -84,11 +84,11 @@ async fn carry_out_all(context: &Context, commands: Vec<Command>) {
 
 async fn carry_out(context: &Context, command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Begin { targets, record, orders, attempt } => {
-            if let Some((pool, backoff)) = attempt {
+        Command::Begin { targets, record, new_claims, backoff } => {
+            if let Some((pool, backoff)) = backoff {
                 store_backoff(context, &pool, &backoff).await?;
             }
-            begin(context, &targets, record, orders).await
+            begin(context, &targets, record, new_claims).await
         }
         Command::Delete { claim, reason, cause } => {
             let Some(claim) = context.snapshot().claims.get(&claim).cloned() else { return Ok(()) };

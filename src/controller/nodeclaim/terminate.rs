@@ -170,8 +170,8 @@ impl Run<'_> {
         context.may_have_empty_groups.store(true, Ordering::Relaxed);
         METRICS.claims_terminated.with_label_values(&[pool, zone]).inc();
         METRICS.claim_termination.with_label_values(&[pool]).observe(since(deleted).as_secs_f64());
-        if let Some(ordered) = claim.conditions().true_since(condition::INSTANCE_TERMINATING) {
-            METRICS.server_termination.with_label_values(&[pool]).observe(since(ordered).as_secs_f64());
+        if let Some(requested) = claim.conditions().true_since(condition::INSTANCE_TERMINATING) {
+            METRICS.server_termination.with_label_values(&[pool]).observe(since(requested).as_secs_f64());
         }
         context.cluster.read::<crate::api::NodeClaim>(claim.name()).await?;
         Ok(Next::Idle)

@@ -25,7 +25,7 @@ fn fleet(nodes: usize, pool: Value) -> (World, Vec<Server>) {
     for index in 0..nodes {
         add_pod(&mut world, &index.to_string(), "1500m");
     }
-    world.carry_out(provisioning::plan(&world.snapshot).orders);
+    world.carry_out(provisioning::plan(&world.snapshot).claims);
     world.snapshot.pods.clear();
     world.set_pool("web", pool);
     let mut servers: Vec<Server> = world.snapshot.servers.values().map(|server| Server::clone(server)).collect();

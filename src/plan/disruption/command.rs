@@ -19,9 +19,9 @@ pub enum Command {
     Begin {
         targets: Vec<TargetNode>,
         record: DisruptionRecord,
-        orders: Vec<PlannedNodeClaim>,
+        new_claims: Vec<PlannedNodeClaim>,
         /// With the name of its pool.
-        attempt: Option<(String, ConsolidationBackoff)>,
+        backoff: Option<(String, ConsolidationBackoff)>,
     },
     /// Delete a claim without marking its node first: it runs nothing yet, or it can wait no longer.
     Delete { claim: String, reason: Reason, cause: String },

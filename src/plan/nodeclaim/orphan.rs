@@ -143,7 +143,7 @@ mod tests {
     fn the_grace_period_of_a_server_that_has_long_had_no_claim_begins_when_its_node_goes() {
         let mut world = World::new(vec![server_type("cx23", 2, 4.0, 0.01)]);
         world.set_pool("web", json!({"replicas": 1}));
-        world.carry_out(provisioning::plan(&world.snapshot).orders);
+        world.carry_out(provisioning::plan(&world.snapshot).claims);
         (world.snapshot.claims, world.snapshot.pools) = Default::default();
         let mut noticed = BTreeMap::new();
         let grace = world.snapshot.policy.orphan_grace_period;

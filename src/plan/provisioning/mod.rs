@@ -18,7 +18,7 @@ const MOST_REPLICAS_AT_ONCE: usize = 100;
 
 #[derive(Default)]
 pub struct Provision {
-    pub orders: Vec<PlannedNodeClaim>,
+    pub claims: Vec<PlannedNodeClaim>,
     /// The pods that get no node, and why.
     pub refused: Vec<(PodRef, Arc<[UnschedulableReason]>)>,
     /// Static pools that cannot reach their replicas, and why.
@@ -52,7 +52,7 @@ pub fn plan(snapshot: &Snapshot) -> Provision {
         refused.extend(pods.iter().map(|pod| (pod.reference(), Arc::clone(&reasons))));
     }
     Provision {
-        orders: outcome.new_nodes.iter().map(PlannedNodeClaim::new).collect(),
+        claims: outcome.new_nodes.iter().map(PlannedNodeClaim::new).collect(),
         refused,
         short,
         stale_nominations,

@@ -188,9 +188,9 @@ fn a_server_takes_sixteen_volumes_of_its_own_location() {
     let mut scene = Scene::new([vec![any_pool()], with_volumes("db", 15)].concat());
     assert_eq!(scene.store_plan().claims.len(), 1);
     scene.apply(with_volumes("sixteenth", 1));
-    assert_eq!(scene.plan().orders.len(), 0);
+    assert_eq!(scene.plan().claims.len(), 0);
     scene.apply(with_volumes("seventeenth", 1));
-    assert_eq!(scene.plan().orders.len(), 1);
+    assert_eq!(scene.plan().claims.len(), 1);
 }
 
 #[test]
@@ -277,7 +277,7 @@ fn a_pod_that_no_node_would_help_is_told_why() {
     ];
     for (spec, reason) in cases {
         let plan = Scene::new([vec![any_pool()], pods("web", 1, "1", spec)].concat()).plan();
-        assert!(plan.orders.is_empty() && plan.refused[0].1[0].reason.contains(reason), "{:?}", plan.refused);
+        assert!(plan.claims.is_empty() && plan.refused[0].1[0].reason.contains(reason), "{:?}", plan.refused);
     }
 }
 
@@ -290,7 +290,7 @@ fn the_policies_can_ignore_preferences_and_relax_min_values() {
     policy.ignores_preferences = true;
     policy.relaxes_min_values = true;
 
-    let claims: Vec<_> = scene.plan().orders.into_iter().map(|planned| planned.into_claim("only")).collect();
+    let claims: Vec<_> = scene.plan().claims.into_iter().map(|planned| planned.into_claim("only")).collect();
     assert_eq!(claims.iter().map(|claim| claim.label(TYPE)).collect::<Vec<_>>(), [Some("cx33")]);
     assert_eq!(claims[0].annotation("karpenter.sh/nodeclaim-min-values-relaxed"), Some("true"));
 }

@@ -9,11 +9,11 @@ use sandbox::{
 };
 use serde_json::{Value, json};
 
-use self::Effect::*;
+use self::EditEffect::*;
 use crate::simulate::test_cluster::{TestCluster, budget};
 
 #[derive(Clone, Copy)]
-enum Effect {
+enum EditEffect {
     /// The reason, and the field that the message names.
     Drifts(&'static str, &'static str),
     Nothing,
@@ -22,7 +22,7 @@ enum Effect {
 }
 
 /// The path below `spec`, the new value, and the effect.
-type Row = (&'static str, Value, Effect);
+type Row = (&'static str, Value, EditEffect);
 
 fn soft_taints(keys: [&str; 2]) -> Value {
     keys.iter().map(|key| json!({"key": key, "effect": "PreferNoSchedule"})).collect()

@@ -39,7 +39,7 @@ fn the_checker_accepts_every_plan() {
 
 #[test]
 fn planning_again_launches_nothing() {
-    let launches_nothing = |scene: &Scene, when: String| match scene.plan().orders.first() {
+    let launches_nothing = |scene: &Scene, when: String| match scene.plan().claims.first() {
         Some(claim) => Err(format!("{when}, a node is launched for {}", claim.pods[0].name)),
         None => Ok(()),
     };
@@ -61,10 +61,9 @@ fn planning_again_launches_nothing() {
 fn equal_clusters_get_equal_plans() {
     let outcome = |seed| {
         let workload = workload(seed);
-        let mut scene = Scene::new(workload.objects.into_iter().chain(workload.waves.concat()));
-        let refused = scene.plan().refused;
-        let placements = scene.store_plan().placements;
-        (refused, placements, scene.world.snapshot.claims.values().map(|claim| json!(**claim)).collect::<Vec<_>>())
+        let plan = Scene::new(workload.objects.into_iter().chain(workload.waves.concat())).plan();
+        let claims = plan.claims.into_iter().map(|planned| (planned.pods.clone(), json!(planned.into_claim("00001"))));
+        (plan.refused, Vec::from_iter(claims))
     };
     for_every_seed(|seed| if outcome(seed) == outcome(seed) { Ok(()) } else { Err("the plans differ".to_owned()) });
 }

@@ -72,7 +72,7 @@ fn a_pool_may_spell_a_zone_either_way_and_a_pod_as_the_nodes_do() {
             let labels = [(ZONE.to_owned(), of_nodes.to_owned())].into();
             let node = Node { name: "first".to_owned(), server_id: Some(1), labels, ..Node::default() };
             scene.world.snapshot.nodes.insert(node.name.clone(), Arc::new(node));
-            assert_eq!(scene.plan().orders.len(), launches, "pool {of_pool}, nodes {of_nodes}, pod {of_pod}");
+            assert_eq!(scene.plan().claims.len(), launches, "pool {of_pool}, nodes {of_nodes}, pod {of_pod}");
         }
     }
 }
@@ -99,7 +99,7 @@ fn a_nodes_real_size_outlives_it_until_the_class_changes() {
     scene.world.initialize(&claims);
     Arc::make_mut(scene.world.snapshot.nodes.get_mut(&claims[0]).unwrap()).allocatable[CPU] = 1000;
     // The shortfall is charged to cax11 too, which has not been seen.
-    let next = |scene: &Scene| scene.plan().orders[0].label(TYPE).to_owned();
+    let next = |scene: &Scene| scene.plan().claims[0].label(TYPE).to_owned();
     assert_eq!(next(&scene), "cx33");
 
     let remember = |scene: &mut Scene, learned| {

@@ -14,7 +14,7 @@ pub async fn assert_never_drifted(sandbox: &Sandbox, controller: &Controller, po
     listings(sandbox, 4).await;
     settle(sandbox, controller).await;
     assert_eq!(controller.metric("zimmerer_drifts_total", &[("nodepool", pool)]).await, 0.0);
-    let [name] = launched_servers(sandbox, pool).try_into().expect("no second server was ordered");
+    let [name] = launched_servers(sandbox, pool).try_into().expect("no second server was launched");
     assert!(!existing(sandbox, "NodeClaim", &name).await.is("Drifted"));
     assert_untouched(sandbox, &name).await;
 }

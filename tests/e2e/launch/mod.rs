@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::{classes::class_with, support::*};
 
 /// Holds the next request to create a server, before or after Hetzner carries it out.
-fn hold_order(sandbox: &Sandbox, effect: fn(Hold) -> Effect) -> Hold {
+fn hold_create(sandbox: &Sandbox, effect: fn(Hold) -> Effect) -> Hold {
     let hold = Hold::new();
     sandbox.hetzner.inject(Fault::request("POST", "/servers", effect(hold.clone())).times(1));
     hold
@@ -23,9 +23,9 @@ async fn arrived(sandbox: &Sandbox, hold: &Hold) {
 }
 
 /// Waits until the request is held, and returns the name of its server.
-async fn held_order(sandbox: &Sandbox, hold: &Hold) -> String {
+async fn held_create(sandbox: &Sandbox, hold: &Hold) -> String {
     arrived(sandbox, hold).await;
-    let held = orders(sandbox).into_iter().rfind(|order| order.fault.is_some()).unwrap();
+    let held = creates(sandbox).into_iter().rfind(|create| create.fault.is_some()).unwrap();
     held.body.unwrap()["name"].as_str().unwrap().to_owned()
 }
 
@@ -33,7 +33,7 @@ fn posts(sandbox: &Sandbox, path: &str) -> Vec<Request> {
     sandbox.hetzner.requests().into_iter().filter(|it| it.method == "POST" && it.path == path).collect()
 }
 
-fn orders(sandbox: &Sandbox) -> Vec<Request> {
+fn creates(sandbox: &Sandbox) -> Vec<Request> {
     posts(sandbox, "/servers")
 }
 

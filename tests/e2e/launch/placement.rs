@@ -9,7 +9,7 @@ async fn twenty_three_servers_take_three_spread_groups_which_go_once_they_are_em
     let groups = Vec::from_iter(sandbox.hetzner.placement_groups().into_iter().map(|it| (it.name, it.servers.len())));
     let group = |number, size| (format!("karpenter-{CLUSTER_NAME}-web{number}"), size);
     assert_eq!(groups, [group("", 10), group("_2", 10), group("_3", 3)]);
-    assert_eq!((posts(&sandbox, "/placement_groups").len(), orders(&sandbox).len()), (3, 23), "nothing was refused");
+    assert_eq!((posts(&sandbox, "/placement_groups").len(), creates(&sandbox).len()), (3, 23), "nothing was refused");
 
     sandbox.delete("Deployment", "web").await;
     sandbox.delete("NodePool", "web").await;
@@ -24,9 +24,9 @@ async fn a_group_that_filled_up_meanwhile_overflows_under_both_error_codes() {
     sandbox.kubelets.set_join(|server| if server.labels.is_empty() { Join::NeverRegisters } else { Join::Joins });
     for (name, code) in [("limit", GroupFull::MemberLimitReached), ("placement", GroupFull::PlacementError)] {
         sandbox.hetzner.set_group_full(code);
-        let hold = hold_order(&sandbox, Effect::HoldBefore);
+        let hold = hold_create(&sandbox, Effect::HoldBefore);
         demand(&sandbox, name, 1).await;
-        let claim = held_order(&sandbox, &hold).await;
+        let claim = held_create(&sandbox, &hold).await;
         let full = sandbox.hetzner.placement_groups().iter().find(|group| group.name.ends_with(name)).unwrap().id;
         for index in 0..10 {
             let name = format!("filler-{name}-{index}");
@@ -42,10 +42,10 @@ async fn a_group_that_filled_up_meanwhile_overflows_under_both_error_codes() {
     // Hetzner has also called a group full that had room.
     let refusal = Effect::error(422, GroupFull::MemberLimitReached.code());
     sandbox.hetzner.inject(Fault::request("POST", "/servers", refusal).times(1));
-    let before = orders(&sandbox).len();
+    let before = creates(&sandbox).len();
     sandbox.scale("limit", 2).await;
     running(&sandbox, "limit", 2).await;
-    let [refused, accepted] = orders(&sandbox).split_off(before).try_into().unwrap();
+    let [refused, accepted] = creates(&sandbox).split_off(before).try_into().unwrap();
     let refused = refused.body.unwrap();
     let accepted = accepted.body.unwrap();
     assert_eq!(refused["name"], accepted["name"]);

@@ -17,8 +17,8 @@ async fn a_create_request_with_an_unknown_outcome_ends_in_exactly_one_server() {
         sandbox.hetzner.inject(Fault::request("POST", "/servers", effect).times(1));
         fleet(&sandbox, name, 1).await;
     }
-    assert_eq!(orders(&sandbox).iter().filter(|order| order.fault.is_some()).count(), 3);
-    assert_eq!((orders(&sandbox).len(), sandbox.hetzner.created().len()), (4, 3));
+    assert_eq!(creates(&sandbox).iter().filter(|create| create.fault.is_some()).count(), 3);
+    assert_eq!((creates(&sandbox).len(), sandbox.hetzner.created().len()), (4, 3));
     assert!(sandbox.hetzner.deleted().is_empty());
 }
 
@@ -27,9 +27,9 @@ async fn a_kill_right_after_the_create_request_neither_doubles_nor_leaks_the_ser
     let (sandbox, mut controller) = start(&[]).await;
     sandbox.apply(class("web")).await;
     for name in ["kept", "deleted"] {
-        let hold = hold_order(&sandbox, Effect::HoldAfter);
+        let hold = hold_create(&sandbox, Effect::HoldAfter);
         sandbox.create(lone_claim(name, "web")).await;
-        held_order(&sandbox, &hold).await;
+        held_create(&sandbox, &hold).await;
         controller.kill();
         if name == "deleted" {
             sandbox.delete("NodeClaim", name).await;
@@ -40,7 +40,7 @@ async fn a_kill_right_after_the_create_request_neither_doubles_nor_leaks_the_ser
     let ready = async || sandbox.get("NodeClaim", "kept").await.filter(|it| it.is("Ready"));
     let claim = sandbox.wait_for("a ready claim", ready).await;
     assert_eq!(claim["status"]["providerID"], format!("hcloud://{}", sandbox.hetzner.created()[0].server.id));
-    assert_eq!((orders(&sandbox).len(), sandbox.hetzner.servers().len()), (2, 1));
+    assert_eq!((creates(&sandbox).len(), sandbox.hetzner.servers().len()), (2, 1));
 }
 
 #[tokio::test]
@@ -78,7 +78,7 @@ async fn a_server_starts_in_its_classs_subnet_whichever_step_the_controller_dies
     }
 
     assert_eq!((sandbox.hetzner.created().len(), sandbox.hetzner.deleted().len()), (4, 0));
-    assert!(orders(&sandbox).into_iter().all(|order| order.body.unwrap()["start_after_create"] == false));
+    assert!(creates(&sandbox).into_iter().all(|create| create.body.unwrap()["start_after_create"] == false));
     for server in sandbox.hetzner.servers() {
         assert_eq!(server.networks[0].ip.octets()[..3], [10, 0, 1]);
         let actions = format!("/servers/{}/actions/", server.id);
@@ -115,15 +115,15 @@ async fn a_slow_create_is_recorded_at_once_and_waited_for_and_its_token_still_se
     controller.restart().await;
     sandbox.kubelets.set_join(|_| Join::Joins);
     with_reason(&sandbox, ("NodeClaim", "slow"), "Ready", "Ready").await;
-    assert_eq!((orders(&sandbox).len(), sandbox.hetzner.deleted().len()), (1, 0));
+    assert_eq!((creates(&sandbox).len(), sandbox.hetzner.deleted().len()), (1, 0));
 }
 
 #[tokio::test]
 async fn a_claim_whose_create_request_hangs_holds_up_no_other() {
     let (sandbox, _controller) = start(&[("HCLOUD_API_TIMEOUT", "10m")]).await;
-    let hold = hold_order(&sandbox, Effect::HoldBefore);
+    let hold = hold_create(&sandbox, Effect::HoldBefore);
     demand(&sandbox, "web", 1).await;
-    let stuck = held_order(&sandbox, &hold).await;
+    let stuck = held_create(&sandbox, &hold).await;
     sandbox.scale("web", 3).await;
     sandbox.wait_for("the other pods to run", async || sandbox.ready_pods("web").await.len() == 2).await;
     assert!(sandbox.hetzner.server_named(&stuck).is_none());

@@ -11,7 +11,7 @@ use crate::{
 #[tokio::test]
 async fn the_claim_is_stamped_before_the_launch_and_the_server_has_all_that_its_class_asks_for() {
     let (sandbox, controller) = start(&[]).await;
-    let hold = hold_order(&sandbox, Effect::HoldBefore);
+    let hold = hold_create(&sandbox, Effect::HoldBefore);
     let spec = json!({
         "labels": {"team": "search"},
         "firewallIDs": FIREWALL_IDS,
@@ -25,7 +25,7 @@ async fn the_claim_is_stamped_before_the_launch_and_the_server_has_all_that_its_
     sandbox.apply(steady_pool("web")).await;
     sandbox.apply(one_per_node("web", 1)).await;
 
-    let name = held_order(&sandbox, &hold).await;
+    let name = held_create(&sandbox, &hold).await;
     let claim = sandbox.get("NodeClaim", &name).await.unwrap();
     let class = sandbox.list("HCloudNodeClass").await.remove(0);
     let hash = "karpenter.hetzner.cloud/hcloudnodeclass-hash";

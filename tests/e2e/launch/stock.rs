@@ -10,10 +10,10 @@ use crate::{
 
 /// Scales to one more pod, and returns the offerings that were asked for, all for one claim.
 async fn tried_for_pod(sandbox: &Sandbox, pod: u32) -> Vec<String> {
-    let before = orders(sandbox).len();
+    let before = creates(sandbox).len();
     sandbox.scale("web", pod).await;
     running(sandbox, "web", pod).await;
-    let bodies = Vec::from_iter(orders(sandbox).split_off(before).into_iter().filter_map(|order| order.body));
+    let bodies = Vec::from_iter(creates(sandbox).split_off(before).into_iter().filter_map(|create| create.body));
     assert!(bodies.iter().all(|body| body["name"] == bodies[0]["name"]), "{bodies:?}");
     let text = |value: &serde_json::Value| value.as_str().unwrap().to_owned();
     bodies.iter().map(|body| text(&body["server_type"]) + "/" + &text(&body["location"])).collect()
@@ -58,7 +58,7 @@ async fn a_claim_that_finds_everything_sold_out_leaves_nothing_behind() {
     event(&sandbox, "FailedScheduling", "sold out (cx23 in fsn1)").await;
     let is_tidy = async || sandbox.list("NodeClaim").await.is_empty() && sandbox.hetzner.placement_groups().is_empty();
     sandbox.wait_for("the claim and its group to go", is_tidy).await;
-    assert_eq!(orders(&sandbox).len(), 1);
+    assert_eq!(creates(&sandbox).len(), 1);
 }
 
 #[tokio::test]
@@ -119,7 +119,7 @@ async fn a_reached_quota_is_named_and_holds_back_only_what_it_counts_until_a_ser
     Fleet::new("private", 1).class(private).launch(&sandbox).await;
     passes(&sandbox, &controller, "provisioner", 2).await;
     assert!(!is_held("private").await);
-    assert_eq!((orders(&sandbox).len(), sandbox.hetzner.servers().len()), (10, 9), "no other type was tried");
+    assert_eq!((creates(&sandbox).len(), sandbox.hetzner.servers().len()), (10, 9), "no other type was tried");
     assert_eq!(controller.metric("zimmerer_quota_refusals_total", &[("limit", "primary_ip_limit")]).await, 1.0);
     assert_eq!(controller.metric("zimmerer_stock_outs_total", &[]).await, 0.0);
 

@@ -18,7 +18,7 @@ fn one_node_and_a_pending_pod(pool_spec: Value) -> World {
     let mut world = World::new(vec![server_type("cx23", 2, 4.0, 0.01)]);
     world.set_pool("web", pool_spec);
     add_pod(&mut world, "running");
-    world.carry_out(provisioning::plan(&world.snapshot).orders);
+    world.carry_out(provisioning::plan(&world.snapshot).claims);
     add_pod(&mut world, "pending");
     world
 }
@@ -74,7 +74,7 @@ fn a_limit_counts_the_pools_nodes_and_a_deletion_gives_their_share_back() {
     let world = one_node_and_a_pending_pod(json!({"limits": {"cpu": "3", "nodes": "5", "example.com/gpu": "1"}}));
     assert_eq!(figures(&world), [[1000, 2000, 3000], [4, 1, 5]]);
     assert_eq!(messages(&world)[0], "limits.cpu (3) of NodePool web is reached");
-    assert_eq!(provisioning::plan(&world.snapshot).orders.len(), 0);
+    assert_eq!(provisioning::plan(&world.snapshot).claims.len(), 0);
     assert_eq!(new_nodes_after_a_refund(&world), 1);
 }
 
@@ -135,9 +135,9 @@ fn a_launch_backoff_allows_one_claim_after_the_wait_and_does_not_hold_up_its_lau
     add_pod(&mut world, "also-pending");
     fail_two_launches(&mut world);
     world.wait(world.snapshot.policy.launch_backoff);
-    let mut planned = provisioning::plan(&world.snapshot).orders;
+    let mut planned = provisioning::plan(&world.snapshot).claims;
     assert_eq!(planned.len(), 1);
-    let claim = world.order(planned.remove(0));
+    let claim = world.store_claim(planned.remove(0));
     assert_eq!(figures(&world), [[0, 1, 0]]);
     assert!(Cap::on_launch_of(&Fleet::new(&world.snapshot), &claim).is_empty());
 }

@@ -24,7 +24,7 @@ use crate::{
 /// In order of precedence: an earlier method has the first pick of nodes, budgets and free room.
 pub(super) const METHODS: &[&dyn Method] = &[
     &surplus::Surplus,
-    &repair::Repair,
+    &repair::NodeRepair,
     // Before drift, as an expired node may have a deadline.
     &expiration::Expiration,
     &drift::DriftMethod,

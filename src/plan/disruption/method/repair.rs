@@ -20,9 +20,9 @@ use crate::{
 /// With more of a pool unhealthy, the fault is probably not the nodes', and new ones would only cost money.
 const MOST_UNHEALTHY_PERCENT: usize = 20;
 
-pub struct Repair;
+pub struct NodeRepair;
 
-impl Method for Repair {
+impl Method for NodeRepair {
     fn reason(&self) -> Reason {
         Reason::Unhealthy
     }
@@ -62,7 +62,7 @@ impl Method for Repair {
     }
 }
 
-impl Repair {
+impl NodeRepair {
     fn replace(&self, pass: &mut Pass, index: NodeIndex) -> Result<(), Blocker> {
         let fleet = pass.fleet;
         let node = &fleet[index];

@@ -17,16 +17,16 @@ fn a_failing_pool_launches_one_server_after_a_wait_that_doubles_with_each_failur
         }
         claims.len()
     };
-    let order = |world: &mut World| {
-        provisioning::plan(&world.snapshot).orders.into_iter().map(|order| world.order(order)).count() > 0
+    let launches = |world: &mut World| {
+        provisioning::plan(&world.snapshot).claims.into_iter().map(|claim| world.store_claim(claim)).count() > 0
     };
-    assert!(order(&mut world));
+    assert!(launches(&mut world));
     world.wait(MINUTE);
     assert_eq!(fail(&mut world), 3);
     for wait in [1, 2, 4, 8, 16, 32, 64, 64] {
-        assert_eq!(minutes_until(&mut world, order), wait);
+        assert_eq!(minutes_until(&mut world, launches), wait);
         world.wait(MINUTE);
-        assert!(!order(&mut world), "one is being tried");
+        assert!(!launches(&mut world), "one is being tried");
         assert_eq!(fail(&mut world), 1);
     }
 }
@@ -50,8 +50,8 @@ fn a_refused_claim_holds_back_replacements_ever_longer_and_leaves_the_budget_to_
     assert_eq!(reasons(&world), [Reason::Empty]);
     add_pod(&mut world, 2, 1500);
     add_pod(&mut world, 3, 1500);
-    assert_eq!(provisioning::plan(&world.snapshot).orders.len(), 1, "pending pods do not wait");
+    assert_eq!(provisioning::plan(&world.snapshot).claims.len(), 1, "pending pods do not wait");
     world.wait(MINUTE);
     let blockers: Vec<Blocker> = plan(&world.snapshot).blocked.into_iter().map(|it| it.cause).collect();
-    assert_eq!(blockers, [Blocker::AwaitsCanary, Blocker::AwaitsCanary], "the wait is over");
+    assert_eq!(blockers, [Blocker::AwaitsCanary], "the wait is over");
 }

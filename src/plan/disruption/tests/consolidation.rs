@@ -78,14 +78,14 @@ fn a_steady_workload_reaches_a_fleet_that_never_changes_again() {
     Arc::make_mut(&mut world.snapshot.catalogue).server_types.extend(larger);
     let mut costs = vec![world.hourly_cost()];
     world.wait(HOUR);
-    while let Some(Command::Begin { targets, orders, attempt, .. }) = plan(&world.snapshot).commands.pop() {
-        if let Some((_, backoff)) = attempt {
+    while let Some(Command::Begin { targets, new_claims, backoff, .. }) = plan(&world.snapshot).commands.pop() {
+        if let Some((_, backoff)) = backoff {
             annotate_pool(&mut world, annotation::CONSOLIDATION, &backoff);
         }
         for target in targets {
             remove(&mut world, &target.claim);
         }
-        world.carry_out(orders);
+        world.carry_out(new_claims);
         bind_pending(&mut world);
         assert!(world.hourly_cost() < *costs.last().unwrap(), "every consolidation saves: {costs:?}");
         costs.push(world.hourly_cost());

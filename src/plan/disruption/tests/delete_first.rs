@@ -28,8 +28,8 @@ fn fail_launches(world: &mut World, count: u32) {
 /// For each disruption that begins, whether it deletes first.
 fn deletes_first(world: &World) -> Vec<bool> {
     let of_command = |command| match command {
-        Command::Begin { record, orders, .. } => {
-            assert_eq!(orders.is_empty(), record.delete_first);
+        Command::Begin { record, new_claims, .. } => {
+            assert_eq!(new_claims.is_empty(), record.delete_first);
             record.delete_first
         }
         other => panic!("{other:?}"),

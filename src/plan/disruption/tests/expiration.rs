@@ -39,7 +39,7 @@ fn a_deleted_node_is_replaced_only_for_pods_that_will_come_back() {
     let name = first_claim(&world).name().to_owned();
     let now = world.snapshot.now;
     Arc::make_mut(&mut world.snapshot.claims[&name]).metadata.deletion_timestamp = Some(now.into());
-    assert_eq!(provisioning::plan(&world.snapshot).orders.len(), 1);
+    assert_eq!(provisioning::plan(&world.snapshot).claims.len(), 1);
     Arc::make_mut(&mut Arc::make_mut(&mut world.snapshot.pods["default/web-0"]).profile).owner = Owner::Nobody;
-    assert_eq!(provisioning::plan(&world.snapshot).orders.len(), 0);
+    assert_eq!(provisioning::plan(&world.snapshot).claims.len(), 0);
 }

@@ -61,7 +61,7 @@ fn add_pod(world: &mut World, index: usize, millicores: usize) {
 }
 
 fn launch(world: &mut World) {
-    world.carry_out(provisioning::plan(&world.snapshot).orders);
+    world.carry_out(provisioning::plan(&world.snapshot).claims);
 }
 
 fn annotate_pool(world: &mut World, key: &str, record: &impl serde::Serialize) {
@@ -84,7 +84,7 @@ fn reasons(world: &World) -> Vec<Reason> {
 
 /// Notes the attempt, if one is due, and leaves the fleet as it is.
 fn attempt(world: &mut World) -> bool {
-    let Some(Command::Begin { attempt: Some((_, attempt)), .. }) = plan(&world.snapshot).commands.pop() else {
+    let Some(Command::Begin { backoff: Some((_, attempt)), .. }) = plan(&world.snapshot).commands.pop() else {
         return false;
     };
     annotate_pool(world, annotation::CONSOLIDATION, &attempt);
@@ -120,11 +120,12 @@ fn edit_node(world: &mut World, name: &str, edit: impl Fn(&Node) -> NodeEdit) {
 
 /// Marks the nodes of the one disruption that is due, and initializes its replacements.
 fn begin(world: &mut World) -> DisruptionRecord {
-    let Ok([Command::Begin { targets, mut record, orders, .. }]) = <[_; 1]>::try_from(plan(&world.snapshot).commands)
+    let Ok([Command::Begin { targets, mut record, new_claims, .. }]) =
+        <[_; 1]>::try_from(plan(&world.snapshot).commands)
     else {
         panic!("not exactly one disruption begins")
     };
-    record.replacements.extend(orders.into_iter().map(|claim| world.order(claim)));
+    record.replacements.extend(new_claims.into_iter().map(|claim| world.store_claim(claim)));
     world.initialize(&record.replacements);
     for target in targets {
         edit_node(world, &target.node, |node| mark::mark_disrupted(node, &record));

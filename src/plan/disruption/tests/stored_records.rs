@@ -62,7 +62,7 @@ fn a_pools_records_hold_with_more_or_fewer_fields_and_count_as_absent_if_unreada
     annotate_pool(&mut world, annotation::LAUNCH_FAILURES, &json!({"generations": "0/1", "count": 3}));
     assert!(!failures(&world).is_backing_off());
 
-    let Some(Command::Begin { attempt: Some((_, backoff)), .. }) = plan(&world.snapshot).commands.pop() else {
+    let Some(Command::Begin { backoff: Some((_, backoff)), .. }) = plan(&world.snapshot).commands.pop() else {
         panic!("no consolidation begins")
     };
     let mut later = json!(backoff);

@@ -34,7 +34,7 @@ impl Launching {
         let mut world = World::new(vec![server_type("cx23", 2, 4.0, 0.01)]);
         world.set_class(class);
         world.set_pool("web", json!({"replicas": 1}));
-        let name = world.order(provisioning::plan(&world.snapshot).orders.remove(0));
+        let name = world.store_claim(provisioning::plan(&world.snapshot).claims.remove(0));
         let before = world.snapshot.clone();
         world.initialize(std::slice::from_ref(&name));
         let server = Server::clone(world.snapshot.servers.values().next().unwrap());
