@@ -37,8 +37,8 @@ pub struct Subject {
     /// How long `rest` watches; each of zimmerer's intervals divides the default
     #[arg(long, default_value = "30m", value_parser = span::parse)]
     rest_for: Duration,
-    /// Its command, by default `zimmerer run`. It gets KUBECONFIG, HCLOUD_ENDPOINT, HCLOUD_TOKEN and CLUSTER_NAME, and no
-    /// PATH. Memory is that of this very process, so a wrapper must end in exec
+    /// Its command, by default `zimmerer run`. It gets KUBECONFIG, HCLOUD_ENDPOINT, HCLOUD_TOKEN and CLUSTER_NAME, and
+    /// no PATH. Memory is that of this very process, so a wrapper must end in exec
     #[arg(last = true)]
     command: Vec<String>,
 }

@@ -1,4 +1,5 @@
-//! The checks that a CRD schema cannot make, or that a file has not been through yet. Each error names the field and the fix.
+//! The checks that a CRD schema cannot make, or that a file has not been through yet. Each error names the field and
+//! the fix.
 
 use std::collections::BTreeSet;
 

@@ -84,7 +84,8 @@ impl Cluster {
         self.leader_fence.pass(self.within_deadline(request)).await?
     }
 
-    /// Like `write`, for a write that is repeated after a conflict. `name` is the same for each try, and is never shown.
+    /// Like `write`, for a write that is repeated after a conflict. `name` is the same for each try, and is never
+    /// shown.
     pub async fn write_guarded<T>(
         &self,
         name: &str,

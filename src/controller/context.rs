@@ -144,10 +144,6 @@ impl Context {
         Ok(())
     }
 
-    pub(super) fn owns(&self, claim: &NodeClaim, server: &Server) -> bool {
-        server.claim(self.cluster_name()) == Some(claim.name())
-    }
-
     pub(super) fn warn_of_foreign(&self, claim: &NodeClaim, server: &Server) {
         let note = format!("server {} lacks this cluster's labels for this claim, so it is left alone", server.id);
         self.events.warn(claim, "ForeignServer", note);

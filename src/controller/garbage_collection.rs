@@ -113,7 +113,7 @@ async fn collect_claim(context: &Context, snapshot: &Snapshot, claim: &NodeClaim
             context.delete_claim(claim, "garbage_collected", "its server is gone").await?;
         }
         // No listing has such a server, so the claim's own task may never see it.
-        Some(server) if !context.owns(claim, &server) => context.warn_of_foreign(claim, &server),
+        Some(server) if !snapshot.owns(claim, &server) => context.warn_of_foreign(claim, &server),
         _ => {}
     }
     Ok(())

@@ -35,9 +35,14 @@ const CHECKS: [&str; 6] = [
 
 #[derive(Default)]
 pub struct NodeClassReconciler {
-    /// The UID and generation that were last checked in full, and when.
-    checked: Option<((Option<String>, i64), Instant)>,
+    last_full_check: Option<FullCheck>,
     retry_at: Option<Instant>,
+}
+
+struct FullCheck {
+    uid: Option<String>,
+    generation: i64,
+    at: Instant,
 }
 
 impl Reconciler for NodeClassReconciler {
@@ -62,9 +67,10 @@ impl Reconciler for NodeClassReconciler {
             return Ok(Next::Idle);
         }
         let settings = &context.settings;
-        let identity = (class.metadata.uid.clone(), class.generation());
-        let last_check = self.checked.as_ref().filter(|(checked, _)| *checked == identity).map(|(_, at)| *at);
-        let is_due = last_check.is_none_or(|at| at.elapsed() >= settings.class_check_interval);
+        let is_of_this_spec =
+            |check: &&FullCheck| check.uid == class.metadata.uid && check.generation == class.generation();
+        let last_check = self.last_full_check.as_ref().filter(is_of_this_spec);
+        let is_due = last_check.is_none_or(|check| check.at.elapsed() >= settings.class_check_interval);
         let is_retry = self.retry_at.is_some_and(|at| at <= Instant::now());
         // An edit is compared with the servers as they are now, not as they were at the last listing.
         if last_check.is_none()
@@ -93,13 +99,15 @@ impl Reconciler for NodeClassReconciler {
             }
         }
         if is_due {
-            self.checked = Some((identity, Instant::now()));
+            self.last_full_check =
+                Some(FullCheck { uid: class.metadata.uid.clone(), generation: class.generation(), at: Instant::now() });
         }
         if is_due || is_retry {
             let is_settled = all_answered && status.conditions.is_true(condition::READY);
             self.retry_at = (!is_settled).then(|| Instant::now() + settings.class_retry_interval);
         }
-        let next = self.checked.iter().map(|(_, at)| *at + settings.class_check_interval).chain(self.retry_at).min();
+        let next_full_check = self.last_full_check.as_ref().map(|check| check.at + settings.class_check_interval);
+        let next = [next_full_check, self.retry_at].into_iter().flatten().min();
         Ok(next.map_or(Next::Idle, |at| Next::After(at.saturating_duration_since(Instant::now()))))
     }
 }

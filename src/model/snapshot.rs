@@ -11,7 +11,7 @@ use super::{
     pod::DisruptionBudget,
     volume::{Attachment, StorageClass, Volume, VolumeClaim},
 };
-use crate::api::{HCloudNodeClass, Labels, NodeClaim, NodePool, span};
+use crate::api::{HCloudNodeClass, Labels, Meta, NodeClaim, NodePool, span};
 
 /// By name, or by `namespace/name`.
 pub type Objects<T> = OrdMap<String, Arc<T>>;
@@ -96,6 +96,11 @@ impl Snapshot {
 
     pub fn server_of(&self, claim: &NodeClaim) -> Option<&Server> {
         self.servers.get(&claim.server_id()?).map(|server| &**server)
+    }
+
+    /// Whether the server's labels name this cluster and this claim. No other server is ever changed or deleted for it.
+    pub fn owns(&self, claim: &NodeClaim, server: &Server) -> bool {
+        server.claim(&self.policy.cluster_name) == Some(claim.name())
     }
 
     pub fn node_on(&self, server: &Server) -> Option<&Node> {

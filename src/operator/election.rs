@@ -1,7 +1,7 @@
 //! Leader election on a Lease, which opens the leader fence.
 //!
-//! Only durations on our own clock count, so clocks need not agree. The leader fence closes a third of the lease before a
-//! standby may take over, even if this process was frozen meanwhile.
+//! Only durations on our own clock count, so clocks need not agree. The leader fence closes a third of the lease before
+//! a standby may take over, even if this process was frozen meanwhile.
 
 use std::time::Duration;
 

@@ -1,4 +1,5 @@
-//! Ends a disruption by deleting its claims. That cannot be undone, so all that it rests on is read from its source first.
+//! Ends a disruption by deleting its claims. That cannot be undone, so all that it rests on is read from its source
+//! first.
 
 use std::{collections::BTreeSet, sync::Arc};
 

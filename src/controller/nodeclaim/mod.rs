@@ -151,7 +151,7 @@ impl Run<'_> {
     }
 
     fn owns(&self, server: &Server) -> bool {
-        self.context.owns(self.claim, server)
+        self.snapshot.owns(self.claim, server)
     }
 
     /// Deletes a claim that cannot become a node.
@@ -175,7 +175,8 @@ impl Run<'_> {
         Ok(Next::Idle)
     }
 
-    /// Counts a failure on the pool, or without one clears the count. Hetzner reports a failure once, so no conflict may lose it.
+    /// Counts a failure on the pool, or without one clears the count. Hetzner reports a failure once, so no conflict
+    /// may lose it.
     async fn record_launch_outcome(&self, cause: Option<&str>) -> Result<(), ClusterError> {
         cluster::retry_conflicts(|| async {
             let snapshot = self.context.snapshot();

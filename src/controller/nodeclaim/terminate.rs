@@ -32,13 +32,27 @@ const RECHECK: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct TerminationProgress {
-    /// When Hetzner was last asked about the server, and whether the Node was Ready then.
-    checked: Option<(Instant, bool)>,
-    /// Whether Hetzner then had the server.
-    was_found: bool,
+    last_read: Option<ServerRead>,
     drain: eviction::DrainProgress,
     deletion: Vec<i64>,
     retry_at: Option<Instant>,
+}
+
+/// A request to Hetzner about the claim's server.
+#[derive(Clone, Copy)]
+struct ServerRead {
+    at: Instant,
+    was_node_ready: bool,
+    was_found: bool,
+}
+
+impl ServerRead {
+    /// A Ready Node shows that its server is still there. Any other is asked about from time to time.
+    fn still_holds(self, is_node_ready: bool, is_in_inventory: bool) -> bool {
+        // A listing drops a server that is no longer ours just as it drops one that is gone.
+        let has_left_inventory = self.was_found && !is_in_inventory;
+        self.was_node_ready == is_node_ready && (is_node_ready || self.at.elapsed() < RECHECK) && !has_left_inventory
+    }
 }
 
 pub async fn release_node(context: &Context, node: &Node) -> anyhow::Result<()> {
@@ -69,17 +83,15 @@ impl Run<'_> {
         // A node that is only marked for disruption is still at work.
         let is_draining = claim.conditions().get(condition::DRAINED).is_some();
         let is_working = node.is_some_and(|node| node.deleted.is_none()) && !is_draining;
-        if is_working && progress.checked.is_none() && context.cluster.is_uninstalling(claim).await? {
+        if is_working && progress.last_read.is_none() && context.cluster.is_uninstalling(claim).await? {
             tracing::warn!(claim = claim.name(), "a CRD was deleted; the node keeps running, to be adopted again");
             return self.remove_finalizers(None).await;
         }
         let is_ready = node.is_some_and(|node| node.ready);
-        let is_known = |(at, was_ready): (Instant, bool)| was_ready == is_ready && (is_ready || at.elapsed() < RECHECK);
         let server = snapshot.server_of(claim);
-        // A listing drops a server that is no longer ours just as it drops one that is gone.
-        if !progress.checked.is_some_and(is_known) || (progress.was_found && server.is_none()) {
-            progress.was_found = context.read_server(id).await?.is_some();
-            progress.checked = Some((Instant::now(), is_ready));
+        if !progress.last_read.is_some_and(|read| read.still_holds(is_ready, server.is_some())) {
+            let was_found = context.read_server(id).await?.is_some();
+            progress.last_read = Some(ServerRead { at: Instant::now(), was_node_ready: is_ready, was_found });
             return AT_ONCE;
         }
         if server.is_some_and(|server| !self.owns(server)) {

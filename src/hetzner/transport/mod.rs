@@ -115,7 +115,8 @@ impl Hetzner {
         mask(text, &self.0.config.token.all(), "")
     }
 
-    /// A request that meets a 429 was not carried out, so it goes again whenever the budget lets it, up to its deadline.
+    /// A request that meets a 429 was not carried out, so it goes again whenever the budget lets it, up to its
+    /// deadline.
     pub(super) async fn send(
         &self,
         method: Method,

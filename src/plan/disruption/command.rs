@@ -15,7 +15,8 @@ pub struct Decision {
 
 #[derive(Debug)]
 pub enum Command {
-    /// Store the back-off on its pool, mark the nodes, and create the claims, whose names join the record's replacements.
+    /// Store the back-off on its pool, mark the nodes, and create the claims, whose names join the record's
+    /// replacements.
     Begin {
         targets: Vec<TargetNode>,
         record: DisruptionRecord,

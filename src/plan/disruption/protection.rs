@@ -67,7 +67,7 @@ pub fn check_node_object(node: &Node, is_empty: impl FnOnce() -> bool) -> Result
 
 fn check_server(snapshot: &Snapshot, state_node: &StateNode) -> Result<(), Blocker> {
     let server = state_node.server.ok_or(Blocker::ServerUnknown)?;
-    if server.claim(&snapshot.policy.cluster_name) != Some(state_node.name()) {
+    if !state_node.claim.is_some_and(|claim| snapshot.owns(claim, server)) {
         Err(Blocker::ServerUnknown)
     } else if server.protected {
         Err(Blocker::ServerProtected)

@@ -36,12 +36,14 @@ pub struct Drain {
 
 /// When the node must be gone, whatever protects its pods.
 pub fn deadline(claim: &NodeClaim) -> Option<Timestamp> {
-    let annotated = claim.annotation(annotation::TERMINATION_DEADLINE).and_then(|time| time.parse().ok());
-    let by_spec =
-        || Some(span::after(claim.deleted()?, claim.spec.node.termination_grace_period.as_ref()?.duration()?));
+    if let Some(stored) = claim.annotation(annotation::TERMINATION_DEADLINE).and_then(|time| time.parse().ok()) {
+        return Some(stored);
+    }
+    let deleted = claim.deleted()?;
+    let by_grace_period = span::after(deleted, claim.spec.node.termination_grace_period.as_ref()?.duration()?);
+    let Some(by_expiry) = expiry::deadline(claim) else { return Some(by_grace_period) };
     // A deletion that comes late, as after an outage of ours, still leaves the pods a moment.
-    let by_expiry = || Some(expiry::deadline(claim)?.max(span::after(claim.deleted()?, LEAST_GRACE)));
-    annotated.or_else(|| by_spec().into_iter().chain(by_expiry()).min())
+    Some(by_grace_period.min(by_expiry.max(span::after(deleted, LEAST_GRACE))))
 }
 
 /// Keeps new pods and new traffic off the node.
@@ -77,14 +79,16 @@ pub fn next(snapshot: &Snapshot, node: &Node, deadline: Option<Timestamp>) -> Dr
         let ends_in_time = pod
             .deleted
             .is_some_and(|end| deadline.is_none_or(|deadline| end <= span::after(deadline, Duration::from_secs(2))));
-        match time_left {
-            _ if ends_in_time => {}
-            Some(left) if left <= pod.profile.grace_period => {
-                drain.delete.push((pod.clone(), left.max(Duration::from_secs(1))))
-            }
-            _ if pod.deleted.is_some() || Some(tier(pod)) != first_tier => {}
-            _ if pod.is_protected(snapshot.now) => drain.protected.push(pod.clone()),
-            _ => drain.evict.push(pod.clone()),
+        if ends_in_time {
+            continue;
+        }
+        if let Some(left) = time_left
+            && left <= pod.profile.grace_period
+        {
+            drain.delete.push((pod.clone(), left.max(Duration::from_secs(1))));
+        } else if pod.deleted.is_none() && Some(tier(pod)) == first_tier {
+            let list = if pod.is_protected(snapshot.now) { &mut drain.protected } else { &mut drain.evict };
+            list.push(pod.clone());
         }
     }
     // Large pods find a place more easily before the small ones have broken up the room.
@@ -94,10 +98,13 @@ pub fn next(snapshot: &Snapshot, node: &Node, deadline: Option<Timestamp>) -> Dr
 
 /// The volumes that are still attached, except those of pods that stay.
 pub fn attached_volumes(snapshot: &Snapshot, node: &Node) -> Vec<String> {
+    if is_dead(node) {
+        return Vec::new();
+    }
     let staying = snapshot.pods_on(&node.name).filter(|pod| !is_drainable(snapshot, pod));
     let claims =
         staying.flat_map(|pod| pod.volume_claims.iter().filter_map(|name| volume::claim_of(snapshot, pod, name)));
     let in_use: Vec<_> = claims.filter_map(|claim| claim.volume.as_ref()).collect();
-    let attached = snapshot.attachments.values().filter(|attachment| attachment.node == node.name && !is_dead(node));
+    let attached = snapshot.attachments.values().filter(|attachment| attachment.node == node.name);
     attached.filter_map(|attachment| attachment.volume.clone()).filter(|volume| !in_use.contains(&volume)).collect()
 }

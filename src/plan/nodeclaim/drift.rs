@@ -62,7 +62,8 @@ impl Drift {
         self.mismatches.iter().flat_map(|mismatch| mismatch.fields.clone()).collect()
     }
 
-    /// Whether the claim's condition says that its server has drifted, and that can be neither confirmed nor denied now.
+    /// Whether the claim's condition says that its server has drifted, and that can be neither confirmed nor denied
+    /// now.
     pub fn is_unconfirmed(&self, claim: &NodeClaim) -> bool {
         self.mismatches.is_empty()
             && self.is_incomplete
@@ -146,8 +147,7 @@ pub fn settled_server<'a>(snapshot: &'a Snapshot, claim: &NodeClaim) -> Option<&
     // Condition times are cut to the second.
     let launched = span::after(claim.conditions().true_since(condition::LAUNCHED)?, Duration::from_secs(1));
     let server = snapshot.server_of(claim)?;
-    let is_its_own = server.claim(&snapshot.policy.cluster_name) == Some(claim.name());
-    (is_its_own && server.seen >= launched).then_some(server)
+    (snapshot.owns(claim, server) && server.seen >= launched).then_some(server)
 }
 
 fn by_hash<Spec>(scheme: &Scheme<Spec>, claim: &NodeClaim, spec: &Spec, kind: &str, name: &str) -> Option<Mismatch> {

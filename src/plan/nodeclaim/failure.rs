@@ -14,7 +14,7 @@ use crate::{
     model::Snapshot,
 };
 
-/// Whether a claim of the same pool, created no earlier, has become a node. A failure is then chance, not the specs.
+/// Whether a claim of the same pool, created no earlier, has become a node. If so, the specs are not to blame.
 fn has_working_sibling(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
     let mut siblings =
         snapshot.claims.values().filter(|other| other.pool_name() == claim.pool_name() && !other.is_adopted());
@@ -45,9 +45,11 @@ fn keeps_failed(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
 
 /// Whether a claim that failed to join is the one that its pool keeps for inspection.
 pub fn is_to_be_kept(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
-    let is_its_pools =
+    let is_kept_by_its_pool =
         |other: &NodeClaim| other.is_kept() && other.deleted().is_none() && other.pool_name() == claim.pool_name();
-    claim.is_launched() && keeps_failed(snapshot, claim) && !snapshot.claims.values().any(|other| is_its_pools(other))
+    claim.is_launched()
+        && keeps_failed(snapshot, claim)
+        && !snapshot.claims.values().any(|other| is_kept_by_its_pool(other))
 }
 
 /// The deadline of the step that a claim is at.
@@ -58,22 +60,22 @@ pub struct Deadline {
 }
 
 /// Whether the Node has done its part of the step that the claim is at, and only our writes are missing.
-fn is_only_unrecorded(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
-    let is_foreign =
-        snapshot.server_of(claim).is_some_and(|it| it.claim(&snapshot.policy.cluster_name) != Some(claim.name()));
+fn awaits_only_our_writes(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
+    let Some(node) = snapshot.node_of(claim) else { return false };
+    let has_foreign_server = snapshot.server_of(claim).is_some_and(|server| !snapshot.owns(claim, server));
+    if !claim.is_launched() || has_foreign_server {
+        return false;
+    }
     let is_not_ours = |other: &Taint| ![taint::UNREGISTERED, taint::STEERING].contains(&&*other.key);
-    snapshot.node_of(claim).filter(|_| claim.is_launched() && !is_foreign).is_some_and(|node| {
-        !claim.conditions().is_true(condition::REGISTERED)
-            || readiness(snapshot, claim, node, is_not_ours) == State::True
-    })
+    !claim.conditions().is_true(condition::REGISTERED) || readiness(snapshot, claim, node, is_not_ours) == State::True
 }
 
 pub fn is_overdue(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
     deadline(snapshot, claim).is_some_and(|deadline| deadline.left.is_zero())
 }
 
-/// Time that the claim has spent waiting for us does not count. Creating and starting a server need us, so their clocks start
-/// afresh with each process. A Node joins without us, and only what it has yet to do can be late.
+/// Time that the claim has spent waiting for us does not count. Creating and starting a server need us, so their
+/// clocks start afresh with each process. A Node joins without us, and only what it has yet to do can be late.
 pub fn deadline(snapshot: &Snapshot, claim: &NodeClaim) -> Option<Deadline> {
     let policy = &snapshot.policy;
     let conditions = claim.conditions();
@@ -81,7 +83,7 @@ pub fn deadline(snapshot: &Snapshot, claim: &NodeClaim) -> Option<Deadline> {
     if (claim.is_kept() && keeps_failed(snapshot, claim)) || (claim.is_adopted() && !claim.is_launched()) {
         return None;
     }
-    if is_only_unrecorded(snapshot, claim) && !claim.is_kept() {
+    if awaits_only_our_writes(snapshot, claim) && !claim.is_kept() {
         return None;
     }
     let first_seen = claim.created().max(snapshot.acting_since);
@@ -93,32 +95,26 @@ pub fn deadline(snapshot: &Snapshot, claim: &NodeClaim) -> Option<Deadline> {
         let address = public.or_else(|| snapshot.node_of(claim)?.address.as_ref());
         address.map_or_else(|| problem.to_owned(), |address| format!("{problem} (address {address})"))
     };
-    let (start, timeout, reason, problem) = if claim.server_id().is_none() {
-        (
-            first_seen,
-            policy.launch_timeout,
-            "LaunchTimeout",
-            format!("no server could be created ({})", pending(condition::LAUNCHED)),
-        )
+    let step = |reason: &str, start, timeout, problem: &str| {
+        let cause = Cause::new(reason, format!("after {}, {problem}", span::show(timeout)));
+        Some(Deadline { left: span::between(snapshot.now, span::after(start, timeout)), cause })
+    };
+    if claim.server_id().is_none() {
+        let problem = format!("no server could be created ({})", pending(condition::LAUNCHED));
+        step("LaunchTimeout", first_seen, policy.launch_timeout, &problem)
     } else if !claim.is_launched() {
         let created = snapshot.server_of(claim).map_or(first_seen, |server| server.created.max(first_seen));
-        (created, policy.create_timeout, "CreateTimeout", "the server did not start".to_owned())
+        step("CreateTimeout", created, policy.create_timeout, "the server did not start")
     } else if !conditions.is_true(condition::REGISTERED) && claim.is_initialized() {
-        (
-            since(condition::REGISTERED),
-            policy.rejoin_timeout,
-            "NodeLost",
-            "the Node was removed and did not return".to_owned(),
-        )
+        let problem = "the Node was removed and did not return";
+        step("NodeLost", since(condition::REGISTERED), policy.rejoin_timeout, problem)
     } else if !conditions.is_true(condition::REGISTERED) {
         let problem = "the server did not join the cluster; check its user data and its way to the API server";
-        (since(condition::LAUNCHED), policy.registration_timeout, "RegistrationTimeout", with_address(problem))
+        step("RegistrationTimeout", since(condition::LAUNCHED), policy.registration_timeout, &with_address(problem))
     } else if !claim.is_initialized() {
         let problem = with_address(pending(condition::INITIALIZED));
-        (since(condition::REGISTERED), policy.initialization_timeout, "InitializationTimeout", problem)
+        step("InitializationTimeout", since(condition::REGISTERED), policy.initialization_timeout, &problem)
     } else {
-        return None;
-    };
-    let cause = Cause::new(reason, format!("after {}, {problem}", span::show(timeout)));
-    Some(Deadline { left: span::between(snapshot.now, span::after(start, timeout)), cause })
+        None
+    }
 }

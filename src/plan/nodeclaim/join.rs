@@ -112,7 +112,8 @@ pub fn readiness(snapshot: &Snapshot, claim: &NodeClaim, node: &Node, counts: im
     }
 }
 
-/// A node with such a taint is not ready. If it counted as ready, another like it would be launched, and so on for ever.
+/// A node with such a taint is not ready. If it counted as ready, another like it would be launched, and so on for
+/// ever.
 fn shuts_out_its_pods(snapshot: &Snapshot, claim: &NodeClaim, taint: &Taint) -> bool {
     let is_known =
         taint.is_ephemeral() || taint.is_deliberate() || claim.spec.node.taints.iter().any(|it| it.same_slot(taint));

@@ -68,7 +68,8 @@ pub fn fate(snapshot: &Snapshot, server: &Server, name: &str, since: &BTreeMap<i
     }
 }
 
-/// Unstamped, so that it is adopted. Marked as adopted already, so that it is never launched.
+/// A new claim for a working node. It has no hash, so that it is adopted, and is marked as adopted already, so that no
+/// server is ever launched for it.
 pub fn claim_for(snapshot: &Snapshot, server: &Server, node: &Node, pool: &NodePool) -> NodeClaim {
     let template = &pool.spec.template;
     let mut spec = template.spec.clone();
@@ -100,7 +101,7 @@ pub fn is_in_service(node: &Node) -> bool {
     node.ready && !node.taints.iter().any(Taint::is_ephemeral)
 }
 
-/// The status that spares the new claim of a node in service the launch and the join, whose timeouts delete servers.
+/// The status for the new claim of a working node. It skips the launch and the join, whose timeouts delete servers.
 pub fn status_for(snapshot: &Snapshot, claim: &NodeClaim, server: &Server, node: &Node) -> Option<ClaimStatus> {
     if !claim.is_adopted() || claim.is_initialized() || claim.deleted().is_some() || !is_in_service(node) {
         return None;
@@ -144,14 +145,15 @@ mod tests {
         let mut world = World::new(vec![server_type("cx23", 2, 4.0, 0.01)]);
         world.set_pool("web", json!({"replicas": 1}));
         world.carry_out(provisioning::plan(&world.snapshot).claims);
-        (world.snapshot.claims, world.snapshot.pools) = Default::default();
-        let mut noticed = BTreeMap::new();
+        world.snapshot.claims.clear();
+        world.snapshot.pools.clear();
+        let mut since = BTreeMap::new();
         let grace = world.snapshot.policy.orphan_grace_period;
         let mut is_deleted_after = |world: &mut World, wait| {
             world.wait(wait);
-            noticed = without_node_since(&world.snapshot, &noticed);
+            since = without_node_since(&world.snapshot, &since);
             let (server, name) = orphans(&world.snapshot).next().unwrap();
-            matches!(fate(&world.snapshot, server, name, &noticed), OrphanFate::Delete)
+            matches!(fate(&world.snapshot, server, name, &since), OrphanFate::Delete)
         };
         assert!(!is_deleted_after(&mut world, grace) && !is_deleted_after(&mut world, grace * 2));
 

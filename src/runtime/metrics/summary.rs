@@ -1,4 +1,5 @@
-//! Quantiles of recent durations. Karpenter's dashboards read summaries, and the `prometheus` crate can encode them but keeps none.
+//! Quantiles of recent durations. Karpenter's dashboards read summaries, and the `prometheus` crate can encode them but
+//! keeps none.
 
 use std::{
     collections::{BTreeMap, VecDeque},

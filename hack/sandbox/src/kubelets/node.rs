@@ -29,7 +29,8 @@ pub fn provider_id(server: &Server) -> String {
     format!("hcloud://{}", server.id)
 }
 
-/// Changes the Node's `Ready` condition. Like a kubelet, it leaves `lastTransitionTime` alone unless the status changes.
+/// Changes the Node's `Ready` condition. Like a kubelet, it leaves `lastTransitionTime` alone unless the status
+/// changes.
 pub async fn report(cluster: &Cluster, node: &Value, readiness: Readiness) -> kube::Result<()> {
     let wanted = ready_condition(readiness);
     if condition(node, "Ready")["status"] == wanted["status"] {

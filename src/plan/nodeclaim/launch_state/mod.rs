@@ -240,7 +240,7 @@ impl LaunchState {
             ServerLookup::Missing => return self.step_for_missing_server(&observed.actions),
             ServerLookup::Found(server) => server,
         };
-        if !is_own_server(snapshot, claim, server) {
+        if !snapshot.owns(claim, server) {
             return LaunchStep::Abandon(Cause::new("ForeignServer", format!("server {id} is not this claim's")));
         }
         // Whatever actions once failed on it, it has been working since.
@@ -286,10 +286,6 @@ fn fail(message: &str) -> LaunchStep {
     LaunchStep::Fail(Cause::new("LaunchFailed", message))
 }
 
-fn is_own_server(snapshot: &Snapshot, claim: &NodeClaim, server: &Server) -> bool {
-    server.claim(&snapshot.policy.cluster_name) == Some(claim.name())
-}
-
 fn is_written(claim: &NodeClaim, launch: &Launch) -> bool {
     // The zone is corrected when the Node joins.
     launch.labels.iter().all(|(key, value)| key == label::ZONE || claim.label(key) == Some(value))
@@ -298,7 +294,7 @@ fn is_written(claim: &NodeClaim, launch: &Launch) -> bool {
 
 /// For a server that has the name of a claim without a server ID.
 fn step_for_namesake(snapshot: &Snapshot, claim: &NodeClaim, server: &Server) -> LaunchStep {
-    if !is_own_server(snapshot, claim, server) {
+    if !snapshot.owns(claim, server) {
         LaunchStep::Abandon(Cause::new("NameTaken", "a server that is not this claim's has its name"))
     } else if orphan::is_doomed_copy(snapshot, claim, server) {
         LaunchStep::AwaitClaimDeletion

@@ -170,6 +170,7 @@ fn a_server_for_a_subnet_is_attached_before_it_is_powered_on() {
     let class =
         json!({"locations": ["fsn1"], "imageSelector": {"family": "ubuntu"}, "networkID": 7, "subnet": "10.0.1.0/24"});
     let mut launch = Launching::of_class(class).created();
+    launch.server.networks.clear();
     let id = launch.server.id;
     assert_eq!(launch.first_step(Succeeded), LaunchStep::ReadServer(id));
     let step = launch.step_with_server(Succeeded, Power::Off);
