@@ -1,7 +1,8 @@
 //! What must hold for every random workload. `SEEDS=0..5000` tries more of them, or `SEEDS=7..8` one.
 
-use std::ops::Range;
+use std::{ops::Range, thread};
 
+use parking_lot::Mutex;
 use serde_json::json;
 
 use super::{generator::workload, scene::Scene};
@@ -12,28 +13,45 @@ fn seeds() -> Range<u64> {
     first.parse().unwrap()..end.parse().unwrap()
 }
 
-fn for_every_seed(mut property: impl FnMut(u64) -> Result<(), String>) {
-    let failures: Vec<_> = seeds().filter_map(|seed| Some(format!("seed {seed}: {}", property(seed).err()?))).collect();
+fn for_every_seed(property: impl Fn(u64) -> Result<(), String> + Sync) {
+    let remaining = Mutex::new(seeds());
+    let next_seed = || remaining.lock().next();
+    let failures = Mutex::new(Vec::new());
+    // These are the slowest tests that need no control plane, so every core takes a share of the seeds.
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(|| {
+                while let Some(seed) = next_seed() {
+                    if let Err(problem) = property(seed) {
+                        failures.lock().push(format!("seed {seed}: {problem}"));
+                    }
+                }
+            });
+        }
+    });
+    let failures = failures.into_inner();
     assert!(failures.is_empty(), "{} seeds fail:\n{}", failures.len(), failures.join("\n"));
 }
 
 #[test]
 fn the_checker_accepts_every_plan() {
-    let mut pods = 0;
-    let mut placed = 0;
+    let pods = Mutex::new(0);
+    let placed = Mutex::new(0);
     for_every_seed(|seed| {
         let workload = workload(seed);
         let mut scene = Scene::new(workload.objects);
         for (number, wave) in workload.waves.into_iter().enumerate() {
-            pods += wave.len();
+            *pods.lock() += wave.len();
             scene.apply(wave);
             let plan = scene.store_plan();
-            placed += plan.placements.len();
+            *placed.lock() += plan.placements.len();
             scene.check(&plan).map_err(|problem| format!("wave {number}: {problem}"))?;
             scene.carry_out(&plan);
         }
         Ok(())
     });
+    let pods = pods.into_inner();
+    let placed = placed.into_inner();
     assert!(placed * 2 > pods, "refusing pods is always valid, and only {placed} of {pods} have a node");
 }
 
