@@ -1,6 +1,6 @@
 //! The resources that every node has, as one small vector.
 
-use std::{array, fmt, iter::Sum, ops};
+use std::{fmt, iter::Sum, ops};
 
 use crate::api::{Quantity, node_claim::Quantities, quantity};
 
@@ -32,8 +32,15 @@ impl Dimension {
 
 /// An array with one value for each dimension.
 #[inline]
-pub fn per_dimension<T>(value: impl Fn(Dimension) -> T) -> [T; DIMENSIONS] {
-    array::from_fn(|position| value(Dimension(position)))
+pub fn per_dimension<T: Copy + Default>(value: impl Fn(Dimension) -> T) -> [T; DIMENSIONS] {
+    // The packer spends its time here, and a build for size does not inline the closure of `array::from_fn`.
+    let mut values = [T::default(); DIMENSIONS];
+    let mut position = 0;
+    while position < DIMENSIONS {
+        values[position] = value(Dimension(position));
+        position += 1;
+    }
+    values
 }
 
 impl<T> ops::Index<Dimension> for [T] {
@@ -89,21 +96,22 @@ impl Amounts {
 
     /// How many times this fits into `room`.
     pub fn times_in(&self, room: &Self) -> i64 {
-        self.0
-            .iter()
-            .zip(&room.0)
-            .filter(|(amount, _)| **amount > 0)
-            .map(|(amount, room)| room / amount)
-            .min()
-            .unwrap_or(i64::MAX)
+        let mut times = i64::MAX;
+        for position in 0..DIMENSIONS {
+            if self.0[position] > 0 {
+                times = times.min(room.0[position] / self.0[position]);
+            }
+        }
+        times
     }
 
     #[inline]
     pub fn zip(self, other: Self, combine: impl Fn(i64, i64) -> i64) -> Self {
-        Self(array::from_fn(|position| combine(self.0[position], other.0[position])))
+        Self(per_dimension(|dimension| combine(self[dimension], other[dimension])))
     }
 
     /// The difference, but nowhere below zero.
+    #[inline]
     pub fn less(self, other: Self) -> Self {
         self.zip(other, |have, take| (have - take).max(0))
     }
@@ -160,12 +168,17 @@ impl ops::Mul<i64> for Amounts {
 
     #[inline]
     fn mul(self, times: i64) -> Self {
-        Self(self.0.map(|amount| amount.saturating_mul(times)))
+        Self(per_dimension(|dimension| self[dimension].saturating_mul(times)))
     }
 }
 
 impl Sum for Amounts {
-    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
-        amounts.fold(Self::default(), ops::Add::add)
+    #[inline]
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        let mut total = Self::default();
+        for amounts in all {
+            total = total + amounts;
+        }
+        total
     }
 }

@@ -82,6 +82,7 @@ pub struct PodRequest<'a> {
 
 impl<'a> PodRequest<'a> {
     /// What it adds to a node that may have some of its volumes already.
+    #[inline]
     pub fn demand_beside(&self, is_attached: impl Fn(&Attachable<'a>) -> bool) -> Amounts {
         self.demand.with(VOLUMES, self.volumes.iter().filter(|volume| !is_attached(volume)).count() as i64)
     }
@@ -353,6 +354,7 @@ impl PodRequirements {
     }
 
     /// Whether a node with this tally has the pods that the pod's affinity on the hostname asks for.
+    #[inline]
     pub fn has_affine_pods(&self, tally: &Tally, counts: &Counts) -> bool {
         let is_first_member = |group: &GroupIndex| counts.totals[*group] == 0 && self.member_of.contains(group);
         self.same_node_as.iter().all(|group| tally.count(*group) > 0 || is_first_member(group))
@@ -361,6 +363,7 @@ impl PodRequirements {
 
 impl DomainCheck<'_> {
     /// `None` if the destination is in no domain of the rule's group.
+    #[inline]
     fn members(&self, rule: Rule, destination: Destination) -> Option<i32> {
         Some(self.counts.by_domain[self.groups[rule.group()].domain_of(destination)?])
     }

@@ -380,6 +380,7 @@ impl<'a> Simulation<'a> {
             && self.exceeded_cap(option).is_none()
     }
 
+    #[inline]
     fn demand_on(&self, node: NodeIndex, request: &PodRequest<'a>) -> Amounts {
         let attached = &self.scheduler.destinations.existing[node].volumes;
         request.demand_beside(|volume| attached.contains(volume) || self.volumes_taken.contains(&(node, *volume)))

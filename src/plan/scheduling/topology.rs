@@ -107,6 +107,7 @@ pub struct Domains {
 
 impl Domains {
     /// The domain in which a member at this destination counts, if it counts at all.
+    #[inline]
     pub fn of(&self, destination: Destination) -> Option<DomainIndex> {
         if self.counted_on.as_ref().is_some_and(|counted| !counted.contains(destination)) {
             return None;

@@ -86,6 +86,7 @@ impl<'a> PackingProblem<'a> {
         lots.iter().map(|lot| self.classes[lot.class].demand * lot.count).sum()
     }
 
+    #[inline]
     pub fn holds(&self, container: ContainerIndex, class: ClassIndex) -> bool {
         let class = &self.classes[class];
         class.allowed.contains(container) && class.demand.fits_in(&self.containers[container].room)
@@ -96,6 +97,7 @@ impl<'a> PackingProblem<'a> {
     }
 
     /// How many of the lot's items a bin can still take.
+    #[inline]
     pub fn room_for(&self, lot: Lot, free: &Amounts, tally: &Tally) -> i64 {
         let class = &self.classes[lot.class];
         // The searches ask this at every step, and mostly need no division.
@@ -179,6 +181,7 @@ pub fn merge(lots: impl IntoIterator<Item = Lot>) -> Vec<Lot> {
 }
 
 /// The fraction of the room that the demand takes, in each dimension.
+#[inline]
 pub fn shares(demand: Amounts, room: Amounts) -> [f64; DIMENSIONS] {
     per_dimension(|dimension| demand[dimension] as f64 / room[dimension].max(1) as f64)
 }

@@ -26,6 +26,7 @@ struct GroupCount {
 pub struct Tally(Vec<GroupCount>);
 
 impl Tally {
+    #[inline]
     fn get(&self, group: GroupIndex) -> GroupCount {
         let found = self.0.binary_search_by_key(&group, |entry| entry.group);
         found.map_or(GroupCount { group, count: 0, cap: UNCAPPED }, |index| self.0[index])
@@ -84,6 +85,7 @@ impl Tally {
         room.min().unwrap_or(i64::MAX)
     }
 
+    #[inline]
     pub fn admits(&self, other: &Self) -> bool {
         self.room_for(other) > 0
     }
