@@ -91,7 +91,11 @@ impl Amounts {
 
     #[inline]
     pub fn fits_in(&self, room: &Self) -> bool {
-        self.0.iter().zip(&room.0).all(|(amount, room)| amount <= room)
+        let mut position = 0;
+        while position < DIMENSIONS && self.0[position] <= room.0[position] {
+            position += 1;
+        }
+        position == DIMENSIONS
     }
 
     /// How many times this fits into `room`.
@@ -168,7 +172,12 @@ impl ops::Mul<i64> for Amounts {
 
     #[inline]
     fn mul(self, times: i64) -> Self {
-        Self(per_dimension(|dimension| self[dimension].saturating_mul(times)))
+        // Nearly all of the packer's products are by zero or one.
+        match times {
+            0 => Self::default(),
+            1 => self,
+            _ => Self(per_dimension(|dimension| self[dimension].saturating_mul(times))),
+        }
     }
 }
 

@@ -74,7 +74,7 @@ impl Form {
 }
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(Sha256::digest(bytes))
 }
 
 fn set<T: Ord + serde::Serialize>(items: impl IntoIterator<Item = T>) -> Value {

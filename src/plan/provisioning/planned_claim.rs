@@ -90,7 +90,9 @@ pub fn offering_annotations(offering: &Offering) -> Labels {
 /// The types and locations that the launch may choose from, which already meet the pool's requirements on them.
 fn requirements(node: &NewNode) -> Vec<Requirement> {
     let among = |key: &str| {
-        let values: BTreeSet<_> = node.alternatives.iter().filter_map(|it| it.offering.labels.get(key)).collect();
+        // Most values repeat, and `collect` would sort them all before it drops any.
+        let mut values = BTreeSet::new();
+        values.extend(node.alternatives.iter().filter_map(|it| it.offering.labels.get(key)));
         Requirement::new(key, Operator::In, values)
     };
     let pool = node.option.pool;

@@ -348,9 +348,9 @@ impl<'a> Simulation<'a> {
         let full_nodes = nodes_from(known_full).find(could_fit).map_or(self.free.len(), NodeIndex::position);
         *last_search = Some(NodeSearch { requirements: requirements.id, demand, full_nodes });
         nodes_from(full_nodes).filter(could_fit).find(|&node| {
-            self.has_room(node, request, requirements)
+            check.broken_at(self.scheduler.destinations.of_node(node)).is_none()
+                && self.has_room(node, request, requirements)
                 && requirements.has_affine_pods(&self.tallies[node], &self.counts)
-                && check.broken_at(self.scheduler.destinations.of_node(node)).is_none()
         })
     }
 
@@ -392,9 +392,9 @@ impl<'a> Simulation<'a> {
             let free = destinations.existing[node].extended_free.get(&**name).copied().unwrap_or_default();
             *amount <= free - self.extended_taken.get(&(node, name)).copied().unwrap_or_default()
         };
-        self.demand_on(node, request).fits_in(&self.free[node])
-            && requirements.allowed.contains(destinations.of_node(node))
+        requirements.allowed.contains(destinations.of_node(node))
             && self.tallies[node].admits(&requirements.tally)
+            && self.demand_on(node, request).fits_in(&self.free[node])
             && request.pod.profile.extended.iter().all(has_extended)
     }
 

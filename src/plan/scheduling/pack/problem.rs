@@ -83,7 +83,13 @@ impl<'a> PackingProblem<'a> {
     }
 
     pub fn demand(&self, lots: &[Lot]) -> Amounts {
-        lots.iter().map(|lot| self.classes[lot.class].demand * lot.count).sum()
+        let mut demand = Amounts::default();
+        for lot in lots {
+            if lot.count > 0 {
+                demand = demand + self.classes[lot.class].demand * lot.count;
+            }
+        }
+        demand
     }
 
     #[inline]

@@ -168,6 +168,8 @@ struct FitSearch<'p> {
     left: Vec<Lot>,
     /// For each lot, the last bin that could hold one of its items.
     last_bins: Vec<Option<usize>>,
+    /// For each bin, its room and that of all bins after it.
+    room_from: Vec<Amounts>,
     bins: Vec<Vec<Lot>>,
     /// How many times its fair share of the spare room one bin may waste.
     leniency: Option<f64>,
@@ -183,7 +185,12 @@ impl<'p> FitSearch<'p> {
         steps: usize,
     ) -> Self {
         let last_bins = lots.iter().map(|lot| set.iter().rposition(|it| problem.holds(*it, lot.class))).collect();
-        Self { problem, set, left: lots.to_vec(), last_bins, bins: vec![Vec::new(); set.len()], leniency, steps }
+        let mut room_from = vec![Amounts::default(); set.len() + 1];
+        for (bin, container) in set.iter().enumerate().rev() {
+            room_from[bin] = room_from[bin + 1] + problem.containers[*container].room;
+        }
+        let bins = vec![Vec::new(); set.len()];
+        Self { problem, set, left: lots.to_vec(), last_bins, room_from, bins, leniency, steps }
     }
 
     /// Returns whether the items that are left fit into this bin and those after it.
@@ -191,25 +198,33 @@ impl<'p> FitSearch<'p> {
         let problem = self.problem;
         let Some(&container) = self.set.get(bin) else { return self.left.iter().all(|lot| lot.count == 0) };
         let room = problem.containers[container].room;
-        let all_room: Amounts = self.set[bin..].iter().map(|it| problem.containers[*it].room).sum();
+        let all_room = self.room_from[bin];
         let spare = all_room - problem.demand(&self.left);
+        self.steps = self.steps.saturating_sub(self.left.len());
+        if !Amounts::default().fits_in(&spare) {
+            return false;
+        }
         let fair = |it: Dimension, leniency: f64| {
             (spare[it] as f64 * leniency * room[it] as f64 / all_room[it].max(1) as f64).ceil() as i64
         };
         let wastable =
             Amounts(per_dimension(|it| self.leniency.map_or(spare[it], |leniency| fair(it, leniency).min(spare[it]))));
-        let mut to_come = vec![Amounts::default(); self.left.len() + 1];
+        let mut most_free = vec![wastable; self.left.len() + 1];
         for (index, lot) in self.left.iter().enumerate().rev() {
-            let count = if problem.holds(container, lot.class) { lot.count } else { 0 };
-            to_come[index] = to_come[index + 1] + problem.classes[lot.class].demand * count;
+            most_free[index] = most_free[index + 1];
+            if lot.count > 0 && problem.holds(container, lot.class) {
+                most_free[index] = most_free[index] + problem.classes[lot.class].demand * lot.count;
+            }
         }
-        self.steps = self.steps.saturating_sub(self.left.len());
-        self.fill(bin, 0, room, &Tally::default(), &WasteBounds { wastable, to_come })
+        self.fill(bin, 0, room, &Tally::default(), &most_free)
     }
 
     /// Tries each count of the lot at `index` in this bin, the highest first, and goes on to the next lot.
-    fn fill(&mut self, bin: usize, index: usize, free: Amounts, tally: &Tally, bounds: &WasteBounds) -> bool {
-        if self.steps == 0 || !free.less(bounds.to_come[index]).fits_in(&bounds.wastable) {
+    ///
+    /// `most_free` has for each index the room that the bin may waste, plus what the lots from there on could still
+    /// add. A bin with more free room than that can no longer be filled well enough.
+    fn fill(&mut self, bin: usize, index: usize, free: Amounts, tally: &Tally, most_free: &[Amounts]) -> bool {
+        if self.steps == 0 || !free.fits_in(&most_free[index]) {
             return false;
         }
         self.steps -= 1;
@@ -219,16 +234,16 @@ impl<'p> FitSearch<'p> {
         let most = if class.allowed.contains(self.set[bin]) { problem.room_for(lot, &free, tally) } else { 0 };
         let fits_a_later_bin = self.last_bins[index] > Some(bin);
         let least = if fits_a_later_bin { 0 } else { lot.count };
-        for count in (least..=most).rev() {
+        for count in (least.max(1)..most + 1).rev() {
             self.left[index].count = lot.count - count;
             self.bins[bin].push(Lot { count, ..lot });
-            if self.fill(bin, index + 1, free - class.demand * count, &tally.with(class.tally, count), bounds) {
+            if self.fill(bin, index + 1, free - class.demand * count, &tally.with(class.tally, count), most_free) {
                 return true;
             }
             self.bins[bin].pop();
         }
         self.left[index] = lot;
-        false
+        least == 0 && self.fill(bin, index + 1, free, tally, most_free)
     }
 
     fn into_patterns(self) -> Vec<Pattern> {
@@ -242,12 +257,4 @@ impl<'p> FitSearch<'p> {
         }
         patterns
     }
-}
-
-/// What tells the search that a bin can no longer be filled well enough.
-struct WasteBounds {
-    /// The room that the bin may leave unused.
-    wastable: Amounts,
-    /// What the lots from each index on could still add to the bin.
-    to_come: Vec<Amounts>,
 }
