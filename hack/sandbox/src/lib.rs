@@ -11,6 +11,7 @@
 //! no mistake, with the product. Its helpers panic with a readable message; the `try_` ones return the error.
 
 mod api_server;
+mod availability;
 mod cluster;
 mod control_plane;
 mod controller;
@@ -30,9 +31,10 @@ mod reuse;
 mod sandbox;
 mod wait;
 
+pub use availability::Availability;
 pub use cluster::Cluster;
 pub use controller::{Controller, ControllerBuilder};
-pub use kubelets::{Join, Kubelets};
+pub use kubelets::{BREAKS_PODS, Join, Kubelets};
 pub use object::{Object, condition};
 pub use process::tool;
 pub use proxy::Proxy;

@@ -60,6 +60,11 @@ pub fn template_annotations(annotations: Value) -> Value {
     json!({"spec": {"template": {"metadata": {"annotations": annotations}}}})
 }
 
+/// A patch for a workload whose pods take this long to become Ready.
+pub fn ready_after(seconds: u32) -> Value {
+    template_annotations(json!({"sandbox/ready-after": seconds.to_string()}))
+}
+
 fn workload(kind: &str, name: &str, cpu: &str, memory: &str) -> Value {
     let spec = json!({"selector": {"matchLabels": {"app": name}}, "template": template(name, cpu, memory)});
     manifest("apps/v1", kind, name, spec)

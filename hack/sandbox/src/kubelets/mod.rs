@@ -6,6 +6,7 @@
 //! | Annotation | Effect |
 //! |---|---|
 //! | `sandbox/ready: "false"` | It runs but is not Ready |
+//! | `sandbox/ready-after: "5"` | It becomes Ready that many seconds after it starts |
 //! | `sandbox/phase: Succeeded` or `Failed` | It ends |
 //! | `sandbox/hold-termination` | Once deleted, it stays terminating |
 
@@ -28,6 +29,10 @@ use crate::wait::{DEADLINE, Task, poll};
 
 /// Enough to keep the API server busy without queueing behind it.
 const CONCURRENT_WRITES: usize = 16;
+
+/// No pod becomes Ready on a Node with this annotation, as with a bad image. A Node gets it if its server's user data
+/// contains this text.
+pub const BREAKS_PODS: &str = "sandbox/breaks-pods";
 
 /// What a server does once it has booted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

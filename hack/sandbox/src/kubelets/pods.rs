@@ -7,17 +7,17 @@ use std::time::Duration;
 
 use axum::http::Method;
 use futures::stream::FuturesUnordered;
-use futures::{Stream, StreamExt};
+use futures::{FutureExt, Stream, StreamExt};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Resource, ResourceExt};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::node::{Readiness, now};
-use super::{CONCURRENT_WRITES, Controls};
+use super::{BREAKS_PODS, CONCURRENT_WRITES, Controls};
 use crate::cluster::{Cluster, STRATEGIC_PATCH, has_code};
 use crate::kinds::Kind;
 use crate::object::Object;
@@ -29,20 +29,27 @@ pub async fn run(cluster: Cluster, controls: Arc<Mutex<Controls>>) {
     let mut pod_events = pin!(watch::<Pod>(&cluster, "spec.nodeName!="));
     let mut view = View::default();
     let mut writes = FuturesUnordered::new();
+    let mut timers = FuturesUnordered::new();
     loop {
         while writes.len() < CONCURRENT_WRITES
             && let Some(uid) = view.unchecked.pop_first()
         {
             let deletes_orphans = controls.lock().settings.deletes_orphaned_pods;
-            if let Some(pod) = view.pods.get(&uid)
-                && let Some(step) = pod.next_step(view.nodes.get(&pod.node).copied(), deletes_orphans)
-            {
+            let Some(pod) = view.pods.get(&uid) else { continue };
+            let ready_at = *view.ready_at.entry(uid.clone()).or_insert_with(|| Instant::now() + pod.ready_after);
+            let is_starting = Instant::now() < ready_at;
+            if is_starting {
+                timers.push(sleep_until(ready_at).map(|()| uid));
+            }
+            let may_be_ready = pod.may_be_ready && !is_starting && !view.broken_nodes.contains(&pod.node);
+            if let Some(step) = pod.next_step(view.nodes.get(&pod.node).copied(), may_be_ready, deletes_orphans) {
                 writes.push(pod.clone().take(step, &cluster));
             }
         }
         tokio::select! {
             Some(event) = node_events.next() => view.on_node(event),
             Some(event) = pod_events.next() => view.on_pod(event),
+            Some(started) = timers.next() => drop(view.unchecked.insert(started)),
             Some(retry) = writes.next() => view.unchecked.extend(retry),
         }
     }
@@ -64,6 +71,9 @@ where
 #[derive(Default)]
 struct View {
     nodes: HashMap<String, Readiness>,
+    broken_nodes: HashSet<String>,
+    /// When each pod has finished starting, by UID.
+    ready_at: HashMap<String, Instant>,
     /// By UID.
     pods: HashMap<String, BoundPod>,
     pods_by_node: HashMap<String, HashSet<String>>,
@@ -76,7 +86,12 @@ impl View {
         match event {
             Event::Apply(node) | Event::InitApply(node) => {
                 let readiness = readiness_of(&node);
-                if self.nodes.insert(node.name_any(), readiness) != Some(readiness) {
+                let has_breakage_changed = if node.annotations().contains_key(BREAKS_PODS) {
+                    self.broken_nodes.insert(node.name_any())
+                } else {
+                    self.broken_nodes.remove(&node.name_any())
+                };
+                if self.nodes.insert(node.name_any(), readiness) != Some(readiness) || has_breakage_changed {
                     self.recheck_pods_on(&node.name_any());
                 }
             }
@@ -105,6 +120,7 @@ impl View {
             }
             Event::Delete(pod) => {
                 if let Some(pod) = self.pods.remove(&pod.uid().unwrap_or_default()) {
+                    self.ready_at.remove(&pod.uid);
                     self.pods_by_node.entry(pod.node).or_default().remove(&pod.uid);
                 }
             }
@@ -140,6 +156,7 @@ struct BoundPod {
     grace_seconds: Option<i64>,
     wanted_phase: String,
     may_be_ready: bool,
+    ready_after: Duration,
     holds_termination: bool,
 }
 
@@ -166,18 +183,23 @@ impl BoundPod {
             grace_seconds: metadata.deletion_grace_period_seconds,
             wanted_phase: annotations.remove("sandbox/phase").unwrap_or_else(|| "Running".to_owned()),
             may_be_ready: annotations.get("sandbox/ready").is_none_or(|ready| ready != "false"),
+            ready_after: Duration::from_secs(
+                annotations
+                    .get("sandbox/ready-after")
+                    .map_or(0, |seconds| seconds.parse().expect("sandbox/ready-after is a number of seconds")),
+            ),
             holds_termination: annotations.contains_key("sandbox/hold-termination"),
         }
     }
 
-    fn next_step(&self, node: Option<Readiness>, deletes_orphans: bool) -> Option<Step> {
+    fn next_step(&self, node: Option<Readiness>, may_be_ready: bool, deletes_orphans: bool) -> Option<Step> {
         match (node, self.grace_seconds) {
             (_, Some(0)) | (Some(Readiness::Unknown), _) => None,
             (None, _) => deletes_orphans.then_some(Step::RemoveIfNodeIsGone),
             (Some(_), Some(_)) => (!self.holds_termination).then_some(Step::Remove),
             (Some(_), None) if matches!(self.phase.as_str(), "Succeeded" | "Failed") => None,
             (Some(node), None) => {
-                let ready = node == Readiness::Ready && self.may_be_ready && self.wanted_phase == "Running";
+                let ready = node == Readiness::Ready && may_be_ready && self.wanted_phase == "Running";
                 (self.phase != self.wanted_phase || self.ready != ready).then_some(Step::Report { ready })
             }
         }
