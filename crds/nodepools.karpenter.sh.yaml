@@ -87,8 +87,14 @@ spec:
                           maxItems: 50
                           type: array
                         schedule:
-                          description: "When the budget becomes active: five cron fields in UTC, or a macro such as @daily. Unset means always."
-                          pattern: ^(@(annually|yearly|monthly|weekly|daily|midnight|hourly)|\S+(\s+\S+){4})$
+                          description: "When the budget becomes active: five cron fields or a macro such as @daily, after an optional CRON_TZ=. Unset means always."
+                          pattern: >-
+                            ^((CRON_)?TZ=\S+\s+)?(@(annually|yearly|monthly|weekly|daily|midnight|hourly)|\S+(\s+\S+){4})$
+                          type: string
+                        timeZone:
+                          description: The IANA time zone of the schedule, such as Europe/Berlin. Unset means UTC.
+                          maxLength: 64
+                          minLength: 1
                           type: string
                       type: object
                       x-kubernetes-validations:

@@ -49,7 +49,9 @@ spec:
     consolidateAfter: 30m
     budgets:
       - nodes: "1"
-      # Start no disruption on weekdays between 07:00 and 18:00 UTC.
+      # Start no disruption on weekdays between 07:00 and 18:00 in Berlin. The reasons leave dead nodes to be repaired.
       - nodes: "0"
         schedule: "0 7 * * mon-fri"
+        timeZone: Europe/Berlin
         duration: 11h
+        reasons: [Drifted, Underutilized, Empty]

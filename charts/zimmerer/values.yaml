@@ -39,6 +39,9 @@ rbac:
   # Grant what a class's `bootstrap` needs: getting, creating and deleting Secrets in kube-system, and reading the API
   # server's address and CA. Turn it off if every class brings its own user data.
   joinTokens: true
+  # Grant patching Deployments in every namespace, so that a single replica can be moved without a gap by restarting its
+  # Deployment. Without it, such a pod is evicted, and is down until its successor is Ready.
+  restartDeployments: true
 
 serviceAccount:
   create: true

@@ -26,7 +26,9 @@ pub const DRIFTED: &str = "Drifted";
 pub const DISRUPTION_REASON: &str = "DisruptionReason";
 pub const DRAINED: &str = "Drained";
 pub const VOLUMES_DETACHED: &str = "VolumesDetached";
+pub const SERVER_UNUSED: &str = "ServerUnused";
 pub const INSTANCE_TERMINATING: &str = "InstanceTerminating";
+pub const WORKLOADS_READY: &str = "WorkloadsReady";
 
 /// Why a condition is not true: a CamelCase reason for programs, and a sentence for people.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,6 +1,7 @@
 //! The three resources, their labels and conditions, and the spec hash.
 
 pub mod bootstrap;
+pub mod budgets;
 pub mod condition;
 pub mod crds;
 mod drift_reason;
@@ -13,10 +14,13 @@ pub mod price;
 pub mod quantity;
 pub mod records;
 pub mod requirement;
+pub mod rollout_records;
+mod schedule;
 mod secret_ref;
 pub mod span;
 pub mod taint;
 pub mod validate;
+mod workload_name;
 
 use std::collections::BTreeMap;
 
@@ -32,6 +36,7 @@ pub use quantity::Quantity;
 pub use requirement::{Operator, Requirement};
 pub use secret_ref::SecretRef;
 pub use taint::Taint;
+pub use workload_name::WorkloadName;
 
 pub type Labels = BTreeMap<String, String>;
 

@@ -5,6 +5,7 @@ pub const CLASS_KIND: &str = "HCloudNodeClass";
 pub const TERMINATION_FINALIZER: &str = "karpenter.sh/termination";
 pub const CLASS_FINALIZER: &str = "karpenter.hetzner.cloud/termination";
 pub const CSI_DRIVER: &str = "csi.hetzner.cloud";
+pub const SYSTEM_NAMESPACE: &str = "kube-system";
 pub const ON_DEMAND: &str = "on-demand";
 
 pub fn provider_id(server: i64) -> String {
@@ -40,6 +41,8 @@ pub mod label {
     pub const SERVER_MANAGED_BY: &str = "karpenter.sh/managed-by";
     pub const SERVER_CLUSTER: &str = "karpenter.sh/cluster";
     pub const SERVER_CLAIM: &str = "karpenter.sh/nodeclaim";
+    /// The UID of the namespace kube-system, which tells two clusters of one name apart.
+    pub const SERVER_CLUSTER_ID: &str = "karpenter.hetzner.cloud/cluster-id";
 
     /// The labels whose values follow from the server type and location.
     pub const OF_OFFERING: [&str; 10] =
@@ -80,6 +83,21 @@ pub mod annotation {
     /// Why a claim failed, on one that is kept for inspection.
     pub const KEPT: &str = "karpenter.hetzner.cloud/kept-for-inspection";
     pub const LAUNCH_FAILURES: &str = "karpenter.hetzner.cloud/launch-failures";
+    pub const DRAIN: &str = "karpenter.hetzner.cloud/drain";
+    pub const ROLLOUT: &str = "karpenter.hetzner.cloud/rollout";
+    pub const POOL_DELETED: &str = "karpenter.hetzner.cloud/nodepool-deleted";
+    /// On a class that had claims when it was deleted.
+    pub const DELETED_IN_USE: &str = "karpenter.hetzner.cloud/deleted-in-use";
+    /// On a pool: outside the schedules of its budgets, no voluntary disruption begins.
+    pub const ONLY_DURING_SCHEDULES: &str = "karpenter.hetzner.cloud/only-during-schedules";
+    /// On the namespace kube-system: halts all voluntary disruption.
+    pub const DISRUPTION_PAUSED: &str = "karpenter.hetzner.cloud/disruption-paused";
+    /// "false" on a pod or a Deployment: no disruption waits for the workload.
+    pub const WAIT_FOR_READY: &str = "karpenter.hetzner.cloud/wait-for-ready";
+    /// "false" on a pod or a Deployment: the pod is evicted, and the Deployment is never restarted.
+    pub const SURGE: &str = "karpenter.hetzner.cloud/surge";
+    /// What `kubectl rollout restart` writes on a pod template.
+    pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
     pub const MIN_VALUES_RELAXED: &str = "karpenter.sh/nodeclaim-min-values-relaxed";
     pub const TERMINATION_DEADLINE: &str = "karpenter.sh/nodeclaim-termination-timestamp";
     pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";

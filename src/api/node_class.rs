@@ -12,6 +12,7 @@ use super::{
     bootstrap::Bootstrap,
     condition::{self, Cause, State},
     is_default,
+    names::annotation,
     node_claim::Quantities,
     span::Span,
 };
@@ -324,7 +325,7 @@ impl HCloudNodeClass {
 
     /// `Ready`, unless that verdict is about an earlier generation of the spec.
     pub fn readiness(&self) -> State {
-        if self.deleted().is_some() {
+        if self.is_withdrawn() {
             State::False(Cause::new("NodeClassTerminating", "it is being deleted"))
         } else if self.awaits_check() {
             State::Unknown(Cause::new("NodeClassReadinessUnknown", "its latest spec has not been checked yet"))
@@ -333,10 +334,16 @@ impl HCloudNodeClass {
         }
     }
 
+    /// Whether it is deleted and serves no more. A class that was deleted while in use goes on serving, because
+    /// applying it again cannot undo the deletion, and leaves no trace that we could see.
+    pub fn is_withdrawn(&self) -> bool {
+        self.deleted().is_some() && self.annotation(annotation::DELETED_IN_USE).is_none()
+    }
+
     /// Every edit leaves the class unchecked for a moment.
     pub fn awaits_check(&self) -> bool {
         let checked = self.conditions().get(condition::READY).and_then(|ready| ready.observed_generation);
-        self.deleted().is_none() && checked != Some(self.generation())
+        !self.is_withdrawn() && checked != Some(self.generation())
     }
 
     /// Only answers for a ready class, so that an image never belongs to an earlier selector.

@@ -123,10 +123,17 @@ pub struct Budget {
     /// A number of nodes, or a percentage of the pool, rounded up.
     #[schemars(regex(pattern = r"^([0-9]+|(100|[0-9]{1,2})%)$"))]
     pub nodes: String,
-    /// When the budget becomes active: five cron fields in UTC, or a macro such as @daily. Unset means always.
+    /// When the budget becomes active: five cron fields or a macro such as @daily, after an optional CRON_TZ=. Unset
+    /// means always.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(regex(pattern = r"^(@(annually|yearly|monthly|weekly|daily|midnight|hourly)|\S+(\s+\S+){4})$"))]
+    #[schemars(regex(
+        pattern = r"^((CRON_)?TZ=\S+\s+)?(@(annually|yearly|monthly|weekly|daily|midnight|hourly)|\S+(\s+\S+){4})$"
+    ))]
     pub schedule: Option<String>,
+    /// The IANA time zone of the schedule, such as Europe/Berlin. Unset means UTC.
+    #[serde(rename = "timeZone", skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 64))]
+    pub time_zone: Option<String>,
     /// How long the budget stays active after each hit of the schedule, in hours and minutes.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = r"^([0-9]+h([0-9]+m)?|[0-9]+m)(0s)?$"))]
@@ -139,7 +146,7 @@ pub struct Budget {
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { nodes: "10%".to_owned(), schedule: None, duration: None, reasons: Vec::new() }
+        Self { nodes: "10%".to_owned(), schedule: None, time_zone: None, duration: None, reasons: Vec::new() }
     }
 }
 

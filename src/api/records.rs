@@ -8,7 +8,7 @@ use std::{fmt, time::Duration};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{HCloudNodeClass, Meta, NodeClaim, NodePool, Price, names::annotation, span};
+use super::{HCloudNodeClass, Meta, NodeClaim, NodePool, Price, names::annotation, node_pool::Budget, span};
 
 pub const OWNER: &str = "zimmerer";
 /// After this many failed launches in a row, a pool backs off and its rollout halts.
@@ -25,6 +25,7 @@ pub enum Reason {
     Unhealthy,
     /// A static pool has more nodes than `replicas`.
     Surplus,
+    PoolDeleted,
     /// One that a later release has stored.
     #[default]
     #[serde(other)]
@@ -41,12 +42,18 @@ impl Reason {
             Self::Expired => "Expired",
             Self::Unhealthy => "Unhealthy",
             Self::Surplus => "Surplus",
+            Self::PoolDeleted => "PoolDeleted",
             Self::Unknown => "Unknown",
         }
     }
 
+    /// Whether the node is replaced with one that is built from the present specs.
+    pub fn is_rollout(self) -> bool {
+        matches!(self, Self::Drifted | Self::Expired)
+    }
+
     pub fn metric_label(self) -> String {
-        self.name().to_lowercase()
+        if self == Self::PoolDeleted { "pool_deleted".to_owned() } else { self.name().to_lowercase() }
     }
 }
 
@@ -90,6 +97,23 @@ impl DisruptionRecord {
         }
         let has_other_owner = serde_json::from_str(json).is_ok_and(|record: OwnerOnly| record.owner != OWNER);
         (!has_other_owner).then(Self::default)
+    }
+}
+
+/// Written on the claims of a pool that has been deleted.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DeletedPool {
+    /// When the deletion was noticed.
+    pub at: Timestamp,
+    /// `None` if the pool was deleted while no controller ran.
+    pub budgets: Option<Vec<Budget>>,
+}
+
+impl DeletedPool {
+    /// An unreadable record counts as none, and is written anew.
+    pub fn of(claim: &NodeClaim) -> Option<Self> {
+        serde_json::from_str(claim.annotation(annotation::POOL_DELETED)?).ok()
     }
 }
 

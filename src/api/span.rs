@@ -37,6 +37,11 @@ pub fn show(duration: Duration) -> String {
     kube::core::Duration::from(duration).to_string()
 }
 
+/// To the minute, as messages give the times of schedules.
+pub fn show_time(time: Timestamp) -> String {
+    time.strftime("%a %F %R UTC").to_string()
+}
+
 /// `start + duration`, or the end of time.
 pub fn after(start: Timestamp, duration: Duration) -> Timestamp {
     start.checked_add(duration).unwrap_or(Timestamp::MAX)

@@ -3,11 +3,6 @@
 
 use std::collections::BTreeSet;
 
-use croner::{
-    Cron,
-    parser::{CronParser, Seconds, Year},
-};
-
 use super::{
     Labels, Meta, NodePool, Operator,
     bootstrap::{Bootstrap, JoinMethod},
@@ -54,12 +49,6 @@ fn labels(field: &str, labels: &Labels, reserved: impl Fn(&str) -> bool) -> Resu
 fn is_reserved_on_nodes(key: &str) -> bool {
     let domain = key.split_once('/').map_or("", |(domain, _)| domain);
     key == label::HOSTNAME || (domain.ends_with("karpenter.sh") && key != label::CAPACITY_TYPE)
-}
-
-pub fn schedule(text: &str) -> Result<Cron, String> {
-    let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).sloppy_ranges(true).build();
-    let pattern = if text == "@midnight" { "@daily" } else { text };
-    parser.parse(pattern).map_err(|error| format!("{text:?} is not a five-field cron schedule ({error})"))
 }
 
 pub fn pool(pool: &NodePool) -> Result<(), String> {
@@ -130,7 +119,8 @@ fn bootstrap(spec: &ClassSpec, bootstrap: &Bootstrap) -> Result<(), String> {
 }
 
 pub fn class(spec: &ClassSpec) -> Result<(), String> {
-    let ours = [label::SERVER_MANAGED_BY, label::SERVER_CLUSTER, label::SERVER_CLAIM, label::POOL];
+    let ours =
+        [label::SERVER_MANAGED_BY, label::SERVER_CLUSTER, label::SERVER_CLUSTER_ID, label::SERVER_CLAIM, label::POOL];
     labels("spec.labels", &spec.labels, |key| ours.contains(&key) || key.starts_with("hetzner.cloud/"))?;
     labels("spec.imageSelector.selector", &spec.image_selector.selector, |_| false)?;
     if spec.locations.is_empty() {

@@ -7,7 +7,10 @@ use k8s_openapi::api::core::v1::Container;
 
 use super::deployment::DeployedPod;
 use crate::{
-    cluster::Cluster,
+    cluster::{
+        Cluster,
+        permissions::{self, ServiceAccount},
+    },
     operator,
     runtime::{Access, LeaderFence, settings},
 };
@@ -73,6 +76,17 @@ pub async fn complete(given: &Access) -> anyhow::Result<Access> {
         access.hcloud_endpoint = endpoint.with_context(|| unknown("HCLOUD_ENDPOINT"))?;
     }
     Ok(access)
+}
+
+/// Whether the controller may. Where that cannot be told, it is taken to have the chart's default permissions.
+pub async fn may_restart_deployments(cluster: &Cluster) -> bool {
+    if !permissions::may_review_others(cluster).await.unwrap_or(false) {
+        return true;
+    }
+    let Ok(Some(installed)) = Installed::find(cluster).await else { return true };
+    let name = installed.template.pod.service_account_name.clone().unwrap_or_else(|| "default".to_owned());
+    let account = ServiceAccount { namespace: NAMESPACE.to_owned(), name };
+    permissions::may_restart(cluster, Some(&account)).await.unwrap_or(true)
 }
 
 /// Fails if a controller is installed under another name, or if that cannot be told.

@@ -14,6 +14,7 @@ mod output;
 mod plan;
 mod plugin;
 mod replace;
+mod rollout;
 mod run;
 mod status;
 mod view;
@@ -48,6 +49,9 @@ enum CliCommand {
     Explain(Box<explain::ExplainArguments>),
     /// Have nodes replaced, within their pool's budgets
     Replace(Box<replace::ReplaceArguments>),
+    /// Pause or resume the replacement of nodes, in some pools or in the whole cluster
+    #[command(subcommand)]
+    Rollout(Box<rollout::RolloutCommand>),
     /// Turn another autoscaler's configuration into classes and pools; changes nothing in the cluster
     Import(Box<import::ImportArguments>),
     /// Preview, or with --confirm take over, the running servers of cluster-autoscaler
@@ -92,6 +96,7 @@ impl CliCommand {
             Self::Plan(arguments) => return plan::run(*arguments).await,
             Self::Explain(arguments) => explain::run(*arguments).await?,
             Self::Replace(arguments) => replace::run(*arguments).await?,
+            Self::Rollout(command) => rollout::run(*command).await?,
             Self::Import(arguments) => import::run(*arguments).await?,
             Self::Adopt(arguments) => adopt::run(*arguments).await?,
             Self::Crds(arguments) => crds::run(&arguments)?,

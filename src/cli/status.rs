@@ -12,6 +12,7 @@ use super::{
     view,
 };
 use crate::{
+    api::span,
     operator::{Connection, OnOutage},
     preview::report::{self, NodeReport, NodeState, StatusReport},
     runtime::Access,
@@ -115,7 +116,8 @@ fn as_text(report: &StatusReport) -> String {
     let cost = format!("{}/HOUR", report.currency);
     let pools = report.pools.iter().map(|pool| {
         let rollout = match (pool.drifted, &pool.halted) {
-            (0, _) => "-".to_owned(),
+            (0, None) => "-".to_owned(),
+            (0, Some(_)) => "halted".to_owned(),
             (drifted, None) => format!("{}/{} up to date", pool.nodes - drifted, pool.nodes),
             (drifted, Some(_)) => format!("halted, {drifted} to go"),
         };
@@ -140,6 +142,9 @@ fn as_text(report: &StatusReport) -> String {
     let of_pools = report.pools.iter().filter_map(|pool| {
         Some(format!("NodePool {}: {}", pool.name, pool.problem.as_ref().or(pool.halted.as_ref())?))
     });
+    let windows = report.pools.iter().filter_map(|pool| {
+        Some(format!("NodePool {}: its next window opens {}", pool.name, span::show_time(pool.next_window?)))
+    });
     let of_nodes = report.nodes.iter().filter_map(|node| Some(format!("{} {}", node.claim, note(node)?)));
     let adopted = report.nodes.iter().filter(|node| node.adopted).count();
     let unpriced = report.nodes.iter().filter(|node| node.hourly_cost.is_none()).count();
@@ -149,7 +154,16 @@ fn as_text(report: &StatusReport) -> String {
         table(["POOL", "CLASS", "READY", "NODES", &cost, "ROLLOUT"], pools)
             .or(Some("There is no NodePool.".to_owned())),
         table(["NODE", "POOL", "TYPE", "LOCATION", "STATE", "PODS", &cost, "DRIFT"], nodes),
-        lines(of_pools.chain(of_nodes).chain(report.unreadable.iter().map(|object| format!("Cannot read {object}")))),
+        lines(
+            of_pools
+                .chain(windows)
+                .chain(of_nodes)
+                .chain(report.unreadable.iter().map(|object| format!("Cannot read {object}"))),
+        ),
+        report
+            .disruption_paused
+            .then(|| "All disruption is paused; `zimmerer rollout resume --all` ends that.".to_owned()),
+        lines(report.warnings.iter().map(|warning| format!("Warning: {warning}"))),
         (adopted > 0).then(|| {
             format!("{} adopted and unverified; `zimmerer replace --adopted` replaces them.", count(adopted, "node"))
         }),

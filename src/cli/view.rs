@@ -25,6 +25,8 @@ pub async fn read_only(access: &Access) -> anyhow::Result<Connection> {
         connection.load_servers(OnOutage::Fail),
         follow(&connection.cluster)
     )?;
+    let may_restart = super::installed::may_restart_deployments(&connection.cluster).await;
+    connection.cluster.store.update(|snapshot| snapshot.may_restart_deployments = may_restart);
     Ok(connection)
 }
 

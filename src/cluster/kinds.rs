@@ -1,11 +1,11 @@
 //! Each watched kind, and what is kept of it.
 
-use std::fmt::Debug;
+use std::{fmt::Debug, sync::Arc};
 
 use jiff::Timestamp;
 use k8s_openapi::{
     api::{
-        apps::v1::DaemonSet,
+        apps::v1::{DaemonSet, Deployment},
         core::v1 as core,
         policy::v1::PodDisruptionBudget,
         storage::v1::{StorageClass, VolumeAttachment},
@@ -16,21 +16,22 @@ use kube::{Resource, core::DeserializeGuard};
 use serde::de::DeserializeOwned;
 
 use super::{
-    Change,
+    Change, deployment,
     pod::{self, Profiles},
     store::unguard,
 };
 use crate::{
     api::{
-        HCloudNodeClass, Labels, Meta, NodeClaim, NodePool, Operator, Requirement, Taint,
-        names::{self, CSI_DRIVER, label},
+        HCloudNodeClass, Meta, NodeClaim, NodePool, Operator, Requirement, Taint,
+        names::{self, CSI_DRIVER, annotation, label},
         taint::Effect,
     },
     model::{
         self, Snapshot,
         pod::{DisruptionBudget, NODE_NAME_FIELD, PodSelector},
-        snapshot::Objects,
+        snapshot::{NamespaceState, Objects},
         volume::{self, Attachment, Volume, VolumeClaim},
+        workload::DeploymentState,
     },
     runtime::METRICS,
 };
@@ -39,6 +40,8 @@ pub trait Cached: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned 
     const KIND: &'static str;
     /// A field selector for the objects that matter.
     const FIELDS: Option<&'static str> = None;
+    /// The controller also runs without the permission to list this kind.
+    const IS_OPTIONAL: bool = false;
     type Wire: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static;
     type Entry: Send + Sync;
 
@@ -109,8 +112,15 @@ impl Cached for HCloudNodeClass {
 impl Cached for NodePool {
     custom!("NodePool" => pools, if |pool| pool.spec.template.spec.node_class_ref.is_ours());
 
-    fn change(_: &mut Snapshot, key: &str, old: Option<&Self>, new: Option<&Self>) -> Option<Change> {
-        Some(Change::Pool { name: key.to_owned(), is_edited: old.map(|pool| &pool.spec) != new.map(|pool| &pool.spec) })
+    fn change(snapshot: &mut Snapshot, key: &str, old: Option<&Self>, new: Option<&Self>) -> Option<Change> {
+        match new.filter(|pool| pool.deleted().is_some()).or(old.filter(|_| new.is_none())) {
+            // A pool that is being deleted still shows whether its claims are to be orphaned.
+            Some(deleted) => snapshot.deleted_pools.insert(key.to_owned(), Arc::new(deleted.clone())),
+            None => snapshot.deleted_pools.remove(key),
+        };
+        let is_edited =
+            old.map(|pool| (&pool.spec, &pool.metadata.uid)) != new.map(|pool| (&pool.spec, &pool.metadata.uid));
+        Some(Change::Pool { name: key.to_owned(), is_edited })
     }
 }
 
@@ -144,6 +154,8 @@ impl Cached for core::Node {
         };
         let is_relevant =
             |(key, _): &(String, String)| key.starts_with("karpenter.") || key.starts_with("cluster-autoscaler.");
+        let mut marks = metadata.labels.iter().chain(&metadata.annotations).flatten();
+        let announces_reboot = marks.any(|(key, value)| key.contains("reboot") || value == "rebooting");
         let addresses = status.addresses.unwrap_or_default();
         let address = |kind: &str| addresses.iter().find(|address| address.type_ == kind).map(|it| it.address.clone());
         let (allocatable, extended) = pod::split(pod::amounts(status.allocatable.as_ref()));
@@ -156,10 +168,12 @@ impl Cached for core::Node {
             finalizers: metadata.finalizers.unwrap_or_default(),
             owners: metadata.owner_references.unwrap_or_default(),
             server_id: spec.provider_id.as_deref().and_then(names::server_id),
+            other_provider_id: spec.provider_id.filter(|id| !id.is_empty() && names::server_id(id).is_none()),
             labels: metadata.labels.unwrap_or_default(),
             annotations: metadata.annotations.into_iter().flatten().filter(is_relevant).collect(),
             taints: spec.taints.into_iter().flatten().filter_map(taint).collect(),
             cordoned: spec.unschedulable.unwrap_or_default(),
+            announces_reboot,
             ready: ready.is_some_and(|ready| ready.status == "True"),
             ready_changed: ready.and_then(|ready| ready.last_transition_time.as_ref()).map_or(created, |time| time.0),
             address: address("ExternalIP").or_else(|| address("InternalIP")),
@@ -177,6 +191,9 @@ impl Cached for core::Node {
     ) -> Option<Change> {
         if new.is_none() {
             snapshot.pod_activity.remove(key);
+        } else if old.map(|node| node.cordoned).is_some_and(|was| Some(was) != new.map(|node| node.cordoned)) {
+            // Pods are about to leave or to come back.
+            snapshot.pod_activity.insert(key.to_owned(), Timestamp::now());
         }
         Some(Change::Node { server: new.and_then(|node| node.server_id).or(old.and_then(|node| node.server_id)) })
     }
@@ -192,6 +209,9 @@ impl Cached for core::Pod {
 
     fn change(snapshot: &mut Snapshot, _: &str, old: Option<&model::Pod>, new: Option<&model::Pod>) -> Option<Change> {
         METRICS.pod_changed(old, new);
+        if let Some(old) = old.filter(|old| new.is_none_or(|new| new.uid != old.uid)) {
+            snapshot.evictions.remove(&old.uid);
+        }
         if new.is_some_and(model::Pod::is_waiting) {
             return (!old.is_some_and(model::Pod::is_waiting)).then_some(Change::PodWaiting);
         }
@@ -213,6 +233,20 @@ impl Cached for DaemonSet {
             return None;
         }
         Some(pod::of_template(self.spec?.template, &self.metadata.namespace?, &self.metadata.name?, profiles))
+    }
+}
+
+impl Cached for Deployment {
+    built_in!("Deployment" => deployments: DeploymentState);
+    const IS_OPTIONAL: bool = true;
+
+    fn trim(self, _: &mut Profiles) -> Option<DeploymentState> {
+        deployment::trim(self)
+    }
+
+    fn change(_: &mut Snapshot, _: &str, _: Option<&DeploymentState>, _: Option<&DeploymentState>) -> Option<Change> {
+        // Their status changes all the time, and whoever needs them looks again by itself.
+        None
     }
 }
 
@@ -244,10 +278,16 @@ impl Cached for PodDisruptionBudget {
 }
 
 impl Cached for core::Namespace {
-    built_in!("Namespace" => namespaces: Labels);
+    built_in!("Namespace" => namespaces: NamespaceState);
 
-    fn trim(self, _: &mut Profiles) -> Option<Labels> {
-        self.metadata.labels
+    fn trim(self, _: &mut Profiles) -> Option<NamespaceState> {
+        Some(NamespaceState {
+            created: self.created(),
+            // Whoever writes "yes" or "on" to stop everything must not be ignored.
+            pauses_disruption: self.annotation(annotation::DISRUPTION_PAUSED).is_some_and(|value| value != "false"),
+            uid: self.metadata.uid.unwrap_or_default(),
+            labels: self.metadata.labels.unwrap_or_default(),
+        })
     }
 }
 
@@ -267,6 +307,7 @@ impl Cached for core::PersistentVolumeClaim {
             storage_class: spec.storage_class_name,
             promised,
             unusable,
+            is_shareable: spec.access_modes.iter().flatten().any(|mode| mode.ends_with("Many")),
         })
     }
 }

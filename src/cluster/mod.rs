@@ -2,6 +2,7 @@
 
 mod client;
 mod conflicts;
+mod deployment;
 mod error;
 mod events;
 mod kinds;
@@ -12,6 +13,7 @@ mod removal;
 mod store;
 #[cfg(test)]
 mod tests;
+mod unreadable;
 mod watch;
 
 pub use client::{CALLS_AT_ONCE, Cluster};

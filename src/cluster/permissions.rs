@@ -100,7 +100,26 @@ pub fn needed<'a>(classes: impl Iterator<Item = &'a ClassSpec>, lease: Option<(&
     needed
 }
 
+/// Whether the caller may ask what others are allowed to do.
+pub async fn may_review_others(cluster: &Cluster) -> Result<bool, ClusterError> {
+    Permission::everywhere("create", "subjectaccessreviews.authorization.k8s.io").is_granted(cluster, None).await
+}
+
+/// What moving a single replica without a gap needs. Without it, such a pod is evicted.
+pub async fn may_restart(cluster: &Cluster, account: Option<&ServiceAccount>) -> Result<bool, ClusterError> {
+    for verb in ["list", "watch", "patch"] {
+        if !Permission::everywhere(verb, "deployments.apps").is_granted(cluster, account).await? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
 impl Permission {
+    fn everywhere(verb: &'static str, resource: &str) -> Self {
+        Self { target: PermissionTarget { resource: resource.to_owned(), namespace: None }, verb }
+    }
+
     fn attributes(&self) -> ResourceAttributes {
         fn split(text: &str, at: char) -> (&str, Option<String>) {
             text.split_once(at).map_or((text, None), |(head, tail)| (head, Some(tail.to_owned())))

@@ -16,7 +16,7 @@ use k8s_openapi::{
 
 use crate::{
     api::{
-        Labels, Meta, Operator, Requirement, hash,
+        Labels, Meta, Operator, Requirement, WorkloadName, hash,
         names::{annotation, label},
         span,
         taint::Effect,
@@ -25,8 +25,8 @@ use crate::{
         Amounts, Pod,
         amounts::{self, NAMES, PODS},
         pod::{
-            Constraints, HostPort, NODE_NAME_FIELD, NodeTerms, Owner, PodSelector, PodTerm, Profile, Protection,
-            Spread, Toleration,
+            Constraints, HostPort, NODE_NAME_FIELD, NodeTerms, OptOuts, Owner, PodSelector, PodTerm, Profile,
+            Protection, Spread, Toleration,
         },
     },
 };
@@ -57,6 +57,8 @@ impl Profiles {
 
 pub fn trim(pod: core::Pod, profiles: &mut Profiles) -> Pod {
     let owner = owner(&pod);
+    let workload = workload(&pod);
+    let opt_outs = opt_outs(&pod);
     let protection = protection(&pod);
     let created = pod.created();
     let deleted = pod.deleted();
@@ -95,6 +97,8 @@ pub fn trim(pod: core::Pod, profiles: &mut Profiles) -> Pod {
         namespace,
         labels,
         owner,
+        workload,
+        opt_outs,
         protection,
         safe_to_evict,
         extended,
@@ -111,6 +115,7 @@ pub fn trim(pod: core::Pod, profiles: &mut Profiles) -> Pod {
         unschedulable: condition("PodScheduled").is_some_and(|it| it.reason.as_deref() == Some("Unschedulable")),
         running: status.phase.as_deref().is_some_and(|phase| phase != "Pending"),
         ready: condition("Ready").is_some_and(|ready| ready.status == "True"),
+        ready_changed: condition("Ready").and_then(|it| it.last_transition_time.as_ref()).map_or(created, |it| it.0),
         requests: requests.with(PODS, 1),
         volume_claims,
         deletion_cost: deletion_cost.unwrap_or_default(),
@@ -135,6 +140,24 @@ fn owner(pod: &core::Pod) -> Owner {
         Some(("Node", _)) => Owner::Node,
         Some(_) => Owner::Other,
     }
+}
+
+fn workload(pod: &core::Pod) -> Option<WorkloadName> {
+    let owner = pod.metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))?;
+    let namespace = pod.metadata.namespace.as_deref().unwrap_or_default();
+    // A ReplicaSet is named after its Deployment, or its Argo Rollout, and the hash that its pods have as a label.
+    let parent = |hash_label: &str| owner.name.strip_suffix(pod.label(hash_label)?)?.strip_suffix('-');
+    match (owner.kind.as_str(), parent("pod-template-hash"), parent("rollouts-pod-template-hash")) {
+        ("Job" | "Node", ..) => None,
+        ("ReplicaSet", Some(deployment), _) => Some(WorkloadName::of_deployment(namespace, deployment)),
+        ("ReplicaSet", _, Some(rollout)) => Some(WorkloadName::new("Rollout", namespace, rollout)),
+        (kind, ..) => Some(WorkloadName::new(kind, namespace, &owner.name)),
+    }
+}
+
+pub(super) fn opt_outs(object: &impl Meta) -> OptOuts {
+    let is_off = |key| object.annotation(key).is_some_and(|value| value.trim().eq_ignore_ascii_case("false"));
+    OptOuts { of_waiting: is_off(annotation::WAIT_FOR_READY), of_surge: is_off(annotation::SURGE) }
 }
 
 fn protection(pod: &core::Pod) -> Protection {

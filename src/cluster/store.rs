@@ -136,6 +136,13 @@ impl Store {
         }
     }
 
+    /// The object has no entry whose change would tell of it.
+    fn announce_unreadable<K: Cached>(&self, snapshot: &mut Snapshot, key: &str) {
+        if let Some(change) = K::change(snapshot, key, None, None) {
+            _ = self.changes.send(change);
+        }
+    }
+
     /// The highest resource version that any object of this kind has been seen with.
     pub(super) fn latest_version<K: Cached>(&self) -> u64 {
         let state = self.state.lock();
@@ -212,6 +219,7 @@ impl Store {
             Err(problem) => {
                 tracing::warn!(object = id, problem, "ignoring an object that cannot be read");
                 snapshot.unreadable.insert(id, problem);
+                self.announce_unreadable::<K>(snapshot, &key);
                 None
             }
         };
@@ -257,6 +265,7 @@ impl Store {
             snapshot.unreadable.clone().into_iter().filter(|(id, _)| !id.starts_with(&format!("{}/", K::KIND)));
         for (object, problem) in &listing.unreadable {
             tracing::warn!(object, problem, "ignoring an object that cannot be read");
+            self.announce_unreadable::<K>(snapshot, object.split_once('/').map_or("", |(_, key)| key));
         }
         snapshot.unreadable = of_other_kinds.chain(listing.unreadable).collect();
     }
@@ -265,6 +274,10 @@ impl Store {
         let StoreState { snapshot, gone, .. } = &mut *self.state.lock();
         let known_at = snapshot.servers.get(&server.id).map(|known| known.seen).max(gone.get(&server.id).copied());
         if known_at.is_none_or(|known_at| known_at <= server.seen) {
+            let labels = Server::cluster_labels(&snapshot.policy.cluster_name);
+            if labels.iter().any(|(key, value)| server.labels.get(key) != Some(value)) {
+                snapshot.unlisted_servers.insert(server.id);
+            }
             snapshot.servers.insert(server.id, Arc::new(server));
         }
     }
@@ -272,6 +285,7 @@ impl Store {
     pub fn remove_server(&self, id: i64) {
         let StoreState { snapshot, gone, .. } = &mut *self.state.lock();
         snapshot.servers.remove(&id);
+        snapshot.unlisted_servers.remove(&id);
         gone.insert(id, Timestamp::now());
     }
 
@@ -282,6 +296,7 @@ impl Store {
         }
         let StoreState { snapshot, gone, .. } = &mut *self.state.lock();
         snapshot.servers = snapshot.servers.clone().into_iter().filter(|(_, server)| server.seen >= asked).collect();
+        snapshot.are_servers_listed = true;
         gone.retain(|_, at| *at >= asked);
     }
 }

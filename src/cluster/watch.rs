@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use backon::{ExponentialBuilder, Retryable};
 use futures::{FutureExt, StreamExt, future::BoxFuture};
 use k8s_openapi::api::{
-    apps::v1::DaemonSet,
+    apps::v1::{DaemonSet, Deployment},
     core::v1::{Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod},
     policy::v1::PodDisruptionBudget,
     storage::v1::{StorageClass, VolumeAttachment},
@@ -30,6 +30,7 @@ use crate::api::{HCloudNodeClass, NodeClaim, NodePool};
 /// A page is decoded whole before it is cut down, so its size sets the peak of memory.
 const PAGE_SIZE: u32 = 100;
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(5);
+const PERMISSION_RETRY_DELAY: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Error)]
 #[error("cannot list {kind}: {error}")]
@@ -83,6 +84,7 @@ impl Cluster {
             Self::watch::<Node>,
             Self::watch::<Pod>,
             Self::watch::<DaemonSet>,
+            Self::watch::<Deployment>,
             Self::watch::<PodDisruptionBudget>,
             Self::watch::<Namespace>,
             Self::watch::<PersistentVolumeClaim>,
@@ -100,7 +102,7 @@ impl Cluster {
         let keep_filled = async move {
             loop {
                 tokio::select! {
-                    () = cluster.list_and_watch::<K>(&mut report) => return,
+                    () = cluster.list_and_watch::<K>(&mut report) => {}
                     // The old watch may have delivered more events since the store forgot the versions.
                     _ = restores.changed() => cluster.store.forget_versions::<K>(),
                 }
@@ -109,7 +111,7 @@ impl Cluster {
         keep_filled.boxed()
     }
 
-    /// `report` is taken once the first listing has ended.
+    /// `report` is taken once the first listing has ended. Returns only to be called again.
     async fn list_and_watch<K: Cached>(&self, report: &mut Option<ListingSender>) {
         let config = watcher::Config { field_selector: K::FIELDS.map(Into::into), ..Default::default() };
         let events = watcher(Api::<K::Wire>::all(self.client.clone()), config.page_size(PAGE_SIZE));
@@ -134,6 +136,15 @@ impl Cluster {
                 }
                 Ok(Event::Apply(object)) => store.watched::<K>(object, WatchedAs::Applied),
                 Ok(Event::Delete(object)) => store.watched::<K>(object, WatchedAs::Deleted),
+                Err(error) if K::IS_OPTIONAL && is_forbidden(&error) => {
+                    // What was listed before would only grow stale.
+                    store.end_listing(store.begin_listing::<K>());
+                    if let Some(report) = report.take() {
+                        tracing::info!(kind = K::KIND, "may not watch this kind, and does without it");
+                        _ = report.send(Ok(K::KIND));
+                    }
+                    return tokio::time::sleep(PERMISSION_RETRY_DELAY).await;
+                }
                 Err(error) => {
                     tracing::warn!(kind = K::KIND, %error, "a watch failed and will be resumed");
                     if let Some(report) = report.as_ref() {
@@ -162,6 +173,17 @@ impl Cluster {
         {
             self.store.check_for_restore(latest, parse_version(&current));
         }
+    }
+}
+
+fn is_forbidden(error: &watcher::Error) -> bool {
+    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(kube::Error::Api(status))
+        | WatchStartFailed(kube::Error::Api(status))
+        | WatchFailed(kube::Error::Api(status))
+        | WatchError(status) => status.code == 403,
+        _ => false,
     }
 }
 

@@ -1,6 +1,9 @@
 //! What the controllers share, and the few steps that more than one of them takes.
 
-use std::{collections::HashSet, sync::atomic::AtomicBool};
+use std::{
+    collections::HashSet,
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering},
+};
 
 use anyhow::Context as _;
 use jiff::Timestamp;
@@ -15,10 +18,14 @@ use super::{
     worker::{RETRY, Workers},
 };
 use crate::{
-    api::{Meta, NodeClaim, names::label},
+    api::{
+        Meta, NodeClaim, NodePool, labels,
+        names::{annotation, label},
+        rollout_records::RolloutRecord,
+    },
     cluster::{Cluster, ClusterError, Events},
     hetzner::{Actions, Hetzner, Placement},
-    model::{Snapshot, cloud::Server},
+    model::{Snapshot, cloud::Server, identity},
     plan::provisioning::planned_claim::PlannedNodeClaim,
     runtime::{METRICS, PlanningLock, Settings},
 };
@@ -38,6 +45,10 @@ pub struct Context {
     /// Claims that this process created and has not asked Hetzner for yet, so that no server needs looking up.
     pub(super) claims_without_server: Mutex<HashSet<String>>,
     pub(super) may_have_empty_groups: AtomicBool,
+    /// Held from choosing pods to evict until the store knows of them, so that no two drains count on each other's pod.
+    pub(super) eviction_lock: Mutex<()>,
+    /// How often the token had changed when the servers were last listed.
+    listed_with_token: AtomicUsize,
     pub(super) classes: Workers,
     pub(super) pools: Workers,
     pub(super) claims: Workers,
@@ -69,6 +80,8 @@ impl Context {
             planning_lock: PlanningLock::default(),
             claims_without_server: Mutex::default(),
             may_have_empty_groups: AtomicBool::new(true),
+            eviction_lock: Mutex::default(),
+            listed_with_token: AtomicUsize::new(0),
             classes: Workers::default(),
             pools: Workers::default(),
             claims: Workers::default(),
@@ -107,7 +120,9 @@ impl Context {
         let name = claim.name();
         let pool = claim.pool_name().unwrap_or_default();
         self.claims_without_server.lock().insert(name.to_owned());
-        let stored = self.store_claim(claim).await.with_context(|| format!("creating NodeClaim {name}"));
+        let mut owned = claim.clone();
+        owned.metadata.owner_references.get_or_insert_default().extend(self.snapshot().as_owner());
+        let stored = self.store_claim(&owned).await.with_context(|| format!("creating NodeClaim {name}"));
         stored.inspect_err(|_| _ = self.claims_without_server.lock().remove(name))?;
         tracing::info!(claim = name, pool, server_type = claim.label(label::INSTANCE_TYPE), reason, "created a claim");
         METRICS.claims_created.with_label_values(&[reason, pool]).inc();
@@ -164,11 +179,34 @@ impl Context {
 
     pub(super) async fn refresh_inventory(&self) -> anyhow::Result<()> {
         let asked = Timestamp::now();
+        let token = self.hetzner.token_rotations();
+        let was_wrong_project = identity::wrong_project(&self.snapshot()).is_some();
         let servers = self.hetzner.servers(self.cluster_name()).await.context("listing servers")?;
         self.cluster.store.set_servers(servers, asked);
-        for claim in self.snapshot().claims.keys() {
+        self.listed_with_token.store(token, Ordering::Relaxed);
+        let snapshot = self.snapshot();
+        for claim in snapshot.claims.keys() {
             self.claims.wake(claim);
         }
+        if was_wrong_project || identity::wrong_project(&snapshot).is_some() {
+            for pool in snapshot.pools.keys() {
+                self.pools.wake(pool);
+            }
+        }
+        Ok(())
+    }
+
+    /// A new token may be another project's, which only a listing shows. Returns whether one had to be made.
+    pub(super) async fn relist_if_token_changed(&self) -> anyhow::Result<bool> {
+        let has_changed = self.listed_with_token.load(Ordering::Relaxed) != self.hetzner.token_rotations();
+        if has_changed {
+            self.refresh_inventory().await?;
+        }
+        Ok(has_changed)
+    }
+
+    pub(super) async fn store_rollout(&self, pool: &NodePool, record: &RolloutRecord) -> anyhow::Result<()> {
+        self.cluster.annotate(pool, &labels([(annotation::ROLLOUT, &serde_json::to_string(record)?)])).await?;
         Ok(())
     }
 }

@@ -12,12 +12,14 @@ use tokio::time::sleep;
 use super::{Context, nodeclaim, reclaim, worker};
 use crate::{
     api::{Meta, NodeClaim},
-    model::{Snapshot, cloud::Server, ownership},
+    model::{Snapshot, cloud::Server, identity, ownership},
     plan::nodeclaim::orphan::{self, OrphanFate},
     runtime::METRICS,
 };
 
 const NAME: &str = "garbagecollection";
+/// Each takes two requests, so that by default an upgrade leaves most of the request budget to launches.
+const MOST_RELABELS_PER_LISTING: usize = 20;
 
 pub async fn run(context: Arc<Context>) {
     let mut without_node_since = BTreeMap::new();
@@ -34,7 +36,10 @@ pub async fn run(context: Arc<Context>) {
                 context.may_have_empty_groups.store(true, Ordering::Relaxed);
             }
             listed = snapshot.servers.keys().copied().collect();
-            remove_empty_placement_groups(&context).await;
+            correct_labels(&context, &snapshot).await;
+            if !report_doubts(&context, &snapshot) {
+                remove_empty_placement_groups(&context).await;
+            }
         }
         sleep(context.settings.inventory_interval).await;
         let refreshed = context.refresh_inventory().await;
@@ -54,13 +59,44 @@ async fn collect(context: &Context, snapshot: &Snapshot, without_node_since: &BT
         report_failure(name, collect_server(context, snapshot, server, name, without_node_since).await);
     }
     for claim in snapshot.claims.values() {
-        if claim.is_launched() && snapshot.server_of(claim).is_none() {
+        if claim.is_launched() && claim.deleted().is_none() && snapshot.server_of(claim).is_none() {
             report_failure(claim.name(), collect_claim(context, snapshot, claim).await);
         }
     }
     for node in orphan::abandoned_nodes(snapshot) {
         report_failure(&node.name, nodeclaim::release_node(context, node).await);
     }
+}
+
+/// Returns whether the project or the cluster's name is in doubt.
+fn report_doubts(context: &Context, snapshot: &Snapshot) -> bool {
+    let doubts =
+        [("WrongProject", identity::wrong_project(snapshot)), ("ClusterNameShared", identity::shared_name(snapshot))];
+    for (reason, message) in &doubts {
+        let Some(message) = message else { continue };
+        tracing::warn!(reason, cause = message, "leaves servers alone");
+        for pool in snapshot.pools.values() {
+            context.events.warn(&**pool, reason, message);
+        }
+    }
+    doubts.iter().any(|(_, message)| message.is_some())
+}
+
+async fn correct_labels(context: &Context, snapshot: &Snapshot) {
+    let outdated = snapshot.servers.values().filter(|server| identity::corrected_labels(snapshot, server).is_some());
+    for server in Vec::from_iter(outdated.take(MOST_RELABELS_PER_LISTING)) {
+        report_failure(&server.name, relabel(context, server.id).await);
+    }
+}
+
+async fn relabel(context: &Context, id: i64) -> anyhow::Result<()> {
+    // Hetzner replaces all labels at once, so those that others have set must be read afresh.
+    let Some(server) = context.read_server(id).await? else { return Ok(()) };
+    if let Some(labels) = identity::corrected_labels(&context.snapshot(), &server) {
+        context.hetzner.relabel(id, labels).await?;
+        tracing::info!(server = id, "labelled a server with its cluster's ID and its pool");
+    }
+    Ok(())
 }
 
 async fn remove_empty_placement_groups(context: &Context) {
@@ -110,6 +146,9 @@ async fn collect_claim(context: &Context, snapshot: &Snapshot, claim: &NodeClaim
     let Some(id) = claim.server_id() else { return Ok(()) };
     match context.read_server(id).await? {
         None if !snapshot.node_of(claim).is_some_and(|node| node.ready) => {
+            if context.relist_if_token_changed().await? || identity::wrong_project(&context.snapshot()).is_some() {
+                return Ok(());
+            }
             context.delete_claim(claim, "garbage_collected", "its server is gone").await?;
         }
         // No listing has such a server, so the claim's own task may never see it.

@@ -10,6 +10,7 @@ mod nodeclass;
 mod nodepool;
 mod provisioning;
 mod reclaim;
+mod restart_permission;
 mod steering;
 mod worker;
 
@@ -19,6 +20,7 @@ pub use context::Context;
 use futures::{FutureExt, future::BoxFuture};
 pub use nodeclass::check as check_class;
 pub use reclaim::reclaim;
+pub use restart_permission::learn_restart_permission;
 use tokio::sync::mpsc;
 
 use crate::{
@@ -72,7 +74,12 @@ async fn dispatch(context: Arc<Context>, mut changes: mpsc::UnboundedReceiver<Ch
             }
             Change::Pool { name, is_edited } => {
                 context.pools.wake(name);
-                wake_claims(&|claim| *is_edited && claim.pool_name() == Some(name));
+                // The pool may take over the claims that have none, or release a class that was deleted.
+                let concerns = |claim: &NodeClaim| claim.pool_name() == Some(name) || snapshot.pool_of(claim).is_none();
+                wake_claims(&|claim| *is_edited && concerns(claim));
+                for class in snapshot.classes.values().filter(|class| class.deleted().is_some()) {
+                    context.classes.wake(class.name());
+                }
             }
             Change::Claim { name, pool, class } => {
                 context.claims.wake(name);

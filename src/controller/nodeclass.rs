@@ -13,7 +13,7 @@ use crate::{
         HCloudNodeClass, Meta,
         condition::{self, Cause, State},
         hash, labels,
-        names::CLASS_FINALIZER,
+        names::{CLASS_FINALIZER, annotation},
         node_class::ClassStatus,
         validate,
     },
@@ -51,11 +51,15 @@ impl Reconciler for NodeClassReconciler {
 
     async fn reconcile(&mut self, context: &Context, name: &str) -> anyhow::Result<Next> {
         let snapshot = context.snapshot();
-        let Some(class) = snapshot.class(name) else { return Ok(Next::Gone) };
+        let Some(class) = snapshot.class(name) else {
+            context.cluster.report_if_unreadable::<HCloudNodeClass>(name).await?;
+            return Ok(Next::Gone);
+        };
         if class.deleted().is_some() {
-            return release(context, &snapshot, class).await;
-        }
-        if !class.has_finalizer(CLASS_FINALIZER) {
+            if !keep_while_in_use(context, &snapshot, class).await? {
+                return Ok(Next::Idle);
+            }
+        } else if !class.has_finalizer(CLASS_FINALIZER) {
             context.cluster.set_finalizer(class, CLASS_FINALIZER, true).await?;
             return Ok(Next::Idle);
         }
@@ -112,17 +116,21 @@ impl Reconciler for NodeClassReconciler {
     }
 }
 
-/// Claims need their class until they are gone.
-async fn release(context: &Context, snapshot: &Snapshot, class: &HCloudNodeClass) -> anyhow::Result<Next> {
-    let claims = snapshot.claims.values().filter(|claim| claim.class_name() == class.name()).count();
-    if claims > 0 {
-        let note =
-            "the class is deleted once no NodeClaim uses it; delete its NodePools or point them at another class";
+/// Returns whether the deleted class is noted as in use, and so goes on serving. It then stays for its pools too, as it
+/// may have been applied again and must not vanish when they scale to zero.
+async fn keep_while_in_use(context: &Context, snapshot: &Snapshot, class: &HCloudNodeClass) -> anyhow::Result<bool> {
+    let has_claims = snapshot.claims.values().any(|claim| claim.class_name() == class.name());
+    let has_pools = snapshot.pools.values().any(|pool| pool.class_name() == class.name());
+    if has_claims || (has_pools && !class.is_withdrawn()) {
+        let note = "the class is deleted once no NodeClaim or NodePool uses it, and goes on serving until then; delete \
+                    its NodePools or point them at another class";
         context.events.note(class, "WaitingOnNodeClaimTermination", note);
-    } else if class.has_finalizer(CLASS_FINALIZER) {
+        return Ok(!context.cluster.annotate(class, &labels([(annotation::DELETED_IN_USE, "true")])).await?);
+    }
+    if class.has_finalizer(CLASS_FINALIZER) {
         context.cluster.set_finalizer(class, CLASS_FINALIZER, false).await?;
     }
-    Ok(Next::Idle)
+    Ok(false)
 }
 
 /// Runs the wanted checks. One that cannot be made keeps its last result, and `false` is returned.

@@ -7,9 +7,9 @@ use super::{
     worker::{Next, Reconciler},
 };
 use crate::{
-    api::{condition, hash, labels},
-    model::fleet::Fleet,
-    plan,
+    api::{NodePool, condition, hash, labels},
+    model::{fleet::Fleet, identity},
+    plan::{self, nodeclaim::rollout_state},
 };
 
 #[derive(Default)]
@@ -21,11 +21,21 @@ impl Reconciler for NodePoolReconciler {
 
     async fn reconcile(&mut self, context: &Context, name: &str) -> anyhow::Result<Next> {
         let snapshot = context.snapshot();
-        let Some(pool) = snapshot.pools.get(name).map(|pool| &**pool) else { return Ok(Next::Gone) };
+        let Some(pool) = snapshot.pools.get(name).map(|pool| &**pool) else {
+            context.cluster.report_if_unreadable::<NodePool>(name).await?;
+            return Ok(Next::Gone);
+        };
         // Karpenter reads the version here to decide whether to restamp claims, so a way back to it stays open.
         let stamp =
             [(hash::POOL.hash_key, &*hash::POOL.hash(&pool.spec)), (hash::POOL.version_key, hash::POOL.current.name)];
         if context.cluster.annotate(pool, &labels(stamp)).await? {
+            return Ok(Next::Idle);
+        }
+        if let Some(record) = rollout_state::after_recovery(&snapshot, pool) {
+            context.store_rollout(pool, &record).await?;
+            if record.halt.is_none() {
+                context.events.note(pool, "RolloutResumed", "The workloads that halted the rollout no longer hold it");
+            }
             return Ok(Next::Idle);
         }
         let fleet = Fleet::new(&snapshot);
@@ -35,12 +45,14 @@ impl Reconciler for NodePoolReconciler {
             if let Some(halted) = status.conditions.get(condition::ROLLOUT_HALTED) {
                 context.events.warn(pool, condition::ROLLOUT_HALTED, &halted.message);
             }
-            if let Some(note) = plan::nodepool::open_architecture(&fleet, pool) {
-                context.events.warn(pool, "ArchitectureOpen", note);
+            for warning in plan::nodepool::warnings(&fleet, pool) {
+                context.events.warn(pool, &warning.reason, warning.message);
             }
         }
-        // A quota is forgotten without any change in the cluster.
-        let is_held = status.conditions.is_true(condition::QUOTA_REACHED);
+        // Nothing wakes the pool when a quota is forgotten, a workload recovers or a server turns up.
+        let is_held = status.conditions.is_true(condition::QUOTA_REACHED)
+            || rollout_state::halt_of(&snapshot, pool).is_some()
+            || identity::wrong_project(&snapshot).is_some();
         Ok(if is_held { Next::After(context.settings.batch_max_duration) } else { Next::Idle })
     }
 }

@@ -38,6 +38,8 @@ pub async fn run(context: Arc<Context>) {
             context.events.warn(&**pool, "ReplicasUnmet", format!("No further node can be launched: {cause}"));
         }
         METRICS.reconciles.with_label_values(&[NAME]).inc();
+        let without_room = Arc::new(refused.iter().map(|(pod, _)| pod.uid.clone()).collect());
+        context.cluster.store.update(|snapshot| snapshot.pods_without_room = without_room);
         METRICS.unschedulable_pods.set(refused.len() as i64);
         for (pod, refusals) in &refused {
             let reasons: Vec<String> = refusals.iter().map(ToString::to_string).collect();

@@ -4,7 +4,7 @@ use crate::{
     api::{Meta, NodeClaim, NodePool},
     cluster::{self, Cluster, ClusterError},
     model::{cloud::Server, ownership},
-    plan::{nodeclaim::orphan, provisioning::planned_claim},
+    plan::nodeclaim::orphan,
 };
 
 /// Stores the new claim of a working node, if there is one to store, and ties the claim to the server.
@@ -12,10 +12,11 @@ use crate::{
 /// `zimmerer adopt` and the controller may both be at it, so finding a step done is no error.
 pub async fn reclaim(cluster: &Cluster, server: &Server, new: Option<&NodeClaim>) -> Result<(), ClusterError> {
     if let Some(claim) = new {
-        // Kubernetes would delete a claim whose owner only our cache still has, and the server would go with it.
+        // A claim whose pool only our cache still has would be removed, and the server would go with it.
         let name = claim.pool_name().unwrap_or_default();
         let pool = cluster.read::<NodePool>(name).await?;
-        if pool.is_none_or(|pool| planned_claim::owned_by(&pool) != claim.metadata.owner_references) {
+        let owners = || claim.metadata.owner_references.iter().flatten();
+        if pool.is_none_or(|pool| !owners().any(|owner| Some(&owner.uid) == pool.metadata.uid.as_ref())) {
             return Err(ClusterError::Stale(format!("NodePool {name} is gone or was made anew")));
         }
         match cluster.create(claim).await {

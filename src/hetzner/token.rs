@@ -51,6 +51,12 @@ impl ApiToken {
         current.clone()
     }
 
+    /// How often the token has changed.
+    pub fn rotations(&self) -> usize {
+        self.current();
+        self.earlier.lock().len()
+    }
+
     /// Every token that this process has held.
     pub fn all(&self) -> Vec<SecretString> {
         let current = self.current();

@@ -97,8 +97,13 @@ impl Server {
         labels([(label::SERVER_MANAGED_BY, "karpenter"), (label::SERVER_CLUSTER, cluster)])
     }
 
-    /// The claim that this server was launched for, if this cluster launched it.
-    pub fn claim(&self, cluster: &str) -> Option<&str> {
+    /// `None` for a server that a release before 0.4.0 or another provider launched.
+    pub fn cluster_id(&self) -> Option<&str> {
+        self.labels.get(label::SERVER_CLUSTER_ID).map(String::as_str)
+    }
+
+    /// The claim that this server was launched for, if a cluster of this name launched it.
+    pub(super) fn claim(&self, cluster: &str) -> Option<&str> {
         let value = |key| self.labels.get(key).map(String::as_str);
         let ours =
             value(label::SERVER_MANAGED_BY) == Some("karpenter") && value(label::SERVER_CLUSTER) == Some(cluster);

@@ -13,11 +13,13 @@ use super::{
     cloud::Server,
     index::{TypedIndex, typed_index},
     pod::Owner,
+    server_use::{self, ServerUse},
 };
 use crate::api::{
     HCloudNodeClass, Meta, NodeClaim, NodePool, Price, condition,
     names::{annotation, label},
-    records::DisruptionRecord,
+    records::{DisruptionRecord, Reason},
+    rollout_records::DrainRecord,
 };
 
 typed_index! {
@@ -34,7 +36,10 @@ pub struct StateNode<'a> {
     pub class: Option<&'a HCloudNodeClass>,
     pub server: Option<&'a Server>,
     pub disruption_record: Option<DisruptionRecord>,
+    /// With those that kube-scheduler is in the middle of binding to it.
     pub pods: Vec<&'a Pod>,
+    /// A pod that can run on this node only, and does not yet.
+    pub awaited_by: Option<ServerUse>,
 }
 
 pub struct Fleet<'a> {
@@ -53,12 +58,15 @@ impl<'a> Fleet<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
         let mut pods: HashMap<&str, Vec<&Pod>> = HashMap::new();
         let mut waiting = Vec::new();
+        let mut awaited = HashMap::new();
         for pod in snapshot.pods.values() {
-            match &pod.node {
-                Some(node) => pods.entry(node).or_default().push(pod),
-                None if pod.is_waiting() => waiting.push(&**pod),
-                None => {}
+            match (&pod.node, &pod.nominated) {
+                (Some(node), _) => pods.entry(node).or_default().push(pod),
+                _ if pod.is_waiting() => waiting.push(&**pod),
+                (None, Some(node)) if pod.deleted.is_none() => pods.entry(node).or_default().push(pod),
+                _ => {}
             }
+            awaited.extend(server_use::awaited_nodes(snapshot, pod));
         }
         let by_server: HashMap<i64, &Node> =
             snapshot.nodes.values().filter_map(|node| Some((node.server_id?, &**node))).collect();
@@ -72,6 +80,7 @@ impl<'a> Fleet<'a> {
             server: claim.and_then(|claim| snapshot.server_of(claim)),
             disruption_record: node.and_then(Node::disruption_record),
             pods: node.and_then(|node| pods.remove(&*node.name)).unwrap_or_default(),
+            awaited_by: node.and_then(|node| awaited.remove(&*node.name)),
         };
         let mut state_nodes = Vec::new();
         for claim in snapshot.claims.values() {
@@ -162,6 +171,27 @@ impl<'a> StateNode<'a> {
     /// Whether it is being deleted or is marked for disruption.
     pub fn is_leaving(&self) -> bool {
         self.is_deleting() || self.disruption_record.is_some()
+    }
+
+    /// Whether only its claim is left, which waits for the pods that were moved to become Ready.
+    pub fn is_gone(&self) -> bool {
+        self.is_deleting() && self.node.is_none() && self.server.is_none()
+    }
+
+    /// Whether pods that were moved from it have not become Ready, and are no longer expected to soon.
+    pub fn has_stalled(&self) -> bool {
+        let ready = self.claim.and_then(|claim| claim.conditions().get(condition::WORKLOADS_READY));
+        ready.is_some_and(|ready| ready.status == "False")
+    }
+
+    /// Why it is leaving, unless that is no disruption of ours.
+    pub fn disruption_reason(&self) -> Option<Reason> {
+        self.disruption_record.as_ref().map(|record| record.reason).or_else(|| DrainRecord::of(self.claim?)?.reason)
+    }
+
+    /// Whether it runs a Ready pod of a workload.
+    pub fn serves_workloads(&self) -> bool {
+        self.movable_pods().any(|pod| pod.is_serving() && pod.profile.workload.is_some())
     }
 
     /// Whether it is Initialized and Ready, and not leaving.

@@ -3,13 +3,16 @@
 pub mod amounts;
 pub mod cloud;
 pub mod fleet;
+pub mod identity;
 pub mod index;
 pub mod node;
 pub mod ownership;
 pub mod pod;
 mod refused_claim;
+pub mod server_use;
 pub mod snapshot;
 pub mod volume;
+pub mod workload;
 pub mod zone;
 
 pub use amounts::Amounts;

@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use super::Amounts;
 use crate::api::{
     Labels, Taint,
-    names::{TERMINATION_FINALIZER, annotation},
+    names::{TERMINATION_FINALIZER, annotation, taint},
     records::DisruptionRecord,
 };
 
@@ -23,11 +23,15 @@ pub struct Node {
     pub owners: Vec<OwnerReference>,
     /// `None` for a machine that is not a Hetzner Cloud server.
     pub server_id: Option<i64>,
+    /// A provider ID that names no Hetzner Cloud server.
+    pub other_provider_id: Option<String>,
     pub labels: Labels,
     /// Only those of Karpenter, cluster-autoscaler and zimmerer.
     pub annotations: Labels,
     pub taints: Vec<Taint>,
     pub cordoned: bool,
+    /// A label or annotation speaks of a reboot, as those of kured can.
+    pub announces_reboot: bool,
     pub ready: bool,
     /// When `ready` last changed.
     pub ready_changed: Timestamp,
@@ -44,6 +48,12 @@ impl Node {
 
     pub fn is_marked(&self, annotation: &str) -> bool {
         self.annotations.get(annotation).is_some_and(|value| value == "true")
+    }
+
+    /// When it was cordoned, if it is and Kubernetes has noted the time.
+    pub fn cordoned_since(&self) -> Option<Timestamp> {
+        let taint = self.taints.iter().find(|taint| self.cordoned && taint.key == taint::UNSCHEDULABLE)?;
+        taint.time_added.as_ref()?.parse().ok()
     }
 
     /// The disruption that we have marked this node for.

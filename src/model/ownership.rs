@@ -9,13 +9,13 @@ use super::{
 use crate::api::{Meta, NodeClaim, NodePool, names::label, span};
 
 /// The most by which Hetzner's clock and the API server's are taken to differ.
-const CLOCK_SKEW: Duration = Duration::from_secs(60);
+pub(super) const CLOCK_SKEW: Duration = Duration::from_secs(60);
 
 /// The servers of ours that no claim accounts for, each with the name of the claim that its labels give.
 pub fn orphans(snapshot: &Snapshot) -> impl Iterator<Item = (&Server, &str)> {
     let recorded: HashSet<i64> = snapshot.claims.values().filter_map(|claim| claim.server_id()).collect();
     snapshot.servers.values().filter_map(move |server| {
-        let name = server.claim(&snapshot.policy.cluster_name)?;
+        let name = snapshot.claim_name_on(server)?;
         // A claim without a server ID finds its server by name.
         let is_awaited =
             snapshot.claims.get(name).is_some_and(|claim| claim.server_id().is_none() && server.name == name);
@@ -45,7 +45,7 @@ pub fn awaiting_claims<'a>(snapshot: &'a Snapshot, pool: &'a NodePool) -> impl I
         };
         server.labels.get(label::POOL).is_some_and(|name| name == pool.name())
             && server.power == Power::Running
-            && server.claim(&snapshot.policy.cluster_name) == Some(&server.name)
+            && snapshot.claim_name_on(server) == Some(&server.name)
             && snapshot.claims.get(&server.name).is_none_or(|claim| is_discarded_copy(claim))
             && (!server.protected || staying_node(snapshot, server).is_some())
     })

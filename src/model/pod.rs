@@ -6,13 +6,16 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::Amounts;
-use crate::api::{Labels, Requirement, Taint, span, taint::Effect};
+use crate::api::{Labels, Requirement, Taint, WorkloadName, span, taint::Effect};
 
 /// Alternatives, each a list of requirements that must all hold. An empty list of alternatives matches no node.
 pub type NodeTerms = Vec<Vec<Requirement>>;
 
 /// The pseudo-label that `matchFields` selects on.
 pub const NODE_NAME_FIELD: &str = "metadata.name";
+
+/// A pod that outstays its grace period by this much has lost its kubelet, and waiting longer will not help.
+const STUCK_AFTER: Duration = Duration::from_secs(60);
 
 pub fn terms_match(terms: &NodeTerms, labels: &Labels) -> bool {
     terms.iter().any(|term| term.iter().all(|requirement| requirement.matches(labels)))
@@ -33,6 +36,8 @@ pub struct Pod {
     /// Its phase is past `Pending`.
     pub running: bool,
     pub ready: bool,
+    /// When `ready` last changed, or else when the pod was created.
+    pub ready_changed: Timestamp,
     pub requests: Amounts,
     pub volume_claims: Vec<String>,
     pub deletion_cost: i32,
@@ -44,6 +49,9 @@ pub struct Profile {
     pub namespace: String,
     pub labels: Labels,
     pub owner: Owner,
+    /// `None` for a pod that nothing stands in for: a bare or static one, or one of a Job.
+    pub workload: Option<WorkloadName>,
+    pub opt_outs: OptOuts,
     pub priority: i32,
     /// Its `preemptionPolicy` is `Never`.
     pub never_preempts: bool,
@@ -69,6 +77,13 @@ pub enum Owner {
     /// A static pod, which the kubelet runs from a file.
     Node,
     Other,
+}
+
+/// What the owner of a workload has turned off by annotation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct OptOuts {
+    pub of_waiting: bool,
+    pub of_surge: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -195,6 +210,15 @@ impl Pod {
         self.node.is_none() && self.unschedulable && self.deleted.is_none() && !self.belongs_to_node()
     }
 
+    /// Whether it is Ready and not terminating.
+    pub fn is_serving(&self) -> bool {
+        self.ready && self.node.is_some() && self.deleted.is_none()
+    }
+
+    pub fn is_stuck_terminating(&self, now: Timestamp) -> bool {
+        self.deleted.is_some_and(|end| now >= span::after(end, STUCK_AFTER))
+    }
+
     /// Whether the pod needs room elsewhere when its node goes. Every controller except StatefulSet has already
     /// replaced a pod that is terminating.
     pub fn needs_another_node(&self) -> bool {
@@ -231,7 +255,13 @@ pub struct DisruptionBudget {
 }
 
 impl DisruptionBudget {
+    /// Whether the API server consults it for the pod's eviction, which it does not for a Pending or terminating pod.
+    pub fn applies_to(&self, pod: &Pod) -> bool {
+        pod.running && pod.deleted.is_none() && self.pods.selects(&pod.profile, None)
+    }
+
+    /// Whether evicting the pod needs some of its allowance.
     pub fn guards(&self, pod: &Pod) -> bool {
-        (pod.ready || !self.allows_unready) && self.pods.selects(&pod.profile, None)
+        (pod.ready || !self.allows_unready) && self.applies_to(pod)
     }
 }

@@ -1,17 +1,23 @@
 //! Everything that a decision may depend on, at one moment. Cloning it is cheap, as the maps share their structure.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use imbl::OrdMap;
+use imbl::{OrdMap, OrdSet};
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::{
     Node, Pod, RefusedClaim,
     cloud::{Catalogue, Server, Unavailable},
     pod::DisruptionBudget,
     volume::{Attachment, StorageClass, Volume, VolumeClaim},
+    workload::DeploymentState,
 };
-use crate::api::{HCloudNodeClass, Labels, Meta, NodeClaim, NodePool, span};
+use crate::api::{
+    HCloudNodeClass, Labels, Meta, NodeClaim, NodePool, labels,
+    names::{SYSTEM_NAMESPACE, label},
+    span,
+};
 
 /// By name, or by `namespace/name`.
 pub type Objects<T> = OrdMap<String, Arc<T>>;
@@ -36,24 +42,46 @@ pub struct Snapshot {
     /// The pod that each DaemonSet would make.
     pub daemons: Objects<Pod>,
     pub disruption_budgets: Objects<DisruptionBudget>,
-    pub namespaces: Objects<Labels>,
+    /// Empty without the permission to list them.
+    pub deployments: Objects<DeploymentState>,
+    pub may_restart_deployments: bool,
+    pub namespaces: Objects<NamespaceState>,
     pub volume_claims: Objects<VolumeClaim>,
     pub volumes: Objects<Volume>,
     pub storage_classes: Objects<StorageClass>,
     pub attachments: Objects<Attachment>,
     /// When a pod last came to or left each node.
     pub pod_activity: OrdMap<String, Timestamp>,
+    /// The UIDs of the pods that we have asked to be evicted, and that the watch may still show as Ready.
+    pub evictions: OrdSet<String>,
+    /// The UIDs of the pods for which provisioning last found no node.
+    pub pods_without_room: Arc<HashSet<String>>,
+    /// Each pool that this process has seen deleted, as it was last seen.
+    pub deleted_pools: Objects<NodePool>,
 
     pub catalogue: Arc<Catalogue>,
     pub servers: OrdMap<i64, Arc<Server>>,
+    pub are_servers_listed: bool,
+    /// The servers that Hetzner has, although the listing of this cluster's servers leaves them out.
+    pub unlisted_servers: OrdSet<i64>,
     /// What Hetzner has refused lately, and until when it is not asked for again.
     pub unavailable_offerings: OrdMap<Unavailable, Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NamespaceState {
+    pub uid: String,
+    pub created: Timestamp,
+    pub labels: Labels,
+    pub pauses_disruption: bool,
 }
 
 /// The settings that decisions depend on.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     pub cluster_name: String,
+    /// The identity that this cluster had before it was restored from a backup.
+    pub previous_cluster_id: Option<String>,
     /// Where new servers reach the API server, if not where the cluster says.
     pub api_server_url: Option<String>,
     pub ignores_preferences: bool,
@@ -72,6 +100,9 @@ pub struct Policy {
     pub min_drain: Duration,
     pub volume_detach_timeout: Duration,
     pub orphan_grace_period: Duration,
+    pub pod_ready_timeout: Duration,
+    pub cordon_grace_period: Duration,
+    pub deleted_pool_grace_period: Duration,
 }
 
 impl Policy {
@@ -100,7 +131,53 @@ impl Snapshot {
 
     /// Whether the server's labels name this cluster and this claim. No other server is ever changed or deleted for it.
     pub fn owns(&self, claim: &NodeClaim, server: &Server) -> bool {
-        server.claim(&self.policy.cluster_name) == Some(claim.name())
+        self.claim_name_on(server) == Some(claim.name())
+    }
+
+    /// The claim that the server was launched for, unless its labels name another cluster.
+    pub fn claim_name_on<'a>(&self, server: &'a Server) -> Option<&'a str> {
+        let is_ours =
+            |id: &str| Some(id) == self.cluster_id() || Some(id) == self.policy.previous_cluster_id.as_deref();
+        server.claim(&self.policy.cluster_name).filter(|_| server.cluster_id().is_none_or(is_ours))
+    }
+
+    pub fn system_namespace(&self) -> Option<&NamespaceState> {
+        self.namespaces.get(SYSTEM_NAMESPACE).map(|namespace| &**namespace)
+    }
+
+    /// Kubernetes gives a cluster no ID, so by convention the UID of kube-system serves as one.
+    pub fn cluster_id(&self) -> Option<&str> {
+        self.system_namespace().map(|namespace| &*namespace.uid)
+    }
+
+    /// The labels that make a server this cluster's, this pool's and this claim's.
+    pub fn ownership_labels(&self, pool: &str, claim: &str) -> Labels {
+        let mut all = Server::cluster_labels(&self.policy.cluster_name);
+        all.extend(labels([(label::SERVER_CLAIM, claim), (label::POOL, pool)]));
+        if let Some(id) = self.cluster_id() {
+            all.insert(label::SERVER_CLUSTER_ID.to_owned(), id.to_owned());
+        }
+        all
+    }
+
+    /// A second owner for claims. It never goes, so Kubernetes does not delete them all at once with their pool.
+    pub fn as_owner(&self) -> Option<OwnerReference> {
+        Some(OwnerReference {
+            api_version: "v1".to_owned(),
+            kind: "Namespace".to_owned(),
+            name: SYSTEM_NAMESPACE.to_owned(),
+            uid: self.cluster_id()?.to_owned(),
+            ..OwnerReference::default()
+        })
+    }
+
+    /// Whether the claim has that second owner.
+    pub fn is_owner_of(&self, claim: &NodeClaim) -> bool {
+        claim.metadata.owner_references.iter().flatten().any(|owner| Some(&*owner.uid) == self.cluster_id())
+    }
+
+    pub fn is_disruption_paused(&self) -> bool {
+        self.system_namespace().is_some_and(|namespace| namespace.pauses_disruption)
     }
 
     pub fn node_on(&self, server: &Server) -> Option<&Node> {
@@ -112,6 +189,17 @@ impl Snapshot {
         let id = claim.server_id()?;
         let named = claim.status.as_ref().and_then(|status| self.nodes.get(status.node_name.as_ref()?));
         named.into_iter().chain(self.nodes.values()).find(|node| node.server_id == Some(id))
+    }
+
+    /// The claim of the node that the pod runs on.
+    pub fn claim_under(&self, pod: &Pod) -> Option<&NodeClaim> {
+        let node = self.nodes.get(pod.node.as_ref()?)?;
+        let claims = self.claims.get(&node.name).into_iter().chain(self.claims.values());
+        claims.map(|claim| &**claim).find(|claim| node.server_id.is_some() && claim.server_id() == node.server_id)
+    }
+
+    pub fn is_being_drained(&self, pod: &Pod) -> bool {
+        self.claim_under(pod).is_some_and(|claim| claim.deleted().is_some())
     }
 
     pub fn pods_on<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a Arc<Pod>> {

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{Pod, Snapshot, pod::NodeTerms};
+use super::{
+    Pod, Snapshot,
+    pod::{NodeTerms, Owner},
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct VolumeClaim {
@@ -12,6 +15,8 @@ pub struct VolumeClaim {
     pub promised: Option<Volume>,
     /// Lost or being deleted.
     pub unusable: bool,
+    /// Pods on two nodes can use it at once.
+    pub is_shareable: bool,
 }
 
 /// A PersistentVolume, or the volumes that a StorageClass would make.
@@ -37,6 +42,11 @@ pub struct Attachment {
 
 pub fn claim_of<'a>(snapshot: &'a Snapshot, pod: &Pod, name: &str) -> Option<&'a VolumeClaim> {
     snapshot.volume_claims.get(&format!("{}/{name}", pod.profile.namespace)).map(|claim| &**claim)
+}
+
+/// Such a claim is named after its pod and goes with it. The successor gets one of its own.
+pub fn is_ephemeral(pod: &Pod, claim: &str) -> bool {
+    pod.profile.owner != Owner::StatefulSet && claim.strip_prefix(&pod.name).is_some_and(|rest| rest.starts_with('-'))
 }
 
 /// The pod's volumes, or why no node would help it.

@@ -108,10 +108,12 @@ async fn serve(
             cluster = settings.access.cluster_name,
             "started a dry run"
         );
+        connection.cluster.store.update(|snapshot| snapshot.may_restart_deployments = true);
         health.set_ready();
         return supervisor.during(dry_run::run(&settings, &connection)).await?;
     }
 
+    supervisor.during(controller::learn_restart_permission(&connection.cluster)).await?;
     let (events, publisher) = Events::new(connection.cluster.clone());
     supervisor.spawn("events", publisher.boxed());
     tracing::info!(version = env!("CARGO_PKG_VERSION"), cluster = settings.access.cluster_name, "started");

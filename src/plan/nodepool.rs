@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::{
     capacity::{offering, quota::Quota, readiness, usage::Usage},
     disruption::budget,
+    nodeclaim::rollout_state,
 };
 use crate::{
     api::{
@@ -50,7 +51,8 @@ pub fn status(fleet: &Fleet, pool: &NodePool) -> PoolStatus {
         (checked, _) => checked.into(),
     };
     set(condition::VALIDATION_SUCCEEDED, valid);
-    set(condition::NODE_CLASS_READY, readiness::ready_class(snapshot, pool.class_name()).map(|_| ()).into());
+    let class_ready = readiness::project(snapshot).and(readiness::ready_class(snapshot, pool.class_name()).map(drop));
+    set(condition::NODE_CLASS_READY, class_ready.into());
     let halt = class.and_then(|class| LaunchFailures::of(pool, class).halt());
     let registration = match &halt {
         Some(halt) => {
@@ -65,6 +67,9 @@ pub fn status(fleet: &Fleet, pool: &NodePool) -> PoolStatus {
     };
     set(condition::REGISTRATION_HEALTHY, registration);
     let halted = match halt {
+        _ if let Some(halt) = rollout_state::halt_of(snapshot, pool) => {
+            Some(Cause::new("PodsNotReady", rollout_state::describe(snapshot, pool, &halt)))
+        }
         Some(halt) if nodes.iter().any(|node| node.has_drifted()) => Some(Cause::new("ReplacementsFailed", halt)),
         _ => None,
     };
@@ -98,9 +103,16 @@ pub fn nothing_to_launch(fleet: &Fleet, pool: &NodePool) -> Option<String> {
     if architectures(fleet, pool)?.is_empty() { Some(problem.to_owned()) } else { None }
 }
 
+/// All that the pool's owner should know and that does not keep it from launching, each with the reason of its event.
+pub fn warnings(fleet: &Fleet, pool: &NodePool) -> Vec<Cause> {
+    let mut warnings = budget::warnings(pool, fleet.snapshot.now);
+    warnings.extend(open_architecture(fleet, pool).map(|message| Cause::new("ArchitectureOpen", message)));
+    warnings
+}
+
 /// A warning for a pool that leaves the architecture open. A pod's manifest does not say what its image was built for,
 /// so price alone would decide.
-pub fn open_architecture(fleet: &Fleet, pool: &NodePool) -> Option<String> {
+fn open_architecture(fleet: &Fleet, pool: &NodePool) -> Option<String> {
     let is_stated = requirements(pool).iter().any(|it| label::canonical(&it.key) == label::ARCH);
     let problem = "it may launch both x86 and arm servers, and an image built for one crashes on the other";
     if is_stated || architectures(fleet, pool)?.len() < 2 {

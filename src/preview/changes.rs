@@ -4,15 +4,16 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Serialize;
 
+use super::gaps::{self, Gap};
 use crate::{
     api::{Meta, NodeClaim, NodePool, Price, condition, names::annotation},
     model::{
-        Snapshot,
+        Pod, Snapshot,
         fleet::{Fleet, NodeIndex},
     },
     plan::{
         disruption::{
-            self,
+            self, budget,
             method::surplus::{self, SurplusChoice},
             replacement::{self, Replacement},
             rollout,
@@ -36,6 +37,9 @@ pub struct Preview {
     /// The servers that would be launched, as replacements and for pods.
     pub servers: Vec<Servers>,
     pub unschedulable: Vec<Unschedulable>,
+    /// The workloads that would be without a Ready pod for a while.
+    pub gaps: Vec<Gap>,
+    pub warnings: Vec<String>,
     pub currency: String,
     pub before: Cost,
     pub after: Cost,
@@ -184,7 +188,8 @@ pub fn of(before: &Snapshot, after: &Snapshot) -> Preview {
     }
 
     let mut pods = baseline::unsettled(&fleet);
-    pods.extend(replaced.iter().chain(&removed).flat_map(|index| fleet[*index].movable_pods()));
+    let moved: Vec<&Pod> = replaced.iter().chain(&removed).flat_map(|index| fleet[*index].movable_pods()).collect();
+    pods.extend(&moved);
     let scheduler = Scheduler::new(&fleet, &pods);
     let Baseline { simulation, outcome, .. } = Baseline::new(&scheduler);
     let unschedulable = provisioning::explain_alike(&simulation, &outcome.unplaced).into_iter();
@@ -199,10 +204,17 @@ pub fn of(before: &Snapshot, after: &Snapshot) -> Preview {
         nodes,
         servers: group(&launched),
         unschedulable,
+        gaps: gaps::of(after, &moved),
+        warnings: after.pools.values().flat_map(|pool| warnings(after, pool)).collect(),
         currency: after.catalogue.currency.clone(),
         before: cost_now.into(),
         after: (cost_now - saved + launched.iter().map(NewNode::price).sum()).into(),
     }
+}
+
+fn warnings(snapshot: &Snapshot, pool: &NodePool) -> Vec<String> {
+    let warnings = budget::warnings(pool, snapshot.now).into_iter().map(|warning| warning.message);
+    warnings.map(|message| format!("NodePool {}: {message}", pool.name())).collect()
 }
 
 /// The nodes that replacing and removing these nodes would launch, and the price of those that go.

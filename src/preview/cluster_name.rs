@@ -1,6 +1,6 @@
-//! Whether the cluster's name is its own. A controller deletes the servers with its name that it does not know.
+//! Whether the cluster's name is its own.
 
-use crate::model::{Snapshot, cloud::Power, ownership};
+use crate::model::{Snapshot, cloud::Power, identity, ownership};
 
 /// Warns if none of this cluster's servers carries the name, or if only another cluster's servers seem to.
 pub fn doubt(snapshot: &Snapshot) -> Option<String> {
@@ -14,13 +14,13 @@ pub fn doubt(snapshot: &Snapshot) -> Option<String> {
     if !orphans.is_empty() && orphans.len() == all {
         Some(format!(
             "every server with the name {name} has neither claim nor Node here: {}; if another cluster has that name, \
-             choose another CLUSTER_NAME, or each will delete the other's servers; if they are leftovers, delete them",
+             choose another CLUSTER_NAME; if they are leftovers, delete them",
             orphans.join(", ")
         ))
     } else if working().next().is_some() && working().all(|claim| snapshot.server_of(claim).is_none()) {
         let fix = "use the CLUSTER_NAME and the project that they were created with";
         Some(format!("no NodeClaim's server carries the name {name}; {fix}"))
     } else {
-        None
+        identity::shared_name(snapshot)
     }
 }

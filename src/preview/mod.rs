@@ -4,6 +4,7 @@ pub mod changes;
 pub mod cluster_name;
 pub mod explain;
 pub mod forecast;
+pub mod gaps;
 pub mod report;
 #[cfg(test)]
 mod tests;

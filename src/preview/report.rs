@@ -2,17 +2,19 @@
 
 use std::collections::HashMap;
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{
-    api::{Meta, NodePool, Price, condition},
+    api::{Meta, NodePool, Price, condition, node_pool::BudgetReason},
     model::{
         Snapshot,
         fleet::{Fleet, StateNode},
+        identity,
     },
     plan::{
         capacity::readiness,
-        disruption::{self, Blocked},
+        disruption::{self, Blocked, budget},
         nodeclaim::drift,
         nodepool,
     },
@@ -27,6 +29,9 @@ pub struct StatusReport {
     pub nodes: Vec<NodeReport>,
     /// Objects that cannot be read, each with the reason.
     pub unreadable: Vec<String>,
+    /// Whether the switch that halts all voluntary disruption is on.
+    pub disruption_paused: bool,
+    pub warnings: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -40,6 +45,8 @@ pub struct PoolReport {
     /// The nodes that are still to be replaced or updated in place, including those that are being drained.
     pub drifted: usize,
     pub halted: Option<String>,
+    /// If its budgets allow no drifted node to be replaced now, when they next do.
+    pub next_window: Option<Timestamp>,
     pub hourly_cost: Price,
 }
 
@@ -104,6 +111,8 @@ fn of_node(snapshot: &Snapshot, state_node: &StateNode, blocked: Option<&Blocked
         condition::INITIALIZED,
         condition::DRAINED,
         condition::VOLUMES_DETACHED,
+        condition::SERVER_UNUSED,
+        condition::WORKLOADS_READY,
     ];
     let pending = steps.iter().filter_map(|step| claim.conditions().get(step)).find(|step| step.status == "Unknown");
     let cause = blocked.map(|blocked| &blocked.cause);
@@ -115,7 +124,7 @@ fn of_node(snapshot: &Snapshot, state_node: &StateNode, blocked: Option<&Blocked
         location: state_node.location().map(Into::into),
         state: state(state_node),
         pods: state_node.movable_pods().count(),
-        hourly_cost: state_node.price(snapshot),
+        hourly_cost: if state_node.is_gone() { Some(Price::default()) } else { state_node.price(snapshot) },
         adopted: claim.is_adopted(),
         drift_reason: drift.condition(claim).map(|cause| cause.reason),
         drifted_fields: drift.fields(),
@@ -141,13 +150,17 @@ pub fn of(snapshot: &Snapshot) -> StatusReport {
     let of_pool = |pool: &NodePool| {
         let own = || nodes.iter().filter(|node| node.pool.as_deref() == Some(pool.name()));
         let conditions = nodepool::status(&fleet, pool).conditions;
+        // An edit that has just been applied may be the very fix.
+        let is_edited = snapshot.class(pool.class_name()).is_some_and(|class| class.awaits_check());
+        let halted = conditions.get(condition::ROLLOUT_HALTED).filter(|_| !is_edited);
         PoolReport {
             name: pool.name().to_owned(),
             class: pool.class_name().to_owned(),
             problem: readiness::usable(snapshot, pool).err().map(|cause| cause.message),
             nodes: own().count(),
             drifted: own().filter(|node| node.drift_reason.is_some()).count(),
-            halted: conditions.get(condition::ROLLOUT_HALTED).map(|halted| halted.message.clone()),
+            halted: halted.map(|halted| halted.message.clone()),
+            next_window: budget::next_window(pool, snapshot.now, Some(BudgetReason::Drifted)),
             hourly_cost: own().filter_map(|node| node.hourly_cost).sum(),
         }
     };
@@ -156,6 +169,8 @@ pub fn of(snapshot: &Snapshot) -> StatusReport {
         hourly_cost: nodes.iter().filter_map(|node| node.hourly_cost).sum(),
         pools: snapshot.pools.values().map(|pool| of_pool(pool)).collect(),
         unreadable: snapshot.unreadable.iter().map(|(object, problem)| format!("{object}: {problem}")).collect(),
+        disruption_paused: snapshot.is_disruption_paused(),
+        warnings: identity::shared_name(snapshot).into_iter().collect(),
         nodes,
     }
 }

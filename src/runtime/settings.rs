@@ -96,6 +96,9 @@ pub struct Planning {
     /// Where new servers reach the API server; by default, the address that the cluster publishes
     #[arg(long, env, value_parser = join_url, help_heading = CONNECTION_HEADING)]
     pub api_server_url: Option<String>,
+    /// After a restore into a new cluster, the ID that its servers still carry; they are relabelled
+    #[arg(long, env, hide_short_help = true)]
+    previous_cluster_id: Option<String>,
     /// Whether nodes are planned so that pods' preferences are met
     #[arg(long, env, value_enum, default_value = "Respect", hide_short_help = true)]
     preference_policy: PreferencePolicy,
@@ -144,12 +147,22 @@ pub struct Planning {
     /// How long a server of this cluster may have neither NodeClaim nor Node before it is deleted
     #[arg(long, env, default_value = "10m", value_parser = span::parse, hide_short_help = true)]
     orphan_grace_period: Duration,
+    /// How long a pod that was moved off a node may take to become Ready before the rollout halts
+    #[arg(long, env, default_value = "10m", value_parser = positive, hide_short_help = true)]
+    pod_ready_timeout: Duration,
+    /// How long a node that someone has cordoned, as for a reboot, is kept although it is empty or not Ready
+    #[arg(long, env, default_value = "15m", value_parser = span::parse, hide_short_help = true)]
+    cordon_grace_period: Duration,
+    /// How long the nodes of a deleted pool wait for another pool to take them over before the first is removed
+    #[arg(long, env, default_value = "30s", value_parser = span::parse, hide_short_help = true)]
+    deleted_pool_grace_period: Duration,
 }
 
 impl Planning {
     pub fn policy(&self, cluster_name: &str) -> Policy {
         Policy {
             cluster_name: cluster_name.to_owned(),
+            previous_cluster_id: self.previous_cluster_id.as_ref().map(|id| id.trim().to_owned()),
             api_server_url: self.api_server_url.clone().filter(|url| !url.is_empty()),
             ignores_preferences: self.preference_policy == PreferencePolicy::Ignore,
             relaxes_min_values: self.min_values_policy == MinValuesPolicy::BestEffort,
@@ -167,6 +180,9 @@ impl Planning {
             min_drain: self.min_drain_duration,
             volume_detach_timeout: self.volume_detach_timeout,
             orphan_grace_period: self.orphan_grace_period,
+            pod_ready_timeout: self.pod_ready_timeout,
+            cordon_grace_period: self.cordon_grace_period,
+            deleted_pool_grace_period: self.deleted_pool_grace_period,
         }
     }
 }

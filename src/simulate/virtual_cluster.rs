@@ -7,8 +7,9 @@ use jiff::Timestamp;
 use super::world::World;
 use crate::{
     api::{
-        Meta, labels,
+        Meta,
         names::{annotation, label},
+        rollout_records::RolloutRecord,
         span,
         taint::Effect,
     },
@@ -22,6 +23,7 @@ use crate::{
     },
     plan::{
         disruption::{self, Command, TargetNode, mark},
+        nodeclaim::rollout_state,
         provisioning::{self, planned_claim::PlannedNodeClaim},
     },
 };
@@ -162,12 +164,14 @@ impl VirtualCluster {
                 }
                 self.edit(&targets, |node| mark::mark_disrupted(node, &record));
                 if let Some((pool, attempt)) = backoff {
-                    let note = labels([(annotation::CONSOLIDATION, &serde_json::to_string(&attempt).unwrap())]);
-                    Arc::make_mut(self.world.snapshot.pools.get_mut(&pool).unwrap()).metadata.annotations = Some(note);
+                    self.world.annotate_pool(&pool, annotation::CONSOLIDATION, &attempt);
                 }
             }
-            Command::Finish { targets, .. } => {
+            Command::Finish { targets, record } => {
                 for target in targets {
+                    if record.reason.is_rollout() {
+                        self.prove_specs_of(&target.claim);
+                    }
                     self.delete(&target.claim);
                 }
             }
@@ -179,6 +183,15 @@ impl VirtualCluster {
                 }
             }
         }
+    }
+
+    /// Here a pod is Ready as soon as it has a node.
+    fn prove_specs_of(&mut self, claim: &str) {
+        let snapshot = &self.world.snapshot;
+        let pool = snapshot.pool_of(&snapshot.claims[claim]).unwrap();
+        let record = RolloutRecord { proven: true, ..rollout_state::of(snapshot, pool) };
+        let name = pool.name().to_owned();
+        self.world.annotate_pool(&name, annotation::ROLLOUT, &record);
     }
 
     fn delete(&mut self, name: &str) {

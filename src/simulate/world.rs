@@ -96,13 +96,18 @@ impl World {
         self.snapshot.pools.insert(name.to_owned(), Arc::new(pool));
     }
 
+    pub fn annotate_pool(&mut self, name: &str, key: &str, record: &impl serde::Serialize) {
+        let pool = Arc::make_mut(&mut self.snapshot.pools[name]);
+        pool.metadata.annotations.get_or_insert_default().insert(key.to_owned(), json!(record).to_string());
+    }
+
     /// Reads a Pod manifest as the cache would, and takes it to be unschedulable unless it has a node.
     pub fn read_pod(&mut self, mut manifest: Value) -> Pod {
         if manifest["metadata"]["namespace"].is_null() {
             manifest["metadata"]["namespace"] = json!("default");
         }
         let pod = pod::trim(serde_json::from_value(manifest).unwrap(), &mut self.profiles);
-        Pod { unschedulable: pod.node.is_none(), ready: true, ..pod }
+        Pod { unschedulable: pod.node.is_none(), running: true, ready: true, ..pod }
     }
 
     pub fn put_pod(&mut self, pod: Pod) {

@@ -90,7 +90,7 @@ async fn adopted(sandbox: &Sandbox) -> Vec<Value> {
 }
 
 #[tokio::test]
-async fn taking_over_fifty_claims_touches_no_server_and_the_next_edit_rolls_them() {
+async fn taking_over_fifty_claims_only_labels_their_servers_and_the_next_edit_rolls_them() {
     let sandbox = before_takeover("100%").await;
     let old: Vec<String> = (0..50).map(|index| format!("web-go{index}")).collect();
     for batch in old.chunks(10) {
@@ -103,12 +103,14 @@ async fn taking_over_fifty_claims_touches_no_server_and_the_next_edit_rolls_them
     for claim in adopted(&sandbox).await {
         assert_eq!([CLASS_VERSION, POOL_VERSION].map(|key| claim.annotation(key)), [Some("sha256-1"); 2]);
     }
+    let has_id = |server: &hetzner::Server| server.labels.contains_key(CLUSTER_ID);
+    sandbox.wait_for("the servers to be labelled", async || sandbox.hetzner.servers().iter().all(has_id)).await;
     controller.restart().await;
     listings(&sandbox, 3).await;
     settle(&sandbox, &controller).await;
     assert!(!adopted(&sandbox).await.iter().any(|claim| claim.is("Drifted")));
     assert_eq!(controller.metric("zimmerer_nodeclaims_adopted", &[]).await, 50.0);
-    assert!(sandbox.hetzner.requests().iter().all(|request| request.method == "GET"));
+    assert_only_labelled(&sandbox.hetzner.requests());
     assert_nothing_drained(&sandbox, &controller);
 
     revise(&sandbox, &["web"]).await;

@@ -185,7 +185,7 @@ async fn the_installed_chart_lets_the_controller_work_and_leaves_the_nodes_when_
     sandbox.patch("HCloudNodeClass", "web", json!({"spec": joining})).await;
     sandbox.wait_for("the drifted server to go", async || sandbox.hetzner.deleted().len() == 1).await;
     running(&sandbox, "web", 1).await;
-    assert!(proxy.requests().iter().any(|request| request.is("POST", "pods/eviction")));
+    assert!(proxy.requests().iter().any(|request| request.is("PATCH", "deployments")));
     assert!(proxy.requests().iter().any(|request| request.is("DELETE", "secrets")));
 
     sandbox.patch("NodePool", "web", json!({"spec": {"disruption": {"consolidateAfter": "0s"}}})).await;
@@ -262,4 +262,35 @@ async fn the_chart_takes_over_installed_crds_and_lets_a_lone_control_plane_drain
     for pod in replicas(&sandbox).await {
         sandbox.wait_for("an eviction", async || sandbox.evict(&format!("kube-system/{}", pod.name())).await).await;
     }
+}
+
+#[tokio::test]
+async fn without_the_permissions_on_deployments_the_controller_evicts_and_says_so_once() {
+    let sandbox = Sandbox::builder().binary(BINARY).without_crds().start().await.unwrap();
+    sandbox.hetzner.set_rate_limit(1_000_000, 1000.0);
+    sandbox.hetzner.set_rate_remaining(1_000_000);
+    release(&sandbox, "install", &["--set", "rbac.restartDeployments=false"]).await.unwrap();
+    sandbox.kubectl(&["wait", "--for=condition=Established", "crd", "--all"]).await;
+    assert!(!may(&sandbox, "patch", "deployments", "default").await);
+    // The role of an earlier release does not even allow listing them.
+    let role = sandbox.get("ClusterRole", "zimmerer").await.unwrap();
+    let rules: Value = serde_json::from_str(&role["rules"].to_string().replace(",\"deployments\"", "")).unwrap();
+    sandbox.patch("ClusterRole", "zimmerer", json!({"rules": rules})).await;
+    sandbox.wait_for("the narrower role", async || !may(&sandbox, "list", "deployments", "default").await).await;
+
+    let pod = sandbox.wait_for("an admitted pod", async || replicas(&sandbox).await.pop()).await;
+    let proxy = sandbox.proxy().await;
+    let controller = run_pod(&sandbox, &pod, &proxy).await;
+    fleet(&sandbox, "web", 1).await;
+    let edited = class("web").with(json!({"spec": {"revision": "2"}}));
+    let planned = crate::commands::plan(&sandbox, &edited.to_string(), &[]).await.out;
+    assert!(planned.contains("default/web will have a gap: it has one Ready pod, and zimmerer lacks"), "{planned}");
+    let checked = crate::commands::zimmerer(&sandbox, &["check", "--service-account"]).await;
+    assert!(checked.code == 0 && checked.out.contains("rbac.restartDeployments"), "{}", checked.out);
+
+    sandbox.apply(edited).await;
+    sandbox.wait_for("the drifted server to go", async || sandbox.hetzner.deleted().len() == 1).await;
+    running(&sandbox, "web", 1).await;
+    assert!(proxy.requests().iter().any(|request| request.is("POST", "pods/eviction")));
+    assert_eq!(controller.logs().matches("single replicas are evicted").count(), 1);
 }

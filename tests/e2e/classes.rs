@@ -151,18 +151,23 @@ async fn an_outage_of_hetzner_leaves_classes_ready_and_nodes_alone_and_the_last_
 }
 
 #[tokio::test]
-async fn a_deleted_class_stays_until_its_last_claim_is_gone_and_launches_nothing() {
+async fn a_class_that_is_deleted_while_in_use_goes_on_serving_until_its_claims_and_pools_are_gone() {
     let (sandbox, _controller) = start(&[]).await;
     fleet(&sandbox, "web", 1).await;
     sandbox.delete("HCloudNodeClass", "web").await;
-    event(&sandbox, "WaitingOnNodeClaimTermination", "no NodeClaim uses it").await;
+    event(&sandbox, "WaitingOnNodeClaimTermination", "goes on serving").await;
+    sandbox.apply(class("web").with(json!({"spec": {"locations": ["fsn1", "nbg1"]}}))).await;
     sandbox.scale("web", 2).await;
-    event(&sandbox, "FailedScheduling", "it is being deleted").await;
-    assert!(sandbox.get("HCloudNodeClass", "web").await.is_some());
+    running(&sandbox, "web", 2).await;
     assert!(sandbox.hetzner.deleted().is_empty());
 
-    let claim = sandbox.list("NodeClaim").await.remove(0);
-    sandbox.delete("NodeClaim", claim.name()).await;
+    sandbox.scale("web", 0).await;
+    sandbox.patch("NodePool", "web", json!({"spec": {"disruption": {"consolidateAfter": "0s"}}})).await;
+    sandbox.wait_for("the claims to go", async || sandbox.list("NodeClaim").await.is_empty()).await;
+    sandbox.scale("web", 1).await;
+    running(&sandbox, "web", 1).await;
+
+    sandbox.delete("NodePool", "web").await;
     sandbox.wait_for("the class to go", async || sandbox.get("HCloudNodeClass", "web").await.is_none()).await;
-    assert_eq!((sandbox.hetzner.created().len(), sandbox.hetzner.servers().len()), (1, 0));
+    assert_eq!((sandbox.hetzner.created().len(), sandbox.hetzner.servers().len()), (3, 0));
 }

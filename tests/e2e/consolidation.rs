@@ -125,7 +125,8 @@ async fn a_consolidation_is_checked_against_the_pods_that_really_run_just_before
 async fn an_oversized_node_waits_for_its_pod_disruption_budget_and_is_then_replaced_once_and_on_demand() {
     let (sandbox, controller) = start(&[]).await;
     sandbox.apply(disruption_budget("web", 1)).await;
-    let old = oversized("web").class(json!({"locations": ["nbg1"]})).launch(&sandbox).await;
+    let evicted = annotated("karpenter.hetzner.cloud/surge", Some("false"));
+    let old = oversized("web").class(json!({"locations": ["nbg1"]})).workload(evicted).launch(&sandbox).await;
     assert_eq!(existing(&sandbox, "NodeClaim", &old[0]).await.annotation(HOURLY_PRICE), Some("0.032000"));
     // The server is from before the price rise, so only what the operator has noted on the Node prices it.
     sandbox.hetzner.set_created(server_id(&sandbox, &old[0]), "2026-06-14T12:00:00Z".parse().unwrap()).unwrap();

@@ -2,6 +2,7 @@
 
 mod adoption;
 mod api_errors;
+mod availability;
 mod bootstrap;
 mod chart;
 mod classes;
@@ -11,6 +12,8 @@ mod crash_points;
 mod drift;
 mod dry_run;
 mod garbage_collection;
+mod gitops;
+mod identity;
 mod launch;
 mod lifecycle;
 mod lost_claims;
@@ -27,7 +30,9 @@ mod resources;
 mod rollout;
 mod scheduling;
 mod secrets;
+mod server_use;
 mod soak;
 mod support;
 mod termination;
 mod upgrade;
+mod windows;

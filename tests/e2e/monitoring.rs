@@ -163,7 +163,7 @@ async fn the_metrics_follow_the_fleet_and_have_all_that_alerts_dashboard_and_man
     const CPU: (&str, &str) = ("resource_type", "cpu");
     const COST: &str = "karpenter_nodepools_cost_total";
     let election = [("DISABLE_LEADER_ELECTION", "false"), ("LEADER_ELECTION_LEASE_DURATION", "75s")];
-    let (sandbox, leader) = start(&election).await;
+    let (sandbox, leader) = start(&[&election[..], &[("POD_READY_TIMEOUT", "5s")]].concat()).await;
     let standby = sandbox.controller().envs(BRISK).envs(&election).start().await;
     let reach = async |expected: &[Expected<'_>]| reach(&sandbox, &leader, expected).await;
 
@@ -277,6 +277,15 @@ async fn the_metrics_follow_the_fleet_and_have_all_that_alerts_dashboard_and_man
     let is_timed =
         async || leader.metric("karpenter_nodeclaims_instance_termination_duration_seconds_count", &[]).await;
     sandbox.wait_for("both servers' deletions to be timed", async || is_timed().await >= 2.0).await;
+
+    // A rollout halts.
+    sandbox.apply(one_per_node("web", 1)).await;
+    running(&sandbox, "web", 1).await;
+    sandbox
+        .patch("HCloudNodeClass", "web", json!({"spec": {"userData": format!("#cloud-config\n# {BREAKS_PODS}")}}))
+        .await;
+    reach(&[("zimmerer_rollout_halted_workloads", &[WEB, ("workload", "Deployment default/web")], 1.0)]).await;
+
     sandbox.hetzner.set_rate_limit(3600, 0.001);
     sandbox.hetzner.set_rate_remaining(3000);
     let remaining = async || leader.metric("zimmerer_hetzner_requests_remaining", &[]).await;

@@ -126,7 +126,14 @@ async fn malformed_objects_and_those_of_other_providers_are_left_alone_and_stop_
     sandbox.wait_for("the true orphan to go", async || sandbox.hetzner.server(orphan).is_none()).await;
     listings(&sandbox, 2).await;
     assert!(sandbox.hetzner.server(kept).is_some());
-    assert!(controller.proxy.writes().iter().all(|write| !["aws", "broken"].contains(&write.name())));
+    let may_write = |write: &proxy::Request| match write.name() {
+        "broken" => write.subresource() == "status" && write.resource() != "nodeclaims",
+        name => name != "aws",
+    };
+    assert!(controller.proxy.writes().iter().all(may_write));
+    for kind in ["NodePool", "HCloudNodeClass"] {
+        assert_eq!(condition(&sandbox.get(kind, "broken").await.unwrap(), "Ready")["reason"], "Unreadable");
+    }
     for object in ["NodePool/broken", "NodeClaim/broken", "HCloudNodeClass/broken"] {
         assert!(controller.log_records().iter().any(|line| line["object"] == object), "{object} is not reported");
     }

@@ -5,6 +5,8 @@ use serde_json::{Value, json};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_zimmerer");
 
+pub const CLUSTER_ID: &str = "karpenter.hetzner.cloud/cluster-id";
+
 /// The defaults suit servers that take half a minute to boot. The simulated ones take half a second.
 pub const BRISK: &[(&str, &str)] = &[
     ("BATCH_IDLE_DURATION", "300ms"),
@@ -19,6 +21,7 @@ pub const BRISK: &[(&str, &str)] = &[
     ("MIN_DRAIN_DURATION", "200ms"),
     ("LAUNCH_BACKOFF", "1s"),
     ("CONSOLIDATION_BACKOFF", "1s"),
+    ("DELETED_POOL_GRACE_PERIOD", "1s"),
     ("DISABLE_LEADER_ELECTION", "true"),
 ];
 
@@ -89,4 +92,14 @@ pub async fn listings(sandbox: &Sandbox, count: usize) {
     let so_far = || sandbox.hetzner.requests().iter().filter(is_listing).count();
     let wanted = so_far() + count;
     sandbox.wait_for(&format!("{count} more listings of servers"), async || so_far() >= wanted).await;
+}
+
+/// Asserts that the requests changed nothing at Hetzner, except that each server got its cluster's ID at most once.
+pub fn assert_only_labelled(requests: &[hetzner::Request]) {
+    let mut labelled = std::collections::BTreeSet::new();
+    for request in requests.iter().filter(|request| request.method != "GET") {
+        let is_label =
+            request.method == "PUT" && request.body.as_ref().is_some_and(|it| it["labels"][CLUSTER_ID].is_string());
+        assert!(is_label && labelled.insert(&request.path), "{request:?}");
+    }
 }

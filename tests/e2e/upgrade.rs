@@ -10,7 +10,7 @@ use sandbox::*;
 use serde_json::Value;
 
 use crate::rollout::steps::{assert_nothing_drained, event_on, existing, revise, settle};
-use crate::support::{BINARY, listings};
+use crate::support::{BINARY, CLUSTER_ID, assert_only_labelled, listings};
 
 const ADOPTED: &str = "karpenter.hetzner.cloud/adopted";
 const DISRUPTION: &str = "karpenter.hetzner.cloud/disruption";
@@ -98,8 +98,13 @@ impl Upgrade {
         }
     }
 
-    fn assert_no_server_or_pod_was_touched(&self) {
-        assert!(self.restored.writes().is_empty(), "{:?}", self.restored.writes());
+    fn assert_servers_were_only_labelled(&self) {
+        assert_only_labelled(&self.restored.writes());
+        for then in &self.state.servers {
+            let mut labels = self.sandbox.hetzner.server_named(&then.name).unwrap().labels;
+            assert!(labels.remove(CLUSTER_ID).is_some(), "{} has no cluster ID", then.name);
+            assert_eq!(labels, then.labels);
+        }
         assert_nothing_drained(&self.sandbox, &self.controller);
     }
 }
@@ -110,7 +115,7 @@ async fn a_fleet_at_rest_is_taken_as_it_stands() {
         let upgrade = Upgrade::from(&release, state::AT_REST).await;
         let Upgrade { sandbox, state, controller, .. } = &upgrade;
         upgrade.assert_finishes_the_work().await;
-        upgrade.assert_no_server_or_pod_was_touched();
+        upgrade.assert_servers_were_only_labelled();
 
         for kind in ["HCloudNodeClass", "NodePool", "NodeClaim", "Node"] {
             for then in state.all(kind) {

@@ -227,6 +227,19 @@ tests:
         eval_time: 25m
         exp_samples: []
 
+  - name: WorkloadNotReady names the workload until the halt ends
+    interval: 1m
+    input_series:
+      - series: zimmerer_rollout_halted_workloads{job="zimmerer", instance="a", nodepool="web", workload="Deployment shop/cart"}
+        values: 1x10 stale
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="ZimmererWorkloadNotReady", alertstate="firing", workload="Deployment shop/cart"})
+        eval_time: 2m
+        exp_samples: [{value: 1}]
+      - expr: count(ALERTS{alertname="ZimmererWorkloadNotReady", alertstate="firing"})
+        eval_time: 15m
+        exp_samples: []
+
   - name: RolloutStuck fires, but not for a slow rollout
     interval: 1m
     input_series:

@@ -124,8 +124,16 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: Replacements in NodePool {{ $labels.name }} failed, so its rollout is halted. Fix or revert the last edit.
-          description: The drifted nodes keep running. The pool's condition RolloutHalted gives the last failure.
+          summary: The rollout of NodePool {{ $labels.name }} is halted. Fix or revert the last edit.
+          description: The drifted nodes keep running. The pool's condition RolloutHalted gives the cause.
+
+      - alert: ZimmererWorkloadNotReady
+        expr: max by (nodepool, workload) (zimmerer_rollout_halted_workloads{job="zimmerer"})
+        labels:
+          severity: critical
+        annotations:
+          summary: Pods of {{ $labels.workload }} did not become Ready after they were moved. Fix the cause or revert the last edit.
+          description: NodePool {{ $labels.nodepool }} moves no more pods until they are Ready, or you run zimmerer rollout resume.
 
       - alert: ZimmererRolloutStuck
         expr: |

@@ -25,7 +25,11 @@ rules:
   # zimmerer nominates a pod to the node that was launched for it.
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
-  - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [daemonsets, deployments], verbs: [list, watch]}
+  {{- if ne (toString .Values.rbac.restartDeployments) "false" }}
+  # zimmerer restarts a Deployment to move its only Ready pod without a gap.
+  - {apiGroups: [apps], resources: [deployments], verbs: [patch]}
+  {{- end }}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, volumeattachments], verbs: [list, watch]}
 ---

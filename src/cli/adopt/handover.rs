@@ -32,14 +32,14 @@ pub async fn adopt(connection: &Connection, server: &Server, pool: &str) -> anyh
     let snapshot = connection.cluster.store.snapshot();
     // With our labels and no Node, it would be collected as an orphan.
     snapshot.node_on(server).filter(|node| node.deleted.is_none()).context("its Node has just gone")?;
-    let labels = takeover::adopted_labels(&snapshot.policy.cluster_name, server, pool);
+    let labels = takeover::adopted_labels(&snapshot, server, pool);
     create_claim(&connection.cluster, &relabel(connection, server, labels).await?).await
 }
 
 /// Does now what the controller would do after its next listing.
 pub async fn create_claim(cluster: &Cluster, server: &Server) -> anyhow::Result<()> {
     let snapshot = cluster.store.snapshot();
-    let name = server.claim(&snapshot.policy.cluster_name).unwrap_or_default();
+    let name = snapshot.claim_name_on(server).unwrap_or_default();
     let new = match orphan::fate(&snapshot, server, name, &Default::default()) {
         OrphanFate::Reclaim(claim) if ownership::claim_of(&snapshot, server).is_none() => Some(claim),
         _ => None,

@@ -68,5 +68,11 @@ pub async fn permissions(cluster: &Cluster, arguments: &CheckArguments) -> Vec<C
     let problems = missing
         .into_iter()
         .map(|(target, verbs)| (CheckStatus::Failed, format!("{who} may not {} {target}; {fix}", verbs.join(", "))));
-    or_ok(problems.collect(), format!("{who} may do all that the controller does"))
+    let mut problems: Vec<CheckResult> = problems.collect();
+    if permissions::may_restart(cluster, account).await.is_ok_and(|is_granted| !is_granted) {
+        let effect = "so single replicas are evicted and have a gap; set rbac.restartDeployments in the chart";
+        problems
+            .push((CheckStatus::Warning, format!("{who} may not list, watch and patch deployments.apps, {effect}")));
+    }
+    or_ok(problems, format!("{who} may do all that the controller does"))
 }

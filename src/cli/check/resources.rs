@@ -52,7 +52,7 @@ impl<'a> ReadableCluster<'a> {
 
     pub async fn cluster_name(&self) -> Vec<CheckResult> {
         let Some(hetzner) = &self.hetzner else { return skipped(NEEDS_TOKEN) };
-        if let Some(lack) = self.lacks(&["Node", "NodeClaim", "NodePool"]) {
+        if let Some(lack) = self.lacks(&["Node", "NodeClaim", "NodePool", "Namespace"]) {
             return lack;
         }
         let store = &self.cluster.store;
@@ -162,10 +162,9 @@ fn pools(snapshot: &Snapshot) -> Vec<CheckResult> {
             about(if cause.reason == "CheckFailed" { CheckStatus::Warning } else { CheckStatus::Failed }, cause.message)
         });
         let failures = [budget::problem(pool), nodepool::nothing_to_launch(&fleet, pool)].into_iter().flatten();
-        let problems = unusable
-            .into_iter()
-            .chain(failures.map(|problem| about(CheckStatus::Failed, problem)))
-            .chain(nodepool::open_architecture(&fleet, pool).map(|problem| about(CheckStatus::Warning, problem)));
+        let problems = unusable.into_iter().chain(failures.map(|problem| about(CheckStatus::Failed, problem))).chain(
+            nodepool::warnings(&fleet, pool).into_iter().map(|warning| about(CheckStatus::Warning, warning.message)),
+        );
         results.extend(or_ok(problems.collect(), format!("{name} can launch nodes")));
     }
     if results.is_empty() {

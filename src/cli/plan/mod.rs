@@ -94,6 +94,8 @@ fn as_text(preview: &Preview) -> String {
             servers,
         ),
         lines(pending),
+        lines(preview.gaps.iter().map(|gap| format!("{} will have a gap: {}", gap.workload, gap.reason))),
+        lines(preview.warnings.iter().map(|warning| format!("Warning: {warning}"))),
         Some(format!(
             "{replaced} to replace, {updated} to update in place, {launched} to launch.\nBefore: {}\nAfter:  {}",
             cost(preview.before),

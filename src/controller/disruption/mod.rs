@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 use futures::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Context, worker};
+use super::{Context, restart_permission::RestartPermission, worker};
 use crate::{
     api::{
         Meta, NodeClaim, labels,
@@ -33,6 +33,7 @@ const CONSOLIDATION_SHARE: u32 = 20;
 pub async fn run(context: Arc<Context>) {
     let interval = context.settings.disruption_interval;
     let mut consolidate_at = Instant::now();
+    let mut permission = RestartPermission::default();
     loop {
         let planning = context.planning_lock.take().await;
         let started = Instant::now();
@@ -42,6 +43,7 @@ pub async fn run(context: Arc<Context>) {
         if consolidates {
             consolidate_at = started + interval.max(started.elapsed() * CONSOLIDATION_SHARE);
         }
+        let has_work = !commands.is_empty() || !blocked.is_empty();
         // Finishing launches nothing and waits for Hetzner, so pending pods need not wait for it.
         let (finishing, others) = commands.into_iter().partition(|command| matches!(command, Command::Finish { .. }));
         carry_out_all(&context, others).await;
@@ -56,6 +58,7 @@ pub async fn run(context: Arc<Context>) {
                 publish(&context, &target, "DisruptionBlocked", &cause.to_string());
             }
         }
+        permission.follow(&context.cluster, has_work).await;
         sleep(PAUSE.min(interval)).await;
         _ = timeout(interval.saturating_sub(PAUSE), context.disrupt_due.notified()).await;
     }

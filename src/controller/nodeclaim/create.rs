@@ -5,14 +5,11 @@ use crate::{
     api::{
         Labels, Meta,
         condition::{self, Cause, State},
-        labels,
-        names::label,
         node_class::PlacementStrategy,
     },
     bootstrap::{self, Failure},
     controller::worker::Next,
     hetzner::{HetznerError, NewServer, Remedy},
-    model::cloud::Server,
     plan::nodeclaim::{
         launch::Launch,
         launch_state::{AfterCreateFailure, CreateFailure, LaunchState},
@@ -22,6 +19,9 @@ use crate::{
 impl Run<'_> {
     pub(super) async fn create_server(&self, launch: &Launch, state: &mut LaunchState) -> anyhow::Result<Next> {
         let Run { context, snapshot, claim } = *self;
+        if context.relist_if_token_changed().await? {
+            return AT_ONCE;
+        }
         let user_data = bootstrap::user_data(&context.cluster, snapshot, &launch.class, claim).await;
         let user_data = match Failure::split(user_data)? {
             Ok(user_data) => user_data,
@@ -79,8 +79,7 @@ impl Run<'_> {
     fn server_labels(&self, launch: &Launch) -> Labels {
         let pool = self.claim.pool_name().unwrap_or_default();
         let mut all = launch.class.spec.labels.clone();
-        all.extend(Server::cluster_labels(self.context.cluster_name()));
-        all.extend(labels([(label::SERVER_CLAIM, self.claim.name()), (label::POOL, pool)]));
+        all.extend(self.snapshot.ownership_labels(pool, self.claim.name()));
         all
     }
 

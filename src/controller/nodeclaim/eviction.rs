@@ -1,6 +1,6 @@
 //! Frees a node of its pods, and waits for its volumes to detach.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use tokio::time::Instant;
@@ -8,14 +8,19 @@ use tokio::time::Instant;
 use super::Run;
 use crate::{
     api::{
-        Meta,
+        Labels, Meta,
         condition::{self, Cause, State},
         labels,
         names::annotation,
+        rollout_records::DrainRecord,
     },
-    cluster::PodRemoval,
-    model::{Node, Pod, pod::Protection},
-    plan::nodeclaim::drain::{self, Drain},
+    cluster::{ClusterError, PodRemoval},
+    controller::learn_restart_permission,
+    model::{Node, Pod, pod::Protection, server_use, workload},
+    plan::nodeclaim::{
+        drain::{self, Drain},
+        last_ready_pod, successors,
+    },
     runtime::{METRICS, NotLeading},
 };
 
@@ -26,9 +31,11 @@ const EVICTIONS_AT_ONCE: usize = 4;
 
 #[derive(Default)]
 pub struct DrainProgress {
-    tainted_at: Option<Instant>,
+    /// When the node was tainted, or taken out of the load balancers.
+    edited_at: Option<Instant>,
     evicted_at: Option<Instant>,
     deletion_failed_at: Option<Instant>,
+    restart_failed_at: Option<Instant>,
 }
 
 impl Run<'_> {
@@ -36,38 +43,62 @@ impl Run<'_> {
     pub(super) async fn drain(&self, node: &Node, progress: &mut DrainProgress) -> anyhow::Result<bool> {
         let Run { context, snapshot, claim } = *self;
         let deadline = drain::deadline(claim);
-        if let Some(deadline) = deadline {
-            let annotations = labels([(annotation::TERMINATION_DEADLINE, &format!("{deadline:.0}"))]);
-            if context.cluster.annotate(claim, &annotations).await? {
-                return Ok(false);
-            }
+        let record = DrainRecord::of(claim).unwrap_or_else(|| successors::record_for(snapshot, claim, node));
+        let mut annotations = Labels::new();
+        if DrainRecord::of(claim).is_none() && record != DrainRecord::default() {
+            annotations.insert(annotation::DRAIN.to_owned(), serde_json::to_string(&record)?);
         }
-        context.cluster.edit_node(node, drain::taint_for_drain(node)).await?;
-        // Pods may still be bound for a moment after the taint is set.
-        let has_settled = progress.tainted_at.get_or_insert_with(Instant::now).elapsed() >= snapshot.policy.min_drain;
+        if let Some(deadline) = deadline {
+            annotations.insert(annotation::TERMINATION_DEADLINE.to_owned(), format!("{deadline:.0}"));
+        }
+        if context.cluster.annotate(claim, &annotations).await? {
+            return Ok(false);
+        }
+        let drain = drain::next(snapshot, claim, node, &record);
+        let edit = drain::node_edit(node, &drain);
+        if !edit.is_empty() {
+            context.cluster.edit_node(node, edit).await?;
+            progress.edited_at = None;
+        }
+        // Pods may still be bound for a moment after the taint is set, and load balancers take a moment too.
+        let has_settled = progress.edited_at.get_or_insert_with(Instant::now).elapsed() >= snapshot.policy.min_drain;
         let is_overdue = deadline.is_some_and(|deadline| snapshot.now >= deadline);
-        let drain = drain::next(snapshot, node, deadline);
         for pod in &drain.protected {
             let note = format!("pod {} has the annotation {}", pod.key(), annotation::DO_NOT_DISRUPT);
             context.events.warn(claim, "FailedDraining", note);
         }
+        let waits: Vec<String> = drain.waiting.iter().map(|(pod, wait)| format!("pod {}: {wait}", pod.key())).collect();
+        for wait in &waits {
+            context.events.note(claim, "AwaitingPods", wait);
+        }
         self.delete_pods(&drain, progress).await?;
-        self.evict_pods(&drain, progress).await?;
+        if !drain.evict.is_empty() {
+            self.evict_pods(node, &record, progress).await?;
+        }
+        if self.restart_deployments(&drain, record, progress).await? {
+            return Ok(false);
+        }
         if !is_overdue && (drain.remaining > 0 || !has_settled) {
-            self.save_condition(condition::DRAINED, State::Unknown(Cause::new("Draining", "pods are being evicted")))
-                .await?;
+            let message = waits.first().map_or("pods are being evicted", String::as_str);
+            self.save_condition(condition::DRAINED, State::Unknown(Cause::new("Draining", message))).await?;
             return Ok(false);
         }
         let Some(drained) = claim.conditions().true_since(condition::DRAINED) else {
             // The cache may not have seen a pod that was bound just before the taint.
-            let has_pods = !is_overdue
-                && context.cluster.read_pods_on(&node.name).await?.iter().any(|pod| drain::is_drainable(snapshot, pod));
+            let is_drainable = |pod: &Pod| drain::is_drainable(snapshot, claim, node, pod);
+            let has_pods = !is_overdue && context.cluster.read_pods_on(&node.name).await?.iter().any(is_drainable);
             if !has_pods {
                 self.save_condition(condition::DRAINED, State::True).await?;
             }
             return Ok(false);
         };
-        let volumes = drain::attached_volumes(snapshot, node).join(", ");
+        // A StatefulSet makes the pod that will wait for a local volume only once the old one has gone.
+        let awaits_successor = !snapshot.has_passed(drained, snapshot.policy.min_drain + POLL)
+            && server_use::holds_local_volumes(snapshot, node);
+        if !is_overdue && (drain.ending > 0 || awaits_successor) {
+            return Ok(false);
+        }
+        let volumes = drain::attached_volumes(snapshot, claim, node).join(", ");
         let still_attached = |reason| Cause::new(reason, format!("still attached: {volumes}"));
         let state = if volumes.is_empty() {
             State::True
@@ -106,17 +137,73 @@ impl Run<'_> {
     }
 
     /// Tries to evict each pod that is due, whatever becomes of the others.
-    async fn evict_pods(&self, drain: &Drain, progress: &mut DrainProgress) -> anyhow::Result<()> {
-        if drain.evict.is_empty() || progress.evicted_at.is_some_and(|at| at.elapsed() < POLL) {
+    async fn evict_pods(&self, node: &Node, record: &DrainRecord, progress: &mut DrainProgress) -> anyhow::Result<()> {
+        if progress.evicted_at.is_some_and(|at| at.elapsed() < POLL) {
             return Ok(());
         }
         progress.evicted_at = Some(Instant::now());
-        let evictions: Vec<_> = drain.evict.iter().map(|pod| self.evict(pod)).collect();
+        let pods = self.reserve_evictions(node, record);
+        let evictions: Vec<_> = pods.iter().map(|pod| self.evict(pod)).collect();
         let mut evictions = stream::iter(evictions).buffer_unordered(EVICTIONS_AT_ONCE);
         while let Some(sent) = evictions.next().await {
             sent?;
         }
         Ok(())
+    }
+
+    /// Chooses the pods again, with the latest evictions of all other drains in view.
+    fn reserve_evictions(&self, node: &Node, record: &DrainRecord) -> Vec<Arc<Pod>> {
+        let context = self.context;
+        let _choosing = context.eviction_lock.lock();
+        let pods = drain::next(&context.snapshot(), self.claim, node, record).evict;
+        context.cluster.store.update(|snapshot| {
+            let known = pods.iter().filter(|pod| snapshot.pods.get(&pod.key()).is_some_and(|it| it.uid == pod.uid));
+            let uids: Vec<String> = known.map(|pod| pod.uid.clone()).collect();
+            snapshot.evictions.extend(uids);
+        });
+        pods
+    }
+
+    /// Restarts each Deployment and then records that, so that a crash repeats a write that changes nothing. Returns
+    /// whether the claim was written.
+    async fn restart_deployments(
+        &self,
+        drain: &Drain,
+        mut record: DrainRecord,
+        progress: &mut DrainProgress,
+    ) -> anyhow::Result<bool> {
+        let Run { context, snapshot, claim } = *self;
+        if progress.restart_failed_at.is_some_and(|at| at.elapsed() < POLL) {
+            return Ok(false);
+        }
+        let stamp = last_ready_pod::restart_stamp(claim.deleted().unwrap_or(snapshot.now));
+        let before = record.clone();
+        for name in &drain.restart {
+            let Some(deployment) = workload::deployment(snapshot, name) else { continue };
+            let is_done = deployment.restarted_at.as_ref() == Some(&stamp);
+            match if is_done { Ok(()) } else { context.cluster.restart(name, deployment, &stamp).await } {
+                Ok(()) => {
+                    let note = format!("Restarted {name}, so that its new pod is Ready before the old one ends");
+                    context.events.note(claim, "Restarted", note);
+                }
+                // RBAC or admission will refuse it again. Recorded as tried, the pod is evicted instead.
+                Err(ClusterError::Refused { code: 400 | 403 | 422, message }) => {
+                    let note = format!("cannot restart {name}, so its pod is evicted: {message}");
+                    context.events.warn(claim, "RestartFailed", note);
+                    learn_restart_permission(&context.cluster).await;
+                }
+                Err(error) => {
+                    if !matches!(error, ClusterError::Stale(_)) {
+                        context.events.warn(claim, "RestartFailed", format!("cannot restart {name} yet: {error}"));
+                    }
+                    progress.restart_failed_at = Some(Instant::now());
+                    continue;
+                }
+            }
+            record = record.with_restart(name, snapshot.now);
+        }
+        let annotations = labels([(annotation::DRAIN, &serde_json::to_string(&record)?)]);
+        Ok(record != before && context.cluster.annotate(claim, &annotations).await?)
     }
 
     /// Fails only if this process has stopped leading.
@@ -134,6 +221,10 @@ impl Run<'_> {
             PodRemoval::AlreadyGone { code } => Some(code),
             PodRemoval::Failed { code, cause } => {
                 context.events.warn(claim, "FailedDraining", format!("pod {}: {cause}", pod.key()));
+                // Without an answer, the pod may be on its way out all the same.
+                if code.is_some() {
+                    context.cluster.store.update(|snapshot| drop(snapshot.evictions.remove(&pod.uid)));
+                }
                 code
             }
         };

@@ -13,16 +13,24 @@ use crate::{
     },
     controller::worker::Next,
     hetzner::{HetznerError, Remedy},
-    model::cloud::Server,
-    plan::nodeclaim::{
-        launch,
-        launch_state::{ActionsStatus, LaunchState, LaunchStep, Observed, ServerLookup},
+    model::{cloud::Server, server_use},
+    plan::{
+        capacity::readiness,
+        nodeclaim::{
+            launch,
+            launch_state::{ActionsStatus, LaunchState, LaunchStep, Observed, ServerLookup},
+        },
     },
 };
 
 impl Run<'_> {
     pub(super) async fn launch(&self, state: &mut LaunchState) -> anyhow::Result<Next> {
         let Run { context, snapshot, claim } = *self;
+        if let Err(cause) = readiness::project(snapshot) {
+            // A server that is not found there must not be forgotten. Each listing wakes the claim.
+            self.save_condition(condition::LAUNCHED, State::Unknown(cause)).await?;
+            return Ok(Next::Idle);
+        }
         let poll_interval = context.settings.action_poll_interval;
         let (actions, action_error) = self.observe_actions(state);
         let mut observed = Observed { actions, server: ServerLookup::NotAsked };
@@ -51,7 +59,10 @@ impl Run<'_> {
                     }
                 }
                 LaunchStep::PowerOn(id) => break context.hetzner.power_on(id).await?,
-                LaunchStep::DeleteServer(server) => break context.hetzner.delete_server(&server).await?,
+                LaunchStep::DeleteServer(server) => {
+                    server_use::check(snapshot, &server)?;
+                    break context.hetzner.delete_server(&server).await?;
+                }
                 LaunchStep::MarkLaunched => {
                     self.save_condition(condition::LAUNCHED, State::True).await?;
                     context.events.note(claim, "Launched", "The server is running");

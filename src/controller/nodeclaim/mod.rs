@@ -5,7 +5,9 @@
 mod create;
 mod eviction;
 mod launch;
+mod pool_change;
 mod stock_probe;
+mod successors;
 mod sync;
 mod terminate;
 mod unavailable;
@@ -13,8 +15,6 @@ mod update_in_place;
 
 use k8s_openapi::api::core::v1 as core;
 use serde_json::json;
-pub use stock_probe::StockProbes;
-pub use terminate::release_node;
 
 use super::{
     Context,
@@ -29,9 +29,11 @@ use crate::{
         node_claim::ClaimStatus,
     },
     cluster::{self, ClusterError},
-    model::{Snapshot, cloud::Server},
+    model::{Snapshot, cloud::Server, identity},
     plan::nodeclaim::{failure, launch_state::LaunchState},
 };
+pub use stock_probe::StockProbes;
+pub use terminate::release_node;
 
 const AT_ONCE: anyhow::Result<Next> = Ok(Next::After(std::time::Duration::ZERO));
 
@@ -72,6 +74,9 @@ impl Reconciler for NodeClaimReconciler {
             context.cluster.set_finalizer(claim, TERMINATION_FINALIZER, true).await?;
             return Ok(Next::Idle);
         }
+        if run.follow_pool().await? {
+            return Ok(Next::Idle);
+        }
         let result = if claim.is_launched() {
             run.sync(&mut self.update_actions, &mut self.launch.class_generation).await
         } else {
@@ -98,6 +103,9 @@ impl Run<'_> {
     /// Gives up on a claim that is past its deadline. For any other, makes sure that it is woken by then.
     async fn check_timeout(&self, result: anyhow::Result<Next>) -> anyhow::Result<Next> {
         let Run { context, snapshot: before, claim: seen } = *self;
+        if identity::wrong_project(before).is_some() {
+            return result;
+        }
         let was_overdue = failure::is_overdue(before, seen);
         if was_overdue && seen.is_launched() && result.is_ok() {
             // The watch may have missed the Node's arrival. Until it is known, a Node goes by its server's name.

@@ -168,7 +168,7 @@ impl Run<'_> {
         let claim = self.claim;
         let snapshot = self.snapshot;
         let mut status = self.status();
-        self.set(&mut status, condition::REGISTERED, join::registration(node));
+        self.set(&mut status, condition::REGISTERED, join::registration(snapshot, claim, node));
         self.set(&mut status, condition::INITIALIZED, join::initialization(snapshot, claim, node));
         let reason = node.and_then(Node::disruption_record).map(|record| Cause::new(record.reason.name(), ""));
         status.conditions.set_or_remove(condition::DISRUPTION_REASON, reason, claim.generation(), snapshot.now);

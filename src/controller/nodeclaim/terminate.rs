@@ -1,4 +1,5 @@
-//! Takes a deleted claim's node out of service: drain, wait for volumes, delete the server, remove the finalizers.
+//! Takes a deleted claim's node out of service: drain, wait for volumes, delete the server and the Node, and
+//! wait for the pods that were moved.
 
 use std::{sync::atomic::Ordering, time::Duration};
 
@@ -9,21 +10,24 @@ use tokio::time::Instant;
 use super::{
     AT_ONCE, Run,
     eviction::{self, POLL},
+    successors::SuccessorWait,
 };
 use crate::{
     api::{
         Meta,
-        condition::{self, State},
+        condition::{self, Cause, State},
         names::{TERMINATION_FINALIZER, label},
         span,
     },
     controller::{Context, worker::Next},
     model::{
         Node,
-        cloud::{Power, Unavailable},
+        cloud::{Power, Server, Unavailable},
+        identity,
         node::NodeEdit,
-        ownership,
+        ownership, server_use,
     },
+    plan::nodeclaim::drain,
     runtime::METRICS,
 };
 
@@ -36,6 +40,7 @@ pub struct TerminationProgress {
     drain: eviction::DrainProgress,
     deletion: Vec<i64>,
     retry_at: Option<Instant>,
+    is_server_gone: bool,
 }
 
 /// A request to Hetzner about the claim's server.
@@ -53,6 +58,10 @@ impl ServerRead {
         let has_left_inventory = self.was_found && !is_in_inventory;
         self.was_node_ready == is_node_ready && (is_node_ready || self.at.elapsed() < RECHECK) && !has_left_inventory
     }
+}
+
+fn since(start: Timestamp) -> Duration {
+    span::between(start, Timestamp::now())
 }
 
 pub async fn release_node(context: &Context, node: &Node) -> anyhow::Result<()> {
@@ -76,16 +85,19 @@ impl Run<'_> {
             // A copy from a backup has no hold on a working node, which gets a new claim.
             return match found.filter(|server| self.owns(server) && !ownership::has_joined(snapshot, claim, server)) {
                 Some(server) => self.record_server(&server).await,
-                None => self.remove_finalizers(None).await,
+                None => self.remove_finalizer().await,
             };
         };
         let node = snapshot.node_of(claim).map(|node| &**node);
+        if progress.is_server_gone {
+            return self.finish(node).await;
+        }
         // A node that is only marked for disruption is still at work.
         let is_draining = claim.conditions().get(condition::DRAINED).is_some();
         let is_working = node.is_some_and(|node| node.deleted.is_none()) && !is_draining;
         if is_working && progress.last_read.is_none() && context.cluster.is_uninstalling(claim).await? {
             tracing::warn!(claim = claim.name(), "a CRD was deleted; the node keeps running, to be adopted again");
-            return self.remove_finalizers(None).await;
+            return self.remove_finalizer().await;
         }
         let is_ready = node.is_some_and(|node| node.ready);
         let server = snapshot.server_of(claim);
@@ -94,13 +106,19 @@ impl Run<'_> {
             progress.last_read = Some(ServerRead { at: Instant::now(), was_node_ready: is_ready, was_found });
             return AT_ONCE;
         }
+        if server.is_none() && self.is_project_in_doubt().await? {
+            return Ok(Next::After(RECHECK));
+        }
         if server.is_some_and(|server| !self.owns(server)) {
             context.events.warn(
                 claim,
                 "ForeignServer",
                 format!("server {id} is not this claim's, so it is left running"),
             );
-            return self.remove_finalizers(None).await;
+            return self.remove_finalizer().await;
+        }
+        if self.follow_successors(false).await? == SuccessorWait::Changed {
+            return Ok(Next::Idle);
         }
         // With the server gone, no kubelet will ever finish an evicted pod.
         let can_drain = (server.is_some() || is_ready) && !claim.conditions().is_true(condition::INSTANCE_TERMINATING);
@@ -109,7 +127,57 @@ impl Run<'_> {
         {
             return Ok(Next::After(POLL.min(snapshot.policy.min_drain.max(POLL / 10))));
         }
+        if let Some(server) = server
+            && self.is_still_used(server).await?
+        {
+            return Ok(Next::After(POLL));
+        }
         self.delete_server(id, node, progress).await
+    }
+
+    /// A server that is not found may still be running, in the project that the token should be for.
+    async fn is_project_in_doubt(&self) -> anyhow::Result<bool> {
+        self.context.relist_if_token_changed().await?;
+        let Some(problem) = identity::wrong_project(&self.context.snapshot()) else { return Ok(false) };
+        self.context.events.warn(self.claim, "WrongProject", problem);
+        Ok(true)
+    }
+
+    /// The last check, on the cluster as it is now. Only a `terminationGracePeriod` outranks it.
+    async fn is_still_used(&self, server: &Server) -> anyhow::Result<bool> {
+        let Run { context, claim, .. } = *self;
+        let snapshot = context.snapshot();
+        let is_too_late = drain::deadline(claim).is_some_and(|deadline| snapshot.now >= deadline)
+            || claim.conditions().is_true(condition::INSTANCE_TERMINATING);
+        match server_use::check(&snapshot, server) {
+            Err(usage) if !is_too_late => {
+                context.events.warn(claim, "ServerInUse", usage.to_string());
+                let state = State::Unknown(Cause::new("ServerInUse", usage.to_string()));
+                self.save_condition(condition::SERVER_UNUSED, state).await?;
+                Ok(true)
+            }
+            _ if claim.conditions().get(condition::SERVER_UNUSED).is_some() => {
+                self.save_condition(condition::SERVER_UNUSED, State::True).await
+            }
+            _ => Ok(false),
+        }
+    }
+
+    /// The server is gone. The Node follows at once, and the claim when the pods that were moved are Ready.
+    async fn finish(&self, node: Option<&Node>) -> anyhow::Result<Next> {
+        if let Some(node) =
+            node.filter(|it| it.deleted.is_none() || it.finalizers.iter().any(|it| it == TERMINATION_FINALIZER))
+        {
+            self.remove_node(node).await?;
+        }
+        // Pods that came back to the node stop counting as Ready only now.
+        let snapshot = &self.context.snapshot();
+        match (Run { snapshot, ..*self }).follow_successors(true).await? {
+            SuccessorWait::NothingAwaited => self.remove_finalizer().await,
+            SuccessorWait::Changed | SuccessorWait::StillAwaited => {
+                Ok(Next::After(POLL.min(self.context.settings.disruption_interval)))
+            }
+        }
     }
 
     async fn delete_server(
@@ -129,6 +197,10 @@ impl Run<'_> {
         progress.deletion.clear();
         outcome?;
         let Some(server) = context.read_server(id).await? else {
+            if self.is_project_in_doubt().await? {
+                return Ok(Next::After(RECHECK));
+            }
+            progress.is_server_gone = true;
             // It may have made room under a quota.
             context.cluster.store.update(|snapshot| {
                 let others = snapshot
@@ -138,9 +210,10 @@ impl Run<'_> {
                     .filter(|(it, _)| !matches!(it, Unavailable::Quota { .. }));
                 snapshot.unavailable_offerings = others.collect();
             });
-            return self.remove_finalizers(node).await;
+            return self.finish(node).await;
         };
-        if !self.owns(&server) {
+        // The read may have waited long for the request budget.
+        if !self.owns(&server) || self.is_still_used(&server).await? {
             return AT_ONCE;
         }
         if server.protected {
@@ -157,26 +230,29 @@ impl Run<'_> {
         AT_ONCE
     }
 
-    async fn remove_finalizers(&self, node: Option<&Node>) -> anyhow::Result<Next> {
+    async fn remove_node(&self, node: &Node) -> anyhow::Result<()> {
+        let Run { context, snapshot, claim } = *self;
+        context.cluster.delete::<core::Node>(&node.name, &node.uid).await?;
+        let held = context.cluster.read::<core::Node>(&node.name).await?;
+        let Some(held) = held.filter(|held| held.uid == node.uid) else { return Ok(()) };
+        release_node(context, &held).await?;
+        // Another's finalizer may hold the Node through a second try, which must not count it again.
+        if held.finalizers.iter().any(|finalizer| finalizer == TERMINATION_FINALIZER) {
+            let pool = claim.pool_name().unwrap_or_default();
+            let deleted = claim.deleted().unwrap_or(snapshot.now);
+            METRICS.nodes_terminated.with_label_values(&[pool, claim.label(label::ZONE).unwrap_or_default()]).inc();
+            METRICS.node_termination.observe(pool, since(deleted.min(node.deleted.unwrap_or(deleted))));
+            METRICS.node_lifetime.with_label_values(&[pool]).observe(since(node.created).as_secs_f64());
+        }
+        context.cluster.read::<core::Node>(&node.name).await?;
+        Ok(())
+    }
+
+    async fn remove_finalizer(&self) -> anyhow::Result<Next> {
         let Run { context, claim, .. } = *self;
         let pool = claim.pool_name().unwrap_or_default();
         let zone = claim.label(label::ZONE).unwrap_or_default();
-        let since = |start| span::between(start, Timestamp::now());
         let deleted = claim.deleted().unwrap_or(self.snapshot.now);
-        if let Some(node) = node {
-            context.cluster.delete::<core::Node>(&node.name, &node.uid).await?;
-            if let Some(held) =
-                context.cluster.read::<core::Node>(&node.name).await?.filter(|held| held.uid == node.uid)
-            {
-                release_node(context, &held).await?;
-                // Another's finalizer may hold the Node through a second try, which must not count it again.
-                if held.finalizers.iter().any(|finalizer| finalizer == TERMINATION_FINALIZER) {
-                    METRICS.nodes_terminated.with_label_values(&[pool, zone]).inc();
-                    METRICS.node_termination.observe(pool, since(deleted.min(node.deleted.unwrap_or(deleted))));
-                    METRICS.node_lifetime.with_label_values(&[pool]).observe(since(node.created).as_secs_f64());
-                }
-            }
-        }
         context.cluster.set_finalizer(claim, TERMINATION_FINALIZER, false).await?;
         // Even a claim that never got a server may have had a group made for it.
         context.may_have_empty_groups.store(true, Ordering::Relaxed);

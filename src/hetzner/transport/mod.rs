@@ -48,6 +48,10 @@ struct Inner {
 pub(super) type Query<'a> = [(&'a str, String)];
 
 impl Hetzner {
+    pub fn token_rotations(&self) -> usize {
+        self.0.config.token.rotations()
+    }
+
     pub fn new(config: HetznerConfig) -> anyhow::Result<Self> {
         let http = reqwest::Client::builder()
             .user_agent(concat!("zimmerer/", env!("CARGO_PKG_VERSION")))

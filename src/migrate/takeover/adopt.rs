@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use super::{GROUP, OTHER_OWNER, ServerVerdict, TakeoverAction, has_owner};
 use crate::{
     api::{
-        Labels, Meta, NodePool, Taint, labels,
+        Labels, Meta, NodePool, Taint,
         names::{annotation, label, taint},
         records::Reason,
         span,
@@ -35,10 +35,9 @@ const HORIZON: Duration = Duration::from_secs(3600);
 /// cluster-autoscaler removes empty nodes too. With this much notice, that is no reason to leave one behind.
 const FAIR_NOTICE: Duration = Duration::from_secs(300);
 
-pub fn adopted_labels(cluster: &str, server: &Server, pool: &str) -> Labels {
+pub fn adopted_labels(snapshot: &Snapshot, server: &Server, pool: &str) -> Labels {
     let mut all = server.labels.clone();
-    all.extend(Server::cluster_labels(cluster));
-    all.extend(labels([(label::SERVER_CLAIM, &server.name), (label::POOL, pool)]));
+    all.extend(snapshot.ownership_labels(pool, &server.name));
     all
 }
 
@@ -112,7 +111,7 @@ fn simulate_adoption(now: &Snapshot, later: &mut Snapshot, server: &Server) -> R
     if pool.spec.replicas.is_some_and(|replicas| size as i64 >= replicas) {
         return Err(format!("NodePool {name} has its replicas, and would remove a node; stop zimmerer and raise them"));
     }
-    let labels = adopted_labels(&now.policy.cluster_name, server, name);
+    let labels = adopted_labels(now, server, name);
     let server = Server { labels, seen: later.now, ..server.clone() };
     let mut claim = orphan::claim_for(now, &server, node, pool);
     claim.metadata.creation_timestamp = Some(now.now.into());
@@ -156,7 +155,7 @@ pub fn adopt(snapshot: &Snapshot, servers: &[Server]) -> Vec<ServerVerdict> {
     let mut later = Snapshot { now: span::after(snapshot.now, HORIZON), ..snapshot.clone() };
     let judge = |server: &Server| {
         let mut verdict = ServerVerdict::new(snapshot, server, TakeoverAction::Adopt);
-        if server.claim(&snapshot.policy.cluster_name).is_some() {
+        if snapshot.claim_name_on(server).is_some() {
             verdict.action = TakeoverAction::Keep;
             verdict.notes.push("it is zimmerer's already".to_owned());
         } else {

@@ -19,7 +19,8 @@ use crate::{
 
 /// The only label that cluster-autoscaler puts on a server. It names no cluster.
 pub const GROUP: &str = "hcloud/node-group";
-const OWNERSHIP: [&str; 4] = [label::SERVER_MANAGED_BY, label::SERVER_CLUSTER, label::SERVER_CLAIM, label::POOL];
+const OWNERSHIP: [&str; 5] =
+    [label::SERVER_MANAGED_BY, label::SERVER_CLUSTER, label::SERVER_CLUSTER_ID, label::SERVER_CLAIM, label::POOL];
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub enum TakeoverAction {

@@ -36,7 +36,7 @@ pub fn release(snapshot: &Snapshot, servers: &[Server]) -> Vec<ServerVerdict> {
         let mut verdict = ServerVerdict::new(snapshot, server, TakeoverAction::Release);
         let node = snapshot.node_on(server);
         let claim = claim_of(snapshot, server);
-        if server.claim(&snapshot.policy.cluster_name).is_none() {
+        if snapshot.claim_name_on(server).is_none() {
             // A release that was cut short has left the claim, or our labels on the Node.
             let has_remains = claim.is_some() || node.is_some_and(|node| node.labels.contains_key(label::CLASS));
             if has_owner(server) {

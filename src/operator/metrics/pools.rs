@@ -9,7 +9,10 @@ use crate::{
         amounts::{self, NAMES},
         fleet::Fleet,
     },
-    plan::disruption::{self, budget},
+    plan::{
+        disruption::{self, budget},
+        nodeclaim::rollout_state,
+    },
     runtime::metrics::text::{Samples, gauge, in_base_units},
 };
 
@@ -50,9 +53,8 @@ pub fn describe(fleet: &Fleet) -> String {
     }));
     let help = "Nodes that are leaving or not Ready.";
     text.extend(gauge("karpenter_nodepools_nodes_consuming_budgets", help, pools(), |samples, pool| {
-        let consuming =
-            fleet.in_pool(pool).filter(|state_node| !state_node.is_in_flight() && !state_node.is_serving()).count();
         for reason in BUDGET_REASONS {
+            let consuming = fleet.in_pool(pool).filter(|node| budget::is_used_by(node, Some(reason))).count();
             by_reason(samples, pool, &format!("{reason:?}"), consuming);
         }
     }));
@@ -76,6 +78,12 @@ pub fn describe(fleet: &Fleet) -> String {
     }));
     text.extend(gauge("zimmerer_nodeclaims_kept", "Failed claims kept for inspection.", pools(), |samples, pool| {
         total(samples, pool, kept(pool).count() as f64);
+    }));
+    let help = "Workloads whose pods did not become Ready, and so halt a pool's rollout.";
+    text.extend(gauge("zimmerer_rollout_halted_workloads", help, pools(), |samples, pool| {
+        for moved in rollout_state::halt_of(snapshot, pool).into_iter().flat_map(|halt| halt.workloads) {
+            samples.add(&[("nodepool", pool.name()), ("workload", &moved.name.to_string())], 1.0);
+        }
     }));
     let name = "karpenter_voluntary_disruption_eligible_nodes";
     let help = "Nodes that nothing protects from disruption.";

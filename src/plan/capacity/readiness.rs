@@ -6,11 +6,15 @@ use crate::{
         condition::{Cause, State},
         validate,
     },
-    model::Snapshot,
+    model::{Snapshot, identity},
 };
 
 pub fn validation(pool: &NodePool) -> Result<(), Cause> {
     validate::pool(pool).map_err(|problem| Cause::new("NodePoolValidationFailed", problem))
+}
+
+pub fn project(snapshot: &Snapshot) -> Result<(), Cause> {
+    identity::wrong_project(snapshot).map_or(Ok(()), |problem| Err(Cause::new("WrongProject", problem)))
 }
 
 /// The class, if servers can be built from it.
@@ -35,5 +39,6 @@ pub fn usable<'a>(snapshot: &'a Snapshot, pool: &NodePool) -> Result<&'a HCloudN
         return Err(Cause::new("NodePoolTerminating", "it is being deleted"));
     }
     validation(pool)?;
+    project(snapshot)?;
     ready_class(snapshot, pool.class_name())
 }

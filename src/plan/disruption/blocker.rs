@@ -6,7 +6,11 @@ use jiff::Timestamp;
 use thiserror::Error;
 
 use super::delete_first::DeleteFirstBlocker;
-use crate::api::{names::annotation, span};
+use crate::{
+    api::{WorkloadName, names::annotation, span},
+    model::server_use::ServerUse,
+    plan::nodeclaim::last_ready_pod::PodWait,
+};
 
 #[derive(Clone, Debug, Error, PartialEq)]
 pub enum Blocker {
@@ -19,6 +23,8 @@ pub enum Blocker {
     NodeDeleting,
     #[error("the Node was cordoned by someone else; it is skipped until it is uncordoned or empty")]
     Cordoned,
+    #[error("the Node was cordoned, perhaps for a reboot; it has until {} UTC to return", until.strftime("%T"))]
+    RecentlyCordoned { until: Timestamp },
     #[error("the Node is marked for removal by another actor, through {0}")]
     MarkedByOther(&'static str),
     #[error("the Node kept changing while it was being marked for disruption")]
@@ -31,8 +37,16 @@ pub enum Blocker {
     ServerProtected,
     #[error("its server has not been found among this cluster's")]
     ServerUnknown,
+    #[error(transparent)]
+    ServerInUse(#[from] ServerUse),
 
     // Its pods.
+    #[error("pod {pod} has the volume of PersistentVolumeClaim {claim} on this node only; delete the workload first")]
+    LocalVolume { pod: String, claim: String },
+    #[error("it has the last Ready pod of {0}, whose other pods must be Ready again first")]
+    AwaitsWorkload(WorkloadName),
+    #[error("other drains are using all that PodDisruptionBudget {0} allows")]
+    AwaitsPodDisruptionBudget(String),
     #[error("pod {0} has the annotation {key}", key = annotation::DO_NOT_DISRUPT)]
     PodProtected(String),
     #[error("pod {0} has the annotation {key}: \"false\"", key = annotation::SAFE_TO_EVICT)]
@@ -53,11 +67,13 @@ pub enum Blocker {
     PoolUnusable { pool: String, cause: String },
     #[error("the latest spec of HCloudNodeClass {0} has not been checked yet")]
     ClassUnchecked(String),
-    #[error("the disruption budget of NodePool {pool} allows no more now")]
+    #[error("the disruption budget of NodePool {pool} allows no more now{}", until(*opens))]
     Budget {
         pool: String,
         /// Other disruptions are under way, so the budget will have room again by itself.
         is_in_use: bool,
+        /// When a schedule next allows something.
+        opens: Option<Timestamp>,
     },
     #[error("{0}")]
     InvalidBudget(String),
@@ -65,6 +81,10 @@ pub enum Blocker {
     TooManyUnhealthy { pool: String, percent: usize, unhealthy: usize, all: usize },
 
     // The rollout.
+    #[error("{}", PodWait::Paused)]
+    DisruptionPaused,
+    #[error("the pods of the first node must be Ready on a new node before more are moved")]
+    AwaitsCanaryPods,
     #[error("the rollout is paused by rollout.paused of HCloudNodeClass {0}")]
     RolloutPaused(String),
     #[error("the rollout is halted: {0}")]
@@ -98,6 +118,10 @@ pub enum Blocker {
     NotConsolidated(Box<Blocker>),
 }
 
+fn until(opens: Option<Timestamp>) -> String {
+    opens.map(|time| format!("; its next window opens {}", span::show_time(time))).unwrap_or_default()
+}
+
 impl Blocker {
     /// Whether the wait is part of the ordinary course of things and ends by itself, so that nobody needs to be told.
     pub fn is_routine(&self) -> bool {
@@ -105,8 +129,11 @@ impl Blocker {
             self,
             Self::Nominated
                 | Self::ClassUnchecked(_)
-                | Self::Budget { is_in_use: true, .. }
+                | Self::Budget { is_in_use: true, opens: None, .. }
                 | Self::AwaitsCanary
+                | Self::AwaitsCanaryPods
+                | Self::AwaitsWorkload(_)
+                | Self::AwaitsPodDisruptionBudget(_)
                 | Self::AwaitsNode(_)
                 | Self::Validating { .. }
         )

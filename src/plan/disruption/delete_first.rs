@@ -93,7 +93,7 @@ pub fn check_launches_work(snapshot: &Snapshot, pool: &NodePool) -> Result<(), D
 fn is_other_work_under_way(pass: &Pass, others_in_pool: &[&StateNode]) -> bool {
     let fleet = pass.fleet;
     let mut records = fleet.state_nodes.iter().filter_map(|node| node.disruption_record.as_ref());
-    others_in_pool.iter().any(|other| other.is_leaving() || other.awaits_pods(fleet.snapshot))
+    others_in_pool.iter().any(|other| (other.is_leaving() && !other.has_stalled()) || other.awaits_pods(fleet.snapshot))
         || records.any(|record| record.delete_first)
         || pass.has_begun_any()
         || !pass.pending.new_nodes.is_empty()

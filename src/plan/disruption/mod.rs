@@ -7,6 +7,7 @@
 mod blocker;
 pub mod budget;
 mod command;
+mod concurrent;
 mod consolidatable;
 mod delete_first;
 pub mod mark;
@@ -51,7 +52,9 @@ pub fn plan_without_consolidation(snapshot: &Snapshot) -> Decision {
 
 fn plan_with(snapshot: &Snapshot, methods: &[&dyn Method]) -> Decision {
     let fleet = Fleet::new(snapshot);
-    let forced: Vec<Command> = methods.iter().flat_map(|method| method.forced_deletions(&fleet)).collect();
+    let may_run = |method: &dyn Method| method::check_not_paused(snapshot, method).is_ok();
+    let running = methods.iter().filter(|method| may_run(**method));
+    let forced: Vec<Command> = running.flat_map(|method| method.forced_deletions(&fleet)).collect();
     if !forced.is_empty() {
         // The next pass sees these deletions, and counts them against the budgets.
         return Decision { commands: forced, blocked: Vec::new() };
@@ -69,7 +72,12 @@ fn plan_with(snapshot: &Snapshot, methods: &[&dyn Method]) -> Decision {
     let mut pass = Pass::new(&fleet, simulation, pending);
     progress::advance(&mut pass, in_progress);
     for (method, candidates) in methods.iter().zip(&candidates) {
-        if !candidates.is_empty() {
+        if !may_run(*method) {
+            // Every node is a candidate for consolidation, and few of them would go.
+            for index in candidates.iter().filter(|_| method.reason() != Reason::Underutilized) {
+                pass.block(*index, Blocker::DisruptionPaused);
+            }
+        } else if !candidates.is_empty() {
             pass.keep_pods_off(&method.unsuitable_destinations(&fleet));
             method.compute(&mut pass, candidates);
         }

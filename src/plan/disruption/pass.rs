@@ -105,7 +105,8 @@ impl<'a> Pass<'a> {
             return Err(Blocker::InvalidBudget(problem));
         }
         let is_in_use = self.has_begun_any() || self.fleet.in_pool(pool).any(StateNode::is_leaving);
-        Err(Blocker::Budget { pool: pool.name().to_owned(), is_in_use })
+        let opens = budget::next_window(pool, self.fleet.snapshot.now, reason);
+        Err(Blocker::Budget { pool: pool.name().to_owned(), is_in_use, opens })
     }
 
     /// Fails, and changes nothing, if a replacement would be in a pool whose claims the API server refuses.

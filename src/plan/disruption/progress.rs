@@ -1,13 +1,15 @@
 //! Takes the disruptions that have begun to their end: on to deletion, or back to where they started.
 
 use super::{
-    Blocker, Command, delete_first,
+    Blocker, Command,
+    concurrent::Drains,
+    delete_first,
     method::{self, Method, Objection, WhenPodsDoNotFit},
     pass::{Pass, Proposal, destinations},
     replacement,
 };
 use crate::{
-    api::{Price, names::taint, records::DisruptionRecord, span},
+    api::{NodePool, Price, names::taint, records::DisruptionRecord, span},
     model::{
         Pod,
         fleet::{Fleet, NodeIndex, StateNode},
@@ -32,8 +34,14 @@ pub(super) fn advance<'a>(pass: &mut Pass<'a>, disruptions: Vec<InProgress<'a>>)
             pass.nominate(replacements(fleet, &disruption.record));
         }
     }
-    for (disruption, verdict) in disruptions.into_iter().zip(verdicts) {
+    let mut drains = Drains::new(fleet);
+    for (disruption, mut verdict) in disruptions.into_iter().zip(verdicts) {
         let targets = pass.targets(&disruption.indexes);
+        if matches!(verdict, Ok(WayOn::Finish))
+            && let Err(blocker) = drains.admit(&disruption.indexes)
+        {
+            verdict = Err(wait_or_release(fleet, &disruption.record, blocker));
+        }
         match verdict {
             Ok(WayOn::Finish) => pass.push(Command::Finish { targets, record: disruption.record }),
             Ok(WayOn::LaunchMore) => {
@@ -65,8 +73,26 @@ pub fn is_confirmed(fleet: &Fleet, claim: &str, record: &DisruptionRecord, pods:
     let has_planned_room = |pod: &Pod| cached.pods.iter().any(|known| known.uid == pod.uid);
     node.disruption_record.as_ref() == Some(record)
         && node.movable_pods().all(has_planned_room)
+        && cached.pods.iter().all(|pod| pod.node.is_some())
         && judge_node(fleet, method, record, &node).is_ok()
-        && node.pool.is_some_and(|pool| method.check_pool(fleet.snapshot, pool).is_ok())
+        && check_pool(fleet, method, node.pool).is_ok()
+}
+
+fn check_pool(fleet: &Fleet, method: &dyn Method, pool: Option<&NodePool>) -> Result<(), Blocker> {
+    method::check_not_paused(fleet.snapshot, method)?;
+    pool.map_or(Ok(()), |pool| method.check_pool(fleet.snapshot, pool))
+}
+
+fn has_timed_out(fleet: &Fleet, record: &DisruptionRecord) -> bool {
+    fleet.snapshot.has_passed(record.since, fleet.snapshot.policy.disruption_timeout())
+}
+
+fn wait_or_release(fleet: &Fleet, record: &DisruptionRecord, blocker: Blocker) -> Objection {
+    if has_timed_out(fleet, record) {
+        Objection::Release(format!("timed out: {blocker}"))
+    } else {
+        Objection::Wait(blocker)
+    }
 }
 
 fn replacements(fleet: &Fleet, record: &DisruptionRecord) -> impl Iterator<Item = NodeIndex> {
@@ -93,7 +119,6 @@ fn launch_more<'a>(pass: &mut Pass<'a>, disruption: InProgress<'a>) -> Result<()
 
 fn judge(fleet: &Fleet, disruption: &InProgress) -> Result<WayOn, Objection> {
     let InProgress { record, indexes, outcome } = disruption;
-    let snapshot = fleet.snapshot;
     let Some(method) = method::of(record.reason) else {
         let cause = "this release cannot read the record of its disruption, so the node is judged afresh";
         return Err(Objection::Release(cause.to_owned()));
@@ -113,13 +138,10 @@ fn judge(fleet: &Fleet, disruption: &InProgress) -> Result<WayOn, Objection> {
         return Err(Objection::Undo("its pods no longer fit elsewhere".to_owned()));
     }
 
-    let has_timed_out = snapshot.has_passed(record.since, snapshot.policy.disruption_timeout());
-    if let Some(pool) = indexes.first().and_then(|index| fleet[*index].pool)
-        && let Err(blocker) = method.check_pool(snapshot, pool)
-    {
+    if let Err(blocker) = check_pool(fleet, method, indexes.first().and_then(|index| fleet[*index].pool)) {
         // Only a pause is meant to last, with its taint and its idle replacement.
-        let may_last = blocker.is_routine() || matches!(blocker, Blocker::RolloutPaused(_));
-        return Err(if has_timed_out && !may_last {
+        let may_last = blocker.is_routine() || matches!(blocker, Blocker::RolloutPaused(_) | Blocker::DisruptionPaused);
+        return Err(if has_timed_out(fleet, record) && !may_last {
             Objection::Undo(format!("timed out: {blocker}"))
         } else {
             Objection::Wait(blocker)
@@ -128,11 +150,7 @@ fn judge(fleet: &Fleet, disruption: &InProgress) -> Result<WayOn, Objection> {
     let mut needed = replacements(fleet, record).chain(destinations(outcome)).map(|index| &fleet[index]);
     let awaited = needed.find(|node| !node.is_serving()).map(|node| Blocker::AwaitsNode(node.name().to_owned()));
     if let Some(blocker) = awaited.or(node_blocker) {
-        return Err(if has_timed_out {
-            Objection::Release(format!("timed out: {blocker}"))
-        } else {
-            Objection::Wait(blocker)
-        });
+        return Err(wait_or_release(fleet, record, blocker));
     }
 
     if !do_pods_fit && !record.delete_first && method.when_pods_do_not_fit() == WhenPodsDoNotFit::LaunchMore {
@@ -149,12 +167,9 @@ fn judge_node(
     record: &DisruptionRecord,
     node: &StateNode,
 ) -> Result<(), Objection> {
-    let Some(pool) = node.pool else {
-        return Err(Objection::Release("its NodeClaim or NodePool is gone".to_owned()));
-    };
-    method.validate(fleet, node, pool)?;
+    method.validate(fleet, node)?;
     let is_working = node.node.is_some_and(|node| node.ready);
-    if record.delete_first && is_working {
+    if let Some(pool) = node.pool.filter(|_| record.delete_first && is_working) {
         delete_first::check_launches_work(fleet.snapshot, pool).map_err(|it| Objection::Release(it.to_string()))?;
     }
     match method.check_node(fleet.snapshot, node) {

@@ -5,9 +5,13 @@ use crate::{
     api::{
         Meta,
         names::{annotation, taint},
+        span,
     },
-    model::{Node, Pod, Snapshot, fleet::StateNode, pod::Owner},
+    model::{Node, Pod, Snapshot, fleet::StateNode, pod::Owner, server_use, workload},
 };
+
+/// Parts of the names of their DaemonSets. The last is Flatcar's.
+const REBOOT_DAEMONS: [&str; 3] = ["kured", "reboot", "update-agent"];
 
 /// What a disruption is for. The less it is needed, the more can protect a node from it.
 #[derive(Clone, Copy, PartialEq)]
@@ -22,10 +26,17 @@ pub enum Purpose {
 pub fn check(snapshot: &Snapshot, state_node: &StateNode, purpose: Purpose) -> Result<(), Blocker> {
     let node = state_node.node.ok_or(Blocker::NodeGone)?;
     check_node_object(node, || state_node.is_empty())?;
+    check_reboot(snapshot, state_node, node, purpose)?;
     if state_node.claim.is_some_and(|claim| claim.annotation(annotation::DO_NOT_DISRUPT) == Some("true")) {
         return Err(Blocker::Annotated(annotation::DO_NOT_DISRUPT));
     }
     check_server(snapshot, state_node)?;
+    if let Some(usage) = &state_node.awaited_by {
+        return Err(usage.clone().into());
+    }
+    if state_node.pods.iter().any(|pod| pod.node.is_none()) {
+        return Err(Blocker::Nominated);
+    }
     if purpose == Purpose::ReplaceNode && state_node.has_drain_deadline() {
         return Ok(());
     }
@@ -65,6 +76,32 @@ pub fn check_node_object(node: &Node, is_empty: impl FnOnce() -> bool) -> Result
     Ok(())
 }
 
+/// A reboot daemon cordons and drains a node just as an operator does who is done with it, so both get time. Only a
+/// node that has to be replaced anyway goes at once, unless something points to a reboot.
+fn check_reboot(snapshot: &Snapshot, state_node: &StateNode, node: &Node, purpose: Purpose) -> Result<(), Blocker> {
+    let is_reboot_daemon = |pod: &&Pod| match &pod.profile.owner {
+        Owner::DaemonSet(name) => REBOOT_DAEMONS.iter().any(|word| name.contains(word)),
+        _ => false,
+    };
+    let may_be_rebooting = || !node.ready || node.announces_reboot || state_node.pods.iter().any(is_reboot_daemon);
+    if !node.cordoned || (purpose == Purpose::ReplaceNode && !may_be_rebooting()) {
+        return Ok(());
+    }
+    let seen = snapshot.pod_activity.get(&node.name).copied().unwrap_or(snapshot.acting_since);
+    let until = span::after(node.cordoned_since().unwrap_or(seen), snapshot.policy.cordon_grace_period);
+    if snapshot.now < until { Err(Blocker::RecentlyCordoned { until }) } else { Ok(()) }
+}
+
+/// For the methods that evict pods although they fit nowhere else: data must not be left behind that way.
+pub fn check_local_volumes(snapshot: &Snapshot, state_node: &StateNode) -> Result<(), Blocker> {
+    for pod in state_node.movable_pods() {
+        if let Some(claim) = server_use::local_claim(snapshot, pod) {
+            return Err(Blocker::LocalVolume { pod: pod.key(), claim: claim.to_owned() });
+        }
+    }
+    Ok(())
+}
+
 fn check_server(snapshot: &Snapshot, state_node: &StateNode) -> Result<(), Blocker> {
     let server = state_node.server.ok_or(Blocker::ServerUnknown)?;
     if !state_node.claim.is_some_and(|claim| snapshot.owns(claim, server)) {
@@ -91,11 +128,13 @@ fn check_pod(snapshot: &Snapshot, pod: &Pod, purpose: Purpose) -> Result<(), Blo
 }
 
 fn check_pod_disruption_budgets(snapshot: &Snapshot, pod: &Pod) -> Result<(), Blocker> {
-    let mut budgets = snapshot.disruption_budgets.values().filter(|budget| budget.guards(pod));
+    let mut budgets = snapshot.disruption_budgets.values().filter(|budget| budget.applies_to(pod));
     let Some(budget) = budgets.next() else { return Ok(()) };
-    if budgets.next().is_some() {
+    if workload::moves_by_restart(snapshot, pod) {
+        Ok(())
+    } else if budgets.next().is_some() {
         Err(Blocker::SeveralPodDisruptionBudgets(pod.key()))
-    } else if budget.allowed < 1 {
+    } else if budget.guards(pod) && budget.allowed < 1 {
         Err(Blocker::PodDisruptionBudget { budget: budget.name.clone(), pod: pod.key() })
     } else {
         Ok(())

@@ -1,4 +1,6 @@
 //! What drift and expiration share: one canary first, then as many replacements at once as the budget allows.
+//!
+//! The canary has to show two things: that a new server becomes a node, and that pods become Ready on it.
 
 use std::collections::{HashMap, HashSet};
 
@@ -11,7 +13,7 @@ use super::{
 use crate::{
     api::{
         HCloudNodeClass, Meta, NodePool, condition, node_class::WhenNoCapacity, node_pool::BudgetReason,
-        records::Reason,
+        records::Reason, rollout_records::DrainRecord,
     },
     model::{
         Snapshot,
@@ -19,7 +21,7 @@ use crate::{
     },
     plan::{
         capacity::readiness,
-        nodeclaim::{drift, expiry},
+        nodeclaim::{drift, expiry, rollout_state},
     },
 };
 
@@ -32,14 +34,15 @@ pub(super) fn is_expired(snapshot: &Snapshot, node: &StateNode) -> bool {
     node.claim.is_some_and(|claim| expiry::is_expired(snapshot, claim))
 }
 
-/// The working nodes that are due: empty ones first, then those that have been due the longest.
+/// The working nodes that are due: empty ones first, then those with a pod that an earlier edit may have broken, then
+/// those that have been due the longest.
 pub(super) fn candidates(fleet: &Fleet, is_due: impl Fn(&StateNode) -> bool) -> Vec<NodeIndex> {
     let mut candidates = fleet.indexes_where(|node| !node.is_in_flight() && !node.is_leaving() && is_due(node));
     candidates.sort_by_cached_key(|index| {
         let node = &fleet[*index];
         let due_since =
             node.claim.and_then(|claim| claim.conditions().true_since(condition::DRIFTED).or(expiry::expires(claim)));
-        (!node.is_empty(), due_since)
+        (!node.is_empty(), node.movable_pods().all(|pod| pod.ready), due_since)
     });
     candidates
 }
@@ -61,8 +64,22 @@ pub(super) fn check_pool<'a>(snapshot: &'a Snapshot, pool: &NodePool) -> Result<
             return Err(Blocker::RolloutPaused(class.name().to_owned()));
         }
     }
+    check_not_halted(snapshot, pool)?;
+    // What a class does to the pods of one pool, it is likely to do to those of another.
+    for other in snapshot.pools.values().filter(|other| other.class_name() == pool.class_name()) {
+        if rollout_state::halt_of(snapshot, other).is_some_and(|halt| halt.reason.is_rollout()) {
+            check_not_halted(snapshot, other)?;
+        }
+    }
     readiness::usable(snapshot, pool)
         .map_err(|cause| Blocker::PoolUnusable { pool: pool.name().to_owned(), cause: cause.message })
+}
+
+pub(super) fn check_not_halted(snapshot: &Snapshot, pool: &NodePool) -> Result<(), Blocker> {
+    match rollout_state::halt_of(snapshot, pool) {
+        Some(halt) => Err(Blocker::RolloutHalted(rollout_state::describe(snapshot, pool, &halt))),
+        None => Ok(()),
+    }
 }
 
 /// Whether a node that was built from the present specs has been seen to work.
@@ -70,11 +87,7 @@ pub fn is_proven(fleet: &Fleet, pool: &NodePool) -> bool {
     let snapshot = fleet.snapshot;
     fleet.in_pool(pool).any(|node| {
         let Some(claim) = node.claim else { return false };
-        node.is_serving()
-            && !node.has_drifted()
-            && !claim.is_adopted()
-            && drift::of(snapshot, claim).mismatches.is_empty()
-            && !expiry::is_expired(snapshot, claim)
+        node.is_serving() && !node.has_drifted() && rollout_state::is_up_to_date(snapshot, claim)
     })
 }
 
@@ -121,6 +134,9 @@ fn propose<'a>(
     if replacement == Replacement::Canary && has_canary(pass, pool) {
         return Err(Blocker::AwaitsCanary);
     }
+    if pass.fleet[index].serves_workloads() && is_trying_pods(pass, pool) && !rollout_state::of(snapshot, pool).proven {
+        return Err(Blocker::AwaitsCanaryPods);
+    }
     if pass.is_nominated(index) {
         return Err(Blocker::Nominated);
     }
@@ -143,7 +159,21 @@ fn has_canary(pass: &Pass, pool: &NodePool) -> bool {
     let is_on_its_way = |node: &StateNode| node.is_in_flight() && !node.is_deleting() && !node.has_drifted();
     pass.pending.new_nodes.iter().any(|node| node.option.pool.class_name() == pool.class_name())
         || pass.fleet.state_nodes.iter().any(|node| shares_class(node) && is_on_its_way(node))
-        || pass.begun().any(|(node, reason)| shares_class(node) && matches!(reason, Reason::Drifted | Reason::Expired))
+        || pass.begun().any(|(node, reason)| shares_class(node) && reason.is_rollout())
+}
+
+/// Whether the pods of some node are being moved to new nodes of the pool's class.
+fn is_trying_pods(pass: &Pass, pool: &NodePool) -> bool {
+    let shares_class = |node: &StateNode| node.pool.is_some_and(|its| its.class_name() == pool.class_name());
+    let has_moved_pods =
+        |node: &StateNode| node.claim.and_then(DrainRecord::of).is_some_and(|it| !it.workloads.is_empty());
+    let mut leaving = pass.fleet.state_nodes.iter().filter(|node| node.is_leaving() && !node.has_stalled());
+    pass.begun().any(|(node, reason)| shares_class(node) && reason.is_rollout() && node.serves_workloads())
+        || leaving.any(|node| {
+            shares_class(node)
+                && node.disruption_reason().is_some_and(Reason::is_rollout)
+                && (node.serves_workloads() || has_moved_pods(node))
+        })
 }
 
 /// Whether pods that run nowhere are waiting for a node of the pool.

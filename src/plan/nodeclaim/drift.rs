@@ -15,8 +15,8 @@ use crate::{
         names::{annotation, label},
         span,
     },
-    model::{Snapshot, cloud::Server, zone},
-    plan::capacity::offering,
+    model::{Snapshot, cloud::Server},
+    plan::provisioning::takeover,
 };
 
 /// How long a replacement that has drifted like its predecessor is left alone.
@@ -164,17 +164,7 @@ fn by_hash<Spec>(scheme: &Scheme<Spec>, claim: &NodeClaim, spec: &Spec, kind: &s
 }
 
 fn by_requirements(claim: &NodeClaim, pool: &NodePool) -> Option<Mismatch> {
-    let mut labels = claim.metadata.labels.clone().unwrap_or_default();
-    if let Some(location) = zone::location_of(claim) {
-        for key in [label::REGION, label::ZONE, label::CSI_LOCATION] {
-            labels.entry(key.to_owned()).or_insert_with(|| location.to_owned());
-        }
-    }
-    // Other providers put fewer labels on a claim. One that is merely missing proves nothing.
-    let is_known = |key: &str| !offering::is_offering_label(key) || labels.contains_key(label::canonical(key));
-    let requirements = pool.spec.template.spec.requirements.iter();
-    let unmet = requirements.filter(|requirement| is_known(&requirement.key) && !offering::meets(requirement, &labels));
-    let keys: Vec<&str> = unmet.map(|requirement| &*requirement.key).collect();
+    let keys = takeover::unmet_requirements(claim, pool);
     if keys.is_empty() {
         return None;
     }

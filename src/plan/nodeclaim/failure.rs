@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use super::{drift, join::readiness};
+use super::{
+    drift,
+    join::{provider_id_mismatch, readiness},
+};
 use crate::{
     api::{
         Meta, NodeClaim, NodePool, Taint,
@@ -11,7 +14,10 @@ use crate::{
         records::LaunchFailures,
         span,
     },
-    model::Snapshot,
+    model::{
+        Snapshot,
+        server_use::{self, ServerUse},
+    },
 };
 
 /// Whether a claim of the same pool, created no earlier, has become a node. If so, the specs are not to blame.
@@ -43,13 +49,18 @@ fn keeps_failed(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
     snapshot.class(claim.class_name()).is_some_and(|class| class.spec.repair.keep_failed_server)
 }
 
-/// Whether a claim that failed to join is the one that its pool keeps for inspection.
+/// Whether the claim's server runs pods, as a Node that cannot be tied to the claim.
+fn works_unrecognised(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
+    let usage = snapshot.server_of(claim).map(|server| server_use::check(snapshot, server));
+    matches!(usage, Some(Err(ServerUse::UnrecognisedNode(_))))
+}
+
+/// Whether a claim that failed to join runs pods all the same, or is the one that its pool keeps for inspection.
 pub fn is_to_be_kept(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
     let is_kept_by_its_pool =
         |other: &NodeClaim| other.is_kept() && other.deleted().is_none() && other.pool_name() == claim.pool_name();
-    claim.is_launched()
-        && keeps_failed(snapshot, claim)
-        && !snapshot.claims.values().any(|other| is_kept_by_its_pool(other))
+    let is_the_one = keeps_failed(snapshot, claim) && !snapshot.claims.values().any(|it| is_kept_by_its_pool(it));
+    claim.is_launched() && (is_the_one || works_unrecognised(snapshot, claim))
 }
 
 /// The deadline of the step that a claim is at.
@@ -80,7 +91,8 @@ pub fn deadline(snapshot: &Snapshot, claim: &NodeClaim) -> Option<Deadline> {
     let policy = &snapshot.policy;
     let conditions = claim.conditions();
     // An adopted server is at work already, however long we take to tie its claim to it.
-    if (claim.is_kept() && keeps_failed(snapshot, claim)) || (claim.is_adopted() && !claim.is_launched()) {
+    let stays_kept = claim.is_kept() && (keeps_failed(snapshot, claim) || works_unrecognised(snapshot, claim));
+    if stays_kept || (claim.is_adopted() && !claim.is_launched()) {
         return None;
     }
     if awaits_only_our_writes(snapshot, claim) && !claim.is_kept() {
@@ -110,7 +122,8 @@ pub fn deadline(snapshot: &Snapshot, claim: &NodeClaim) -> Option<Deadline> {
         step("NodeLost", since(condition::REGISTERED), policy.rejoin_timeout, problem)
     } else if !conditions.is_true(condition::REGISTERED) {
         let problem = "the server did not join the cluster; check its user data and its way to the API server";
-        step("RegistrationTimeout", since(condition::LAUNCHED), policy.registration_timeout, &with_address(problem))
+        let problem = provider_id_mismatch(snapshot, claim).unwrap_or_else(|| with_address(problem));
+        step("RegistrationTimeout", since(condition::LAUNCHED), policy.registration_timeout, &problem)
     } else if !claim.is_initialized() {
         let problem = with_address(pending(condition::INITIALIZED));
         step("InitializationTimeout", since(condition::REGISTERED), policy.initialization_timeout, &problem)

@@ -13,7 +13,7 @@ use crate::{
         amounts::{Dimension, NAMES},
         node::NodeEdit,
         pod::tolerates,
-        zone,
+        server_use, zone,
     },
     plan::{capacity::offering, scheduling::parse_reservations},
 };
@@ -26,6 +26,10 @@ pub fn edit(snapshot: &Snapshot, claim: &NodeClaim, node: &Node) -> NodeEdit {
         if steering::is_worth_holding(snapshot, claim) {
             edit.taint(node, &Taint::steering());
         }
+    }
+    // Another pool may have taken the claim over.
+    if let Some(pool) = claim.pool_name().filter(|_| node.labels.contains_key(label::POOL)) {
+        edit.label(node, label::POOL, pool);
     }
     if !node.finalizers.iter().any(|held| held == TERMINATION_FINALIZER) {
         edit.finalizers = Some(node.finalizers.iter().cloned().chain([TERMINATION_FINALIZER.to_owned()]).collect());
@@ -72,8 +76,16 @@ fn no_node() -> State {
     State::Unknown(Cause::new("NodeNotFound", "no Node has the server's provider ID"))
 }
 
-pub fn registration(node: Option<&Node>) -> State {
-    node.map_or_else(no_node, |_| State::True)
+/// Says so if the claim's server seems to have joined under another provider ID.
+pub fn provider_id_mismatch(snapshot: &Snapshot, claim: &NodeClaim) -> Option<String> {
+    let server = snapshot.server_of(claim)?;
+    let node = server_use::unrecognised_node(snapshot, server).filter(|node| node.other_provider_id.is_some())?;
+    Some(server_use::provider_id_problem(node, server))
+}
+
+pub fn registration(snapshot: &Snapshot, claim: &NodeClaim, node: Option<&Node>) -> State {
+    let mismatch = |problem| State::Unknown(Cause::new("ProviderIDMismatch", problem));
+    if node.is_some() { State::True } else { provider_id_mismatch(snapshot, claim).map_or_else(no_node, mismatch) }
 }
 
 /// A claim that was initialized once stays so, and so does a Node that has outlived its first claim.

@@ -16,7 +16,9 @@ use crate::{
     model::{
         Node, Snapshot,
         cloud::Server,
+        identity,
         ownership::{has_joined, orphans, staying_node},
+        server_use,
     },
     plan::{capacity::offering, provisioning::planned_claim},
 };
@@ -39,7 +41,9 @@ pub fn without_node_since(snapshot: &Snapshot, earlier: &BTreeMap<i64, Timestamp
 pub fn is_doomed_copy(snapshot: &Snapshot, claim: &NodeClaim, server: &Server) -> bool {
     let mut owners = claim.metadata.owner_references.iter().flatten().filter(|owner| owner.kind == "NodePool");
     let uid_of = |pool: &str| snapshot.pools.get(pool)?.metadata.uid.as_ref();
-    owners.any(|owner| uid_of(&owner.name) != Some(&owner.uid)) && has_joined(snapshot, claim, server)
+    owners.any(|owner| uid_of(&owner.name) != Some(&owner.uid))
+        && !snapshot.is_owner_of(claim)
+        && has_joined(snapshot, claim, server)
 }
 
 /// `since` is from [`without_node_since`].
@@ -57,10 +61,15 @@ pub fn fate(snapshot: &Snapshot, server: &Server, name: &str, since: &BTreeMap<i
             "it is Node {}; restore NodePool {pool_name} to adopt it, or delete the Node to have it collected",
             node.name
         )),
-        _ if snapshot.nodes.get(&server.name).is_some_and(|node| node.ready && node.server_id.is_none()) => {
-            OrphanFate::Keep(
-                "a Ready Node has its name but no provider ID; check the cloud controller manager".to_owned(),
-            )
+        _ if let Some(node) = server_use::unrecognised_node(snapshot, server)
+            && node.ready
+            && node.server_id.is_none() =>
+        {
+            OrphanFate::Keep(server_use::provider_id_problem(node, server))
+        }
+        _ if let Err(usage) = server_use::check(snapshot, server) => OrphanFate::Keep(usage.to_string()),
+        _ if server.cluster_id().is_none() && identity::shared_name(snapshot).is_some() => {
+            OrphanFate::Keep("it has no cluster ID, and another cluster has this one's name".to_owned())
         }
         _ if server.protected => OrphanFate::Keep("it is protected against deletion".to_owned()),
         _ if has_grace_period_passed => OrphanFate::Delete,
@@ -94,6 +103,7 @@ pub fn claim_for(snapshot: &Snapshot, server: &Server, node: &Node, pool: &NodeP
     claim.metadata.annotations = Some(annotations);
     claim.metadata.finalizers = Some(vec![TERMINATION_FINALIZER.to_owned()]);
     claim.metadata.owner_references = planned_claim::owned_by(pool);
+    claim.metadata.owner_references.get_or_insert_default().extend(snapshot.as_owner());
     claim
 }
 

@@ -3,9 +3,10 @@
 use crate::{
     api::records::DisruptionRecord,
     model::{
-        Pod,
+        Pod, Snapshot,
         fleet::{Fleet, NodeIndex, StateNode},
         pod::Owner,
+        workload::{self, Workloads},
     },
     plan::scheduling::{Outcome, Scheduler, Simulation},
 };
@@ -74,10 +75,20 @@ impl<'a> Baseline<'a> {
 /// No node is launched for a pod that blocks the drain forever, or that nothing will create again.
 fn will_return(fleet: &Fleet, state_node: &StateNode, pod: &Pod) -> bool {
     let snapshot = fleet.snapshot;
-    let is_never_evictable =
-        || snapshot.disruption_budgets.values().any(|budget| budget.never_allows && budget.guards(pod));
+    let is_never_evictable = || {
+        snapshot.disruption_budgets.values().any(|budget| budget.never_allows && budget.guards(pod))
+            && !workload::moves_by_restart(snapshot, pod)
+    };
     pod.profile.owner != Owner::Nobody
+        && !has_successor(snapshot, pod)
         && (state_node.has_drain_deadline() || !(pod.is_protected(snapshot.now) || is_never_evictable()))
+}
+
+/// The new pod of a single replica that is being rolled out is planned for in the old one's place.
+fn has_successor(snapshot: &Snapshot, pod: &Pod) -> bool {
+    let Some(name) = &pod.profile.workload else { return false };
+    workload::deployment(snapshot, name).is_some_and(|deployment| deployment.replicas == 1 && deployment.is_rolling_out)
+        && Workloads::named(snapshot, [name]).staying(name).any(|other| other.node != pod.node)
 }
 
 /// Whether kube-scheduler is already making room for the pod.

@@ -4,6 +4,7 @@ pub mod baseline;
 mod nominations;
 pub mod planned_claim;
 pub mod replicas;
+pub mod takeover;
 
 use std::{collections::HashMap, sync::Arc};
 

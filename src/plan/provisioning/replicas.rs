@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 
+use super::takeover;
 use crate::{
-    api::{NodePool, records::Reason},
+    api::{Meta, NodePool, records::Reason},
     model::{
         fleet::{Fleet, NodeIndex, StateNode},
         ownership,
@@ -43,10 +44,13 @@ pub fn fill<'a>(
     (nodes, problem)
 }
 
-/// How many nodes to launch. It is fewer than are missing if nodes that are marked as surplus can be kept after all, or
-/// if running servers have lost their claims and will get new ones.
-pub fn to_launch(fleet: &Fleet, pool: &NodePool) -> usize {
+/// How many nodes to launch. It is fewer than are missing if nodes that are marked as surplus can be kept after all, if
+/// running servers have lost their claims and will get new ones, or if the pool is about to take nodes over.
+pub fn to_launch<'a>(fleet: &Fleet<'a>, pool: &NodePool) -> usize {
     let returning = fleet.in_pool(pool).filter(|node| !node.is_deleting() && is_marked_as_surplus(node)).count();
     let lacking = usize::try_from(missing(fleet, pool)).unwrap_or_default().saturating_sub(returning);
-    lacking - ownership::awaiting_claims(fleet.snapshot, pool).take(lacking).count()
+    let lacking = lacking - ownership::awaiting_claims(fleet.snapshot, pool).take(lacking).count();
+    let is_taken_over =
+        |node: &&StateNode<'a>| takeover::pool_for(fleet, node).is_some_and(|it| it.name() == pool.name());
+    lacking - fleet.state_nodes.iter().filter(is_taken_over).take(lacking).count()
 }

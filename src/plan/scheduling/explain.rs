@@ -57,7 +57,12 @@ impl<'a> Simulation<'a> {
         if let Err(problem) = volume::of_pod(snapshot, pod) {
             return for_all_pools(problem);
         }
-        if snapshot.pools.is_empty() {
+        let unreadable = snapshot.unreadable.iter().filter_map(|(object, problem)| {
+            let pool = Some(object.strip_prefix("NodePool/")?.to_owned());
+            Some(UnschedulableReason { pool, reason: format!("it cannot be read: {problem}") })
+        });
+        let unreadable: Vec<UnschedulableReason> = unreadable.collect();
+        if snapshot.pools.is_empty() && unreadable.is_empty() {
             return for_all_pools("there is no NodePool; create one".to_owned());
         }
         let for_pool = |pool: &NodePool| {
@@ -65,7 +70,7 @@ impl<'a> Simulation<'a> {
             let reason = self.rule_out(pod, pool).err().unwrap_or_else(otherwise);
             UnschedulableReason { pool: Some(pool.name().to_owned()), reason }
         };
-        snapshot.pools.values().map(|pool| for_pool(pool)).collect()
+        snapshot.pools.values().map(|pool| for_pool(pool)).chain(unreadable).collect()
     }
 
     /// `None` if the pool could launch a node for the pod.

@@ -308,7 +308,7 @@ impl<'a> Topology<'a> {
     }
 
     fn find_membership(&self, profile: &'a Profile) -> Membership {
-        let namespace = self.snapshot.namespaces.get(&profile.namespace).map(|labels| &**labels);
+        let namespace = self.snapshot.namespaces.get(&profile.namespace).map(|namespace| &namespace.labels);
         let selects = |selector: &PodSelector| selector.selects(profile, namespace);
         let indexed = profile.labels.iter().filter_map(|(key, value)| self.by_label.get(&(&**key, &**value))).flatten();
         let mut member_of = BTreeSet::new();

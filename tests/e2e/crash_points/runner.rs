@@ -136,6 +136,7 @@ impl<Change: AsyncFn(&Sandbox)> Scenario<Change> {
         (self.change)(sandbox).await;
 
         let checker = Checker::new(sandbox);
+        let availability = Availability::watch(sandbox).await;
         let tripwire = Tripwire::set(&sandbox.hetzner, &proxy, fatal);
         let (watch_drain, came_first) = checker.replacement_comes_first(&proxy).remote_handle();
         let mut controller = start(&proxy).await;
@@ -145,6 +146,9 @@ impl<Change: AsyncFn(&Sandbox)> Scenario<Change> {
         };
         if self.after.created > 0 && self.after.deleted > 0 {
             ensure!(came_first.now_or_never() == Some(true), "the drain began before a replacement was Ready");
+        }
+        if self.after.running_pods > 0 {
+            ensure!(availability.gaps().is_empty(), "a workload lost its last Ready pod: {:?}", availability.gaps());
         }
         clear(sandbox).await;
         Ok(run)

@@ -40,6 +40,7 @@ async fn the_claim_is_stamped_before_the_launch_and_the_server_has_all_that_its_
         "team": "search",
         "karpenter.sh/managed-by": "karpenter",
         "karpenter.sh/cluster": CLUSTER_NAME,
+        CLUSTER_ID: sandbox.get("Namespace", "kube-system").await.unwrap().uid(),
         "karpenter.sh/nodepool": "web",
         "karpenter.sh/nodeclaim": name,
     });

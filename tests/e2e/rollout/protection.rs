@@ -12,7 +12,9 @@ const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-d
 async fn each_protection_holds_a_node_until_it_is_lifted() {
     let (sandbox, controller) = start(&[]).await;
     let pools = ["pod", "node", "claim", "autoscaler", "budget", "server"];
-    let old = launch(&sandbox, pools.map(|name| Fleet::new(name, 1).budget("0"))).await;
+    // A PodDisruptionBudget does not hold a single replica that a restart can move.
+    let evicted = annotated("karpenter.hetzner.cloud/surge", Some("false"));
+    let old = launch(&sandbox, pools.map(|name| Fleet::new(name, 1).budget("0").workload(evicted.clone()))).await;
     let [_, node, claim, autoscaler, _, server] = old.each_ref().map(|names| &*names[0]);
     let pod = sandbox.ready_pods("pod").await[0].name().to_owned();
     let protect = async |is_on: bool| {

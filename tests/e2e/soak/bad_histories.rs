@@ -78,7 +78,7 @@ fn rollout() -> History {
 fn the_checker_names_the_rule_that_a_history_breaks() {
     assert_eq!(check(&rollout()), []);
     type Spoil = fn(&mut History);
-    let spoiled: [(Rule, Spoil); 18] = [
+    let spoiled: [(Rule, Spoil); 19] = [
         (Rule::Duplicate, |it| it.servers.push(server(3, "new", "2", 7.0))),
         (Rule::Leak, |it| it.servers[0].end = None),
         (Rule::Leak, |it| it.servers.push(server(3, "orphan", "2", 7.0))),
@@ -96,6 +96,9 @@ fn the_checker_names_the_rule_that_a_history_breaks() {
         (Rule::ReplacementFirst, |it| it.changes.swap(JOINED, JOINED + 1)),
         (Rule::ReplacementFirst, |it| _ = it.changes.splice(MARKED..=JOINED, [node("old", Some(&[]))]).count()),
         (Rule::ReplacementFirst, |it| it.writes[1].0 = 2.0),
+        (Rule::LastReadyPod, |it| {
+            it.changes.extend([Some("web".into()), None].map(|workload| Change::Readiness("pod".into(), workload)));
+        }),
         (Rule::Token, |it| it.output.push(("events", "limit reached for klmnopqr".into()))),
     ];
     for (index, (rule, spoil)) in spoiled.into_iter().enumerate() {

@@ -21,6 +21,7 @@ pub enum Rule {
     RequestBudget,
     Needless,
     ReplacementFirst,
+    LastReadyPod,
     Token,
     Convergence,
     /// A fault was dealt and never struck, so the run proves less than it claims.
@@ -52,6 +53,8 @@ struct Cluster<'a> {
     claims: BTreeMap<&'a str, &'a Claim>,
     nodes: BTreeMap<&'a str, &'a Node>,
     pods: BTreeMap<&'a str, &'a String>,
+    /// The workload of each Ready pod.
+    ready_pods: BTreeMap<&'a str, &'a String>,
 }
 
 struct Checker<'a> {
@@ -108,6 +111,14 @@ impl<'a> Checker<'a> {
             }
             Change::Pod(name, node) => {
                 set(&mut self.cluster.pods, name, node);
+            }
+            Change::Readiness(name, workload) => {
+                if let Some(workload) = set(&mut self.cluster.ready_pods, name, workload) {
+                    let is_served = self.cluster.ready_pods.values().any(|other| *other == workload);
+                    let is_our_doing = self.first_time(Write::Evict(name.clone())).is_some();
+                    let problem = format!("{workload} lost its last Ready pod, {name}");
+                    self.require(is_served || !is_our_doing, Rule::LastReadyPod, problem);
+                }
             }
             Change::Node(name, node) => {
                 let was_free = set(&mut self.cluster.nodes, name, node).is_none_or(|old| old.disruption.is_none());

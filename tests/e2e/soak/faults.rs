@@ -246,7 +246,7 @@ impl World {
                 Change::Class(..) => "hcloudnodeclasses",
                 Change::Claim(..) => "nodeclaims",
                 Change::Node(..) => "nodes",
-                Change::Pod(..) => "pods",
+                Change::Pod(..) | Change::Readiness(..) => "pods",
             })
         };
         self.note(format!("freezes {frozen:?}"));

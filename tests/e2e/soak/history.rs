@@ -50,6 +50,8 @@ pub enum Change {
     Node(String, Option<Node>),
     /// With the Node that it occupies.
     Pod(String, Option<String>),
+    /// A pod, with its workload for as long as it is Ready and not terminating.
+    Readiness(String, Option<String>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -34,7 +34,7 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn start(sandbox: &Sandbox) -> Self {
-        let kinds: [(&str, &str, &str, Reader); 4] = [
+        let kinds: [(&str, &str, &str, Reader); 5] = [
             ("karpenter.hetzner.cloud", "HCloudNodeClass", "hcloudnodeclasses", |name, class| {
                 Some(Change::Class(name, edition_of_class(class?)))
             }),
@@ -43,6 +43,10 @@ impl Recorder {
             ("", "Pod", "pods", |name, pod| {
                 let node = pod.filter(|pod| !pod.is_deleting()).and_then(|pod| pod["spec"]["nodeName"].as_str());
                 Some(Change::Pod(name, node.map(str::to_owned)))
+            }),
+            ("", "Pod", "pods", |name, pod| {
+                let workload = pod.filter(|pod| pod.is("Ready") && !pod.is_deleting()).and_then(|pod| pod.label("app"));
+                Some(Change::Readiness(name, workload.map(str::to_owned)))
             }),
         ];
         let changes = Changes::default();

@@ -33,7 +33,7 @@ async fn assert_nothing_replaced(upgrade: &Upgrade) {
     upgrade.settle().await;
     assert!(upgrade.sandbox.list("NodeClaim").await.iter().all(|claim| claim.is("Ready") && !claim.is("Drifted")));
     assert_eq!(upgrade.controller.metric("zimmerer_drifts_total", &[]).await, 0.0);
-    upgrade.assert_no_server_or_pod_was_touched();
+    upgrade.assert_servers_were_only_labelled();
 }
 
 #[tokio::test]
@@ -49,6 +49,7 @@ async fn an_upgrade_a_rollback_and_a_takeover_in_turn_replace_none_of_thirty_nod
     sandbox.patch("CustomResourceDefinition", crd, json!({"spec": {"versions": versions}})).await;
     let is_defaulted = async || existing(sandbox, "HCloudNodeClass", "web").await["spec"]["later"] == "on";
     sandbox.wait_for("the new default", is_defaulted).await;
+    upgrade.settle().await;
     upgrade.controller.restart().await;
     assert_nothing_replaced(&upgrade).await;
 

@@ -55,7 +55,7 @@ async fn bring_about_every_state(scenario: &mut Scenario) {
     scenario.wait_for("the old node to go", async || scenario.get("NodeClaim", &old).await.is_none()).await;
     scenario.hetzner.clear_faults();
 
-    scenario.controller.proxy.reject(429, |request| request.is("POST", "pods/eviction"));
+    scenario.controller.proxy.reject(429, |it| it.is("POST", "pods/eviction") || it.is("PATCH", "deployments"));
     // The controller avoids the sold-out location for some minutes, so the pools that launch next get another.
     for class in ["draining", "waiting"] {
         scenario.patch("HCloudNodeClass", class, json!({"spec": {"revision": "2", "locations": ["hel1"]}})).await;

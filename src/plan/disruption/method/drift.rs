@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Method, Objection};
+use super::{Method, Objection, pool_of};
 use crate::{
     api::{
         NodePool,
@@ -38,7 +38,8 @@ impl Method for DriftMethod {
         rollout::compute(self, pass, candidates);
     }
 
-    fn validate(&self, fleet: &Fleet, node: &StateNode, _: &NodePool) -> Result<(), Objection> {
+    fn validate(&self, fleet: &Fleet, node: &StateNode) -> Result<(), Objection> {
+        pool_of(node)?;
         if rollout::is_drifted(fleet.snapshot, node) {
             Ok(())
         } else if node.claim.is_some_and(|claim| drift::of(fleet.snapshot, claim).is_unconfirmed(claim)) {

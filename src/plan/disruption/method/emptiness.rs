@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::{Method, Objection};
+use super::{Method, Objection, pool_of};
 use crate::{
-    api::{NodePool, node_pool::BudgetReason, records::Reason},
+    api::{node_pool::BudgetReason, records::Reason},
     model::{
         Snapshot,
         fleet::{Fleet, NodeIndex, StateNode},
@@ -50,7 +50,8 @@ impl Method for Emptiness {
         }
     }
 
-    fn validate(&self, _: &Fleet, node: &StateNode, _: &NodePool) -> Result<(), Objection> {
+    fn validate(&self, _: &Fleet, node: &StateNode) -> Result<(), Objection> {
+        pool_of(node)?;
         if node.is_empty() { Ok(()) } else { Err(Objection::Undo("it is no longer empty".to_owned())) }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Method, Objection};
+use super::{Method, Objection, pool_of};
 use crate::{
     api::{NodePool, records::Reason},
     model::{
@@ -37,7 +37,8 @@ impl Method for Expiration {
         rollout::compute(self, pass, candidates);
     }
 
-    fn validate(&self, fleet: &Fleet, node: &StateNode, _: &NodePool) -> Result<(), Objection> {
+    fn validate(&self, fleet: &Fleet, node: &StateNode) -> Result<(), Objection> {
+        pool_of(node)?;
         if rollout::is_expired(fleet.snapshot, node) {
             Ok(())
         } else {

@@ -7,6 +7,7 @@ mod consolidation;
 mod drift;
 mod emptiness;
 mod expiration;
+mod pool_deleted;
 mod repair;
 pub mod surplus;
 
@@ -25,6 +26,7 @@ use crate::{
 pub(super) const METHODS: &[&dyn Method] = &[
     &surplus::Surplus,
     &repair::NodeRepair,
+    &pool_deleted::PoolDeleted,
     // Before drift, as an expired node may have a deadline.
     &expiration::Expiration,
     &drift::DriftMethod,
@@ -37,6 +39,19 @@ pub(super) fn of(reason: Reason) -> Option<&'static dyn Method> {
     METHODS.iter().copied().find(|method| method.reason() == reason)
 }
 
+/// The switch for the whole cluster stops everything but repair.
+pub(super) fn check_not_paused(snapshot: &Snapshot, method: &dyn Method) -> Result<(), Blocker> {
+    if snapshot.is_disruption_paused() && method.reason() != Reason::Unhealthy {
+        Err(Blocker::DisruptionPaused)
+    } else {
+        Ok(())
+    }
+}
+
+fn pool_of<'a>(node: &StateNode<'a>) -> Result<&'a NodePool, Objection> {
+    node.pool.ok_or_else(|| Objection::Release("its NodeClaim or NodePool is gone".to_owned()))
+}
+
 pub(super) trait Method {
     fn reason(&self) -> Reason;
 
@@ -47,7 +62,7 @@ pub(super) trait Method {
     fn compute(&self, pass: &mut Pass, candidates: &[NodeIndex]);
 
     /// Whether a marked node still has to go. Asked in every pass, and once more just before its claim is deleted.
-    fn validate(&self, fleet: &Fleet, node: &StateNode, pool: &NodePool) -> Result<(), Objection>;
+    fn validate(&self, fleet: &Fleet, node: &StateNode) -> Result<(), Objection>;
 
     /// What protects the node from this method, before it is marked and after.
     fn check_node(&self, snapshot: &Snapshot, node: &StateNode) -> Result<(), Blocker>;

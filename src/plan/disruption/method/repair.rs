@@ -2,18 +2,21 @@
 
 use std::time::Duration;
 
-use super::{Method, Objection};
+use super::{Method, Objection, pool_of};
 use crate::{
     api::{Meta, NodePool, records::Reason},
     model::{
         Node, Snapshot,
         fleet::{Fleet, NodeIndex, StateNode},
     },
-    plan::disruption::{
-        Blocker, delete_first,
-        pass::Pass,
-        protection::{self, Purpose},
-        replacement::{self, Replacement},
+    plan::{
+        disruption::{
+            Blocker, delete_first,
+            pass::{Pass, Proposal},
+            protection::{self, Purpose},
+            replacement::{self, Replacement},
+        },
+        scheduling::Outcome,
     },
 };
 
@@ -42,13 +45,17 @@ impl Method for NodeRepair {
         }
     }
 
-    fn validate(&self, fleet: &Fleet, node: &StateNode, pool: &NodePool) -> Result<(), Objection> {
+    fn validate(&self, fleet: &Fleet, node: &StateNode) -> Result<(), Objection> {
+        let pool = pool_of(node)?;
         // A change between NotReady and Unknown resets the condition's time, so the wait is not checked again.
         if !is_unhealthy(node) {
             return Err(Objection::Undo(Blocker::Recovered.to_string()));
         }
         if toleration(node).is_none() {
             return Err(Objection::Undo("its class no longer repairs nodes".to_owned()));
+        }
+        if needs_no_replacement(node, pool) {
+            return Ok(());
         }
         check_pool_is_mostly_healthy(fleet, pool).map_err(Objection::Wait)
     }
@@ -67,6 +74,12 @@ impl NodeRepair {
         let fleet = pass.fleet;
         let node = &fleet[index];
         let pool = node.pool.ok_or(Blocker::NoNodePool)?;
+        if needs_no_replacement(node, pool) {
+            self.check_node(fleet.snapshot, node)?;
+            let mut after = pass.simulation().clone();
+            after.remove_node(index);
+            return pass.begin(self.reason(), Proposal::new(vec![index], Outcome::default(), after));
+        }
         check_pool_is_mostly_healthy(fleet, pool)?;
         self.check_node(fleet.snapshot, node)?;
         pass.check_budget(pool, None)?;
@@ -81,6 +94,11 @@ impl NodeRepair {
         };
         pass.begin(self.reason(), proposal)
     }
+}
+
+/// Deleting such a node disturbs no pod and buys nothing, so neither a budget nor the pool's health holds it.
+fn needs_no_replacement(node: &StateNode, pool: &NodePool) -> bool {
+    node.is_empty() && !pool.is_static()
 }
 
 fn is_unhealthy(node: &StateNode) -> bool {
@@ -106,7 +124,7 @@ fn is_due(snapshot: &Snapshot, state_node: &StateNode) -> bool {
 /// The share is rounded up, so that a small pool can still have one node repaired.
 fn check_pool_is_mostly_healthy(fleet: &Fleet, pool: &NodePool) -> Result<(), Blocker> {
     let nodes = || fleet.in_pool(pool).filter(|node| !node.is_in_flight() && !node.is_deleting());
-    let unhealthy = nodes().filter(|node| is_unhealthy(node)).count();
+    let unhealthy = nodes().filter(|node| is_unhealthy(node) && !needs_no_replacement(node, pool)).count();
     let all = nodes().count();
     if unhealthy <= (all * MOST_UNHEALTHY_PERCENT).div_ceil(100) {
         return Ok(());

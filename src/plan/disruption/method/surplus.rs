@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Method, Objection, WhenPodsDoNotFit};
+use super::{Method, Objection, WhenPodsDoNotFit, pool_of};
 use crate::{
     api::{Meta, NodePool, node_pool::BudgetReason, records::Reason},
     model::{
@@ -46,7 +46,8 @@ impl Method for Surplus {
         }
     }
 
-    fn validate(&self, fleet: &Fleet, _: &StateNode, pool: &NodePool) -> Result<(), Objection> {
+    fn validate(&self, fleet: &Fleet, node: &StateNode) -> Result<(), Objection> {
+        let pool = pool_of(node)?;
         if !pool.is_static() {
             Err(Objection::Undo("its pool is no longer static".to_owned()))
         } else if replicas::missing(fleet, pool) > 0 {
@@ -57,7 +58,8 @@ impl Method for Surplus {
     }
 
     fn check_node(&self, snapshot: &Snapshot, node: &StateNode) -> Result<(), Blocker> {
-        protection::check(snapshot, node, Purpose::ShrinkPool)
+        protection::check(snapshot, node, Purpose::ShrinkPool)?;
+        protection::check_local_volumes(snapshot, node)
     }
 
     /// The operator asked for fewer nodes, so pods that fit nowhere else do not hold one.
@@ -102,7 +104,7 @@ pub fn too_many(fleet: &Fleet, pool: &NodePool) -> usize {
     usize::try_from(-replicas::missing(fleet, pool)).unwrap_or_default()
 }
 
-fn runs_nothing_yet(node: &StateNode) -> bool {
+pub(super) fn runs_nothing_yet(node: &StateNode) -> bool {
     node.is_in_flight() && node.is_empty()
 }
 

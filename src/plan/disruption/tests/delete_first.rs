@@ -103,6 +103,7 @@ fn a_node_that_is_marked_to_go_first_is_released_if_launches_begin_to_fail() {
 #[test]
 fn the_second_node_waits_while_the_first_is_leaving() {
     let mut world = at_its_limit();
+    prove_specs(&mut world);
     begin(&mut world);
     let Decision { commands, blocked } = plan(&world.snapshot);
     assert!(matches!(&commands[..], [Command::Finish { .. }]), "{commands:?}");

@@ -1,5 +1,6 @@
 //! Disruption planning on snapshots made in memory, with a virtual clock.
 
+mod applications;
 mod backoff;
 mod consolidation;
 mod delete_first;
@@ -25,11 +26,12 @@ use crate::{
         HCloudNodeClass, Meta, NodeClaim, Quantity, Taint, labels,
         names::annotation,
         records::{DisruptionRecord, LaunchFailures, Reason},
+        rollout_records::RolloutRecord,
         span,
     },
     model::{Node, Pod, RefusedClaim, amounts::CPU, fleet::Fleet, node::NodeEdit, pod::Owner},
     plan::{
-        nodeclaim::expiry,
+        nodeclaim::{expiry, rollout_state},
         provisioning::{self, baseline::Baseline},
         scheduling::Scheduler,
     },
@@ -65,8 +67,7 @@ fn launch(world: &mut World) {
 }
 
 fn annotate_pool(world: &mut World, key: &str, record: &impl serde::Serialize) {
-    let pool = Arc::make_mut(world.snapshot.pools.get_mut("web").unwrap());
-    pool.metadata.annotations = Some(labels([(key, &*serde_json::to_string(record).unwrap())]));
+    world.annotate_pool("web", key, record);
 }
 
 fn first_claim(world: &World) -> NodeClaim {
@@ -120,15 +121,22 @@ fn edit_node(world: &mut World, name: &str, edit: impl Fn(&Node) -> NodeEdit) {
 
 /// Marks the nodes of the one disruption that is due, and initializes its replacements.
 fn begin(world: &mut World) -> DisruptionRecord {
-    let Ok([Command::Begin { targets, mut record, new_claims, .. }]) =
-        <[_; 1]>::try_from(plan(&world.snapshot).commands)
-    else {
-        panic!("not exactly one disruption begins")
-    };
+    let [command] = plan(&world.snapshot).commands.try_into().expect("exactly one disruption begins");
+    carry_out_begin(world, command)
+}
+
+fn carry_out_begin(world: &mut World, command: Command) -> DisruptionRecord {
+    let Command::Begin { targets, mut record, new_claims, .. } = command else { panic!("{command:?} begins nothing") };
     record.replacements.extend(new_claims.into_iter().map(|claim| world.store_claim(claim)));
     world.initialize(&record.replacements);
     for target in targets {
         edit_node(world, &target.node, |node| mark::mark_disrupted(node, &record));
     }
     record
+}
+
+/// As if the pods of a first node had become Ready on a new one.
+fn prove_specs(world: &mut World) {
+    let proven = RolloutRecord { proven: true, ..rollout_state::of(&world.snapshot, &world.snapshot.pools["web"]) };
+    annotate_pool(world, annotation::ROLLOUT, &proven);
 }

@@ -6,7 +6,7 @@ mod search;
 use std::{cmp::Reverse, collections::HashSet};
 
 use self::search::{SHORTLIST, Saving, Search, Wastes};
-use super::{Method, Objection, WhenPodsDoNotFit};
+use super::{Method, Objection, WhenPodsDoNotFit, pool_of};
 use crate::{
     api::{
         Meta, NodePool, Price,
@@ -22,6 +22,7 @@ use crate::{
         consolidatable::{is_consolidatable, is_quiet},
         pass::{Pass, Proposal, destinations},
         protection::{self, Purpose},
+        rollout,
     },
 };
 
@@ -57,12 +58,20 @@ impl Method for Consolidation {
         }
     }
 
-    fn validate(&self, _: &Fleet, _: &StateNode, pool: &NodePool) -> Result<(), Objection> {
-        if consolidates(pool) { Ok(()) } else { Err(Objection::Undo("its pool no longer consolidates".to_owned())) }
+    fn validate(&self, _: &Fleet, node: &StateNode) -> Result<(), Objection> {
+        if consolidates(pool_of(node)?) {
+            Ok(())
+        } else {
+            Err(Objection::Undo("its pool no longer consolidates".to_owned()))
+        }
     }
 
     fn check_node(&self, snapshot: &Snapshot, node: &StateNode) -> Result<(), Blocker> {
         protection::check(snapshot, node, Purpose::SaveMoney)
+    }
+
+    fn check_pool(&self, snapshot: &Snapshot, pool: &NodePool) -> Result<(), Blocker> {
+        rollout::check_not_halted(snapshot, pool)
     }
 
     /// A node whose pods are still changing may need its room, and a drifted one is about to go.
@@ -85,7 +94,7 @@ impl Consolidation {
             let node = &fleet[index];
             node.is_in(pool) && !node.has_drifted() && !pass.is_nominated(index) && !pass.has_begun(index)
         });
-        if candidates.is_empty() {
+        if candidates.is_empty() || self.check_pool(fleet.snapshot, pool).is_err() {
             return;
         }
         let most_nodes = pass.budget_left(pool, Some(BudgetReason::Underutilized)).min(MOST_NODES);

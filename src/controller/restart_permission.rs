@@ -1,0 +1,39 @@
+//! Finds out whether the controller may restart Deployments, which the chart can leave out.
+
+use std::time::{Duration, Instant};
+
+use crate::cluster::{Cluster, permissions};
+
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(60);
+
+/// Stores the answer in the snapshot. Without an answer the last one stands.
+pub async fn learn_restart_permission(cluster: &Cluster) {
+    match permissions::may_restart(cluster, None).await {
+        Ok(is_granted) => cluster.store.update(|snapshot| snapshot.may_restart_deployments = is_granted),
+        Err(error) => tracing::info!(%error, "cannot ask whether Deployments may be restarted"),
+    }
+}
+
+#[derive(Default)]
+pub struct RestartPermission {
+    /// Set once the lack of the permission has been logged.
+    denied_at: Option<Instant>,
+}
+
+impl RestartPermission {
+    /// Says once that the permission is missing, and asks for it again only while nodes are due to be disrupted.
+    pub async fn follow(&mut self, cluster: &Cluster, has_work: bool) {
+        if cluster.store.snapshot().may_restart_deployments {
+            self.denied_at = None;
+        } else if self.denied_at.is_none() {
+            tracing::warn!(
+                "may not list, watch and patch Deployments, so single replicas are evicted and have a gap; upgrade the \
+                 chart, with rbac.restartDeployments, to move them without one"
+            );
+            self.denied_at = Some(Instant::now());
+        } else if has_work && self.denied_at.is_some_and(|at| at.elapsed() >= ASK_AGAIN_AFTER) {
+            self.denied_at = Some(Instant::now());
+            learn_restart_permission(cluster).await;
+        }
+    }
+}
