@@ -43,6 +43,8 @@ enum Benchmark {
     Scale,
     /// Time until a standby takes over
     Failover,
+    /// Time without a Ready pod through an image roll, a consolidation and a bad image
+    Availability,
 }
 
 #[derive(Parser)]
@@ -87,6 +89,7 @@ fn main() -> anyhow::Result<()> {
             Benchmark::Rest => runtime.block_on(live::rest(subject))?,
             Benchmark::Memory => runtime.block_on(live::memory(subject))?,
             Benchmark::Scale => runtime.block_on(live::scale(subject))?,
+            Benchmark::Availability => runtime.block_on(live::availability(subject))?,
             Benchmark::Failover => runtime.block_on(live::failover(subject))?,
         }
     }

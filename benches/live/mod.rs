@@ -2,6 +2,7 @@
 //!
 //! They watch pods, servers and requests, and not the controller's own output, so that another autoscaler can run them.
 
+mod availability;
 mod failover;
 mod latency;
 mod memory;
@@ -10,6 +11,7 @@ mod requests;
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
+pub use availability::availability;
 use clap::Args;
 pub use failover::failover;
 use futures::FutureExt;
