@@ -1,5 +1,7 @@
 //! What is stored about the workloads that disruptions move. The rules of `records` apply here too.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -95,10 +97,12 @@ impl RolloutRecord {
 /// A hash of all that decides what the pool's next server is like. `None` until the class has resolved its images.
 pub fn spec_hash(pool: &NodePool, class: &HCloudNodeClass) -> Option<String> {
     let status = class.status.as_ref().filter(|_| class.readiness() == State::True)?;
-    let images: Vec<i64> = status.resolved_images.iter().map(|image| image.image_id).collect();
-    let requirements: Vec<String> = pool.spec.template.spec.requirements.iter().map(ToString::to_string).collect();
+    let images: BTreeSet<i64> = status.resolved_images.iter().map(|image| image.image_id).collect();
+    let requirements: BTreeSet<String> = pool.spec.template.spec.requirements.iter().map(ToString::to_string).collect();
     let spec = &class.spec;
-    let of_server = serde_json::json!([images, spec.locations, spec.network_id, spec.subnet, spec.firewall_ids]);
-    let parts = [hash::CLASS.hash(spec), hash::POOL.hash(&pool.spec), of_server.to_string(), requirements.join("\n")];
+    let locations = BTreeSet::from_iter(&spec.locations);
+    let firewalls = BTreeSet::from_iter(&spec.firewall_ids);
+    let unhashed = serde_json::json!([images, requirements, locations, firewalls, spec.network_id, spec.subnet]);
+    let parts = [hash::CLASS.hash(spec), hash::POOL.hash(&pool.spec), unhashed.to_string()];
     Some(hash::sha256(parts.join("\n"))[..16].to_owned())
 }

@@ -296,7 +296,7 @@ impl Store {
         }
         let StoreState { snapshot, gone, .. } = &mut *self.state.lock();
         snapshot.servers = snapshot.servers.clone().into_iter().filter(|(_, server)| server.seen >= asked).collect();
-        snapshot.are_servers_listed = true;
+        snapshot.servers_listed_at = Some(asked);
         gone.retain(|_, at| *at >= asked);
     }
 }

@@ -13,12 +13,15 @@ use crate::api::{Labels, Meta, NodeClaim, condition, names::label, span};
 pub fn wrong_project(snapshot: &Snapshot) -> Option<String> {
     let is_known = |id: i64| snapshot.servers.contains_key(&id) || snapshot.unlisted_servers.contains(&id);
     let claims = || snapshot.claims.values();
-    if !snapshot.are_servers_listed || claims().filter_map(|claim| claim.server_id()).any(is_known) {
+    let listed = snapshot.servers_listed_at?;
+    if claims().filter_map(|claim| claim.server_id()).any(is_known) {
         return None;
     }
-    // The Node of a server that we have just deleted is still Ready for a while.
+    // A server may be newer than the listing, and the Node of one that we have just deleted is Ready for a while yet.
     let is_at_work = |claim: &NodeClaim| {
-        !claim.conditions().is_true(condition::DRAINED) && snapshot.node_of(claim).is_some_and(|node| node.ready)
+        claim.conditions().true_since(condition::LAUNCHED).is_some_and(|launched| launched < listed)
+            && !claim.conditions().is_true(condition::DRAINED)
+            && snapshot.node_of(claim).is_some_and(|node| node.ready)
     };
     let claim = claims().find(|claim| is_at_work(claim))?;
     Some(format!(
@@ -74,4 +77,24 @@ pub fn corrected_labels(snapshot: &Snapshot, server: &Server) -> Option<Labels> 
         labels.insert(label::POOL.to_owned(), pool.to_owned());
     }
     (labels != server.labels).then_some(labels)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::simulate::test_cluster::TestCluster;
+
+    #[test]
+    fn only_a_ready_node_that_the_listing_should_have_had_shows_a_wrong_project() {
+        let mut cluster = TestCluster::running(1, "cx23");
+        let name = cluster.only_claim_of("web");
+        let snapshot = cluster.snapshot_mut();
+        snapshot.servers.clear();
+        snapshot.servers_listed_at = Some(snapshot.claims[&name].created());
+        assert_eq!(wrong_project(snapshot), None);
+        snapshot.servers_listed_at = Some(snapshot.now);
+        assert!(wrong_project(snapshot).is_some());
+        cluster.node_mut(&name).ready = false;
+        assert_eq!(wrong_project(cluster.snapshot()), None);
+    }
 }

@@ -61,7 +61,8 @@ pub struct Snapshot {
 
     pub catalogue: Arc<Catalogue>,
     pub servers: OrdMap<i64, Arc<Server>>,
-    pub are_servers_listed: bool,
+    /// When the last listing of the servers began.
+    pub servers_listed_at: Option<Timestamp>,
     /// The servers that Hetzner has, although the listing of this cluster's servers leaves them out.
     pub unlisted_servers: OrdSet<i64>,
     /// What Hetzner has refused lately, and until when it is not asked for again.

@@ -1,6 +1,6 @@
 //! Pods by workload, and whether a workload's last Ready pod can be moved without a gap.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use thiserror::Error;
 
@@ -103,11 +103,15 @@ pub struct Workloads<'a> {
 
 impl<'a> Workloads<'a> {
     pub fn named<'n>(snapshot: &'a Snapshot, names: impl IntoIterator<Item = &'n WorkloadName>) -> Self {
-        let mut pods: HashMap<_, _> = names.into_iter().map(|name| (name.clone(), Vec::new())).collect();
-        if !pods.is_empty() {
-            for pod in snapshot.pods.values() {
-                if let Some(of_workload) = pod.profile.workload.as_ref().and_then(|name| pods.get_mut(name)) {
-                    of_workload.push(&**pod);
+        let mut pods: HashMap<_, Vec<&Pod>> = names.into_iter().map(|name| (name.clone(), Vec::new())).collect();
+        let namespaces: BTreeSet<String> = pods.keys().map(|name| name.namespace.clone()).collect();
+        for namespace in namespaces {
+            // Every drain comes here every second. Keys begin with the namespace, and "0" sorts right after "/".
+            let in_namespace = snapshot.pods.range(format!("{namespace}/")..format!("{namespace}0"));
+            let in_namespace: Vec<&Pod> = in_namespace.map(|(_, pod)| &**pod).collect();
+            for replicas in in_namespace.chunk_by(|one, other| one.profile_key() == other.profile_key()) {
+                if let Some(of_workload) = replicas[0].profile.workload.as_ref().and_then(|name| pods.get_mut(name)) {
+                    of_workload.extend(replicas);
                 }
             }
         }

@@ -10,16 +10,14 @@ use crate::{
     api::{
         Labels, Meta,
         condition::{self, Cause, State},
-        labels,
         names::annotation,
         rollout_records::DrainRecord,
     },
-    cluster::{ClusterError, PodRemoval},
-    controller::learn_restart_permission,
-    model::{Node, Pod, pod::Protection, server_use, workload},
+    cluster::PodRemoval,
+    model::{Node, Pod, pod::Protection, server_use},
     plan::nodeclaim::{
         drain::{self, Drain},
-        last_ready_pod, successors,
+        successors,
     },
     runtime::{METRICS, NotLeading},
 };
@@ -75,7 +73,7 @@ impl Run<'_> {
         if !drain.evict.is_empty() {
             self.evict_pods(node, &record, progress).await?;
         }
-        if self.restart_deployments(&drain, record, progress).await? {
+        if self.restart_deployments(&drain.restart, record, &mut progress.restart_failed_at).await? {
             return Ok(false);
         }
         if !is_overdue && (drain.remaining > 0 || !has_settled) {
@@ -162,48 +160,6 @@ impl Run<'_> {
             snapshot.evictions.extend(uids);
         });
         pods
-    }
-
-    /// Restarts each Deployment and then records that, so that a crash repeats a write that changes nothing. Returns
-    /// whether the claim was written.
-    async fn restart_deployments(
-        &self,
-        drain: &Drain,
-        mut record: DrainRecord,
-        progress: &mut DrainProgress,
-    ) -> anyhow::Result<bool> {
-        let Run { context, snapshot, claim } = *self;
-        if progress.restart_failed_at.is_some_and(|at| at.elapsed() < POLL) {
-            return Ok(false);
-        }
-        let stamp = last_ready_pod::restart_stamp(claim.deleted().unwrap_or(snapshot.now));
-        let before = record.clone();
-        for name in &drain.restart {
-            let Some(deployment) = workload::deployment(snapshot, name) else { continue };
-            let is_done = deployment.restarted_at.as_ref() == Some(&stamp);
-            match if is_done { Ok(()) } else { context.cluster.restart(name, deployment, &stamp).await } {
-                Ok(()) => {
-                    let note = format!("Restarted {name}, so that its new pod is Ready before the old one ends");
-                    context.events.note(claim, "Restarted", note);
-                }
-                // RBAC or admission will refuse it again. Recorded as tried, the pod is evicted instead.
-                Err(ClusterError::Refused { code: 400 | 403 | 422, message }) => {
-                    let note = format!("cannot restart {name}, so its pod is evicted: {message}");
-                    context.events.warn(claim, "RestartFailed", note);
-                    learn_restart_permission(&context.cluster).await;
-                }
-                Err(error) => {
-                    if !matches!(error, ClusterError::Stale(_)) {
-                        context.events.warn(claim, "RestartFailed", format!("cannot restart {name} yet: {error}"));
-                    }
-                    progress.restart_failed_at = Some(Instant::now());
-                    continue;
-                }
-            }
-            record = record.with_restart(name, snapshot.now);
-        }
-        let annotations = labels([(annotation::DRAIN, &serde_json::to_string(&record)?)]);
-        Ok(record != before && context.cluster.annotate(claim, &annotations).await?)
     }
 
     /// Fails only if this process has stopped leading.

@@ -6,6 +6,7 @@ mod create;
 mod eviction;
 mod launch;
 mod pool_change;
+mod restart;
 mod stock_probe;
 mod successors;
 mod sync;

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::{
     expiry,
     last_ready_pod::{LastReadyPods, PodMove, PodWait},
+    load_balancers,
 };
 use crate::{
     api::{
@@ -156,13 +157,8 @@ pub fn next(snapshot: &Snapshot, claim: &NodeClaim, node: &Node, record: &DrainR
             }
         }
     }
-    // Only an eviction that was accepted shows that a pod can really go. But traffic should stop before the DaemonSets
-    // do, so for the pods whose turn comes after theirs, it is enough that nothing stands in the way.
-    let still_serves = pods
-        .iter()
-        .filter(|pod| pod.is_serving() && !pod.belongs_to_node())
-        .any(|pod| !pod.profile.critical || !is_free_to_go(snapshot, &workloads, pod));
-    drain.may_leave_load_balancers = !still_serves && !has_awaited_daemon && !is_last_way_in(snapshot, node);
+    drain.may_leave_load_balancers =
+        !has_awaited_daemon && load_balancers::may_leave(snapshot, &workloads, node, &pods);
     drain
 }
 
@@ -177,22 +173,6 @@ fn can_end_with_node(snapshot: &Snapshot, workloads: &Workloads, came_back: &[&A
         workloads.serving(name).any(|other| other.node != pod.node) || workloads.staying(name).count() <= 1
     });
     is_within_budgets && is_served_elsewhere
-}
-
-fn is_free_to_go(snapshot: &Snapshot, workloads: &Workloads, pod: &Pod) -> bool {
-    !pod.is_protected(snapshot.now)
-        && snapshot.disruption_budgets.values().all(|budget| !budget.guards(pod) || budget.allowed > 0)
-        && pod
-            .profile
-            .workload
-            .as_ref()
-            .is_none_or(|name| workloads.serving(name).any(|other| !snapshot.is_being_drained(other)))
-}
-
-/// Whether traffic reaches the other nodes only through this one, as when they are all control-plane nodes.
-fn is_last_way_in(snapshot: &Snapshot, node: &Node) -> bool {
-    let mut others = snapshot.nodes.values().filter(|other| other.name != node.name && other.ready).peekable();
-    others.peek().is_some() && others.all(|other| other.labels.contains_key(label::EXCLUDE_FROM_LOAD_BALANCERS))
 }
 
 /// The volumes that are still attached, except those of pods that stay.

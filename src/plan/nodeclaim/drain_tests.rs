@@ -202,6 +202,8 @@ fn a_restarted_pod_is_left_to_its_deployment_unless_it_keeps_its_successor_out()
     assert_eq!(nodes.evicted(), ["old"]);
     nodes.world.snapshot.pods_without_room = Arc::new(["new".to_owned()].into());
     assert!(nodes.evicted().is_empty());
+    Arc::make_mut(&mut nodes.world.snapshot.deployments[&deployment().key()]).opt_outs.of_surge = true;
+    assert_eq!(nodes.evicted(), ["old"]);
 }
 
 #[test]

@@ -100,8 +100,10 @@ impl<'a> LastReadyPods<'a> {
             // A crash has come between the restart and its record.
             return PodMove::Restart(name.clone());
         }
-        if is_restarted && deployment.is_some_and(|deployment| self.is_left_to(deployment, name)) {
-            return if self.is_in_its_successors_way(name) { PodMove::Evict } else { wait() };
+        if let Some(deployment) = deployment.filter(|deployment| is_restarted && self.is_left_to(deployment, name)) {
+            // Its owner may have found that the new pod cannot become Ready beside the old one.
+            let has_opted_out = deployment.opt_outs.of_surge || pod.profile.opt_outs.of_surge;
+            return if has_opted_out || self.is_in_its_successors_way(name) { PodMove::Evict } else { wait() };
         }
         let is_let_go = |other: &Pod| self.evicted.contains(&*other.uid);
         if workloads.serving(name).any(|other| other.uid != pod.uid && !is_let_go(other)) {

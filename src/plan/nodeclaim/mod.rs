@@ -10,6 +10,7 @@ pub mod join;
 pub mod last_ready_pod;
 pub mod launch;
 pub mod launch_state;
+mod load_balancers;
 pub mod orphan;
 pub mod pool_change;
 pub mod rollout_state;
