@@ -6,6 +6,8 @@ pub const TERMINATION_FINALIZER: &str = "karpenter.sh/termination";
 pub const CLASS_FINALIZER: &str = "karpenter.hetzner.cloud/termination";
 pub const CSI_DRIVER: &str = "csi.hetzner.cloud";
 pub const SYSTEM_NAMESPACE: &str = "kube-system";
+/// The key in a pool's `limits` for what its servers cost a month.
+pub const MONTHLY_COST: &str = "karpenter.hetzner.cloud/monthly-cost";
 pub const ON_DEMAND: &str = "on-demand";
 
 pub fn provider_id(server: i64) -> String {

@@ -44,7 +44,8 @@ pub struct PoolSpec {
     /// When, and how many at a time, nodes may be replaced or removed.
     #[serde(default)]
     pub disruption: Disruption,
-    /// The most that the pool's nodes may add up to: cpu, memory, nodes and so on. Lowering a limit deletes nothing.
+    /// The most that the pool's nodes may add up to: cpu, memory, ephemeral-storage, pods, nodes or
+    /// karpenter.hetzner.cloud/monthly-cost. Lowering a limit deletes nothing.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub limits: Quantities,
     /// Pools with a higher weight are tried first. Among equal weights the lower price wins.

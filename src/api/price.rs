@@ -9,12 +9,14 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub struct Price(pub i64);
 
 impl Price {
+    pub const DECIMALS: i32 = 6;
+
     pub fn parse(decimal: &str) -> Option<Self> {
         let decimal = decimal.trim();
         if !decimal.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') {
             return None;
         }
-        super::quantity::parse(decimal, 6).map(Self)
+        super::quantity::parse(decimal, Self::DECIMALS).map(Self)
     }
 
     /// Hetzner caps a month's bill at the price of about this many hours.

@@ -7,10 +7,8 @@ use k8s_openapi::api::core::v1::Container;
 
 use super::deployment::DeployedPod;
 use crate::{
-    cluster::{
-        Cluster,
-        permissions::{self, ServiceAccount},
-    },
+    api::Price,
+    cluster::Cluster,
     operator,
     runtime::{Access, LeaderFence, settings},
 };
@@ -64,6 +62,17 @@ pub async fn complete(given: &Access) -> anyhow::Result<Access> {
     if access.policy.api_server_url.is_none() {
         access.policy.api_server_url = if_readable("API_SERVER_URL").await.and_then(|it| settings::join_url(&it).ok());
     }
+    let policy = &mut access.policy;
+    if policy.max_monthly_cost.is_none() {
+        policy.max_monthly_cost = if_readable("MAX_MONTHLY_COST").await.and_then(|it| Price::parse(&it));
+    }
+    if policy.max_nodes_total.is_none() {
+        policy.max_nodes_total = if_readable("MAX_NODES_TOTAL").await.and_then(|it| it.parse().ok());
+    }
+    if policy.expendable_pods_priority_cutoff.is_none() {
+        let cutoff = if_readable("EXPENDABLE_PODS_PRIORITY_CUTOFF").await;
+        policy.expendable_pods_priority_cutoff = cutoff.and_then(|it| it.parse().ok());
+    }
     if has_token {
         return Ok(access);
     }
@@ -76,17 +85,6 @@ pub async fn complete(given: &Access) -> anyhow::Result<Access> {
         access.hcloud_endpoint = endpoint.with_context(|| unknown("HCLOUD_ENDPOINT"))?;
     }
     Ok(access)
-}
-
-/// Whether the controller may. Where that cannot be told, it is taken to have the chart's default permissions.
-pub async fn may_restart_deployments(cluster: &Cluster) -> bool {
-    if !permissions::may_review_others(cluster).await.unwrap_or(false) {
-        return true;
-    }
-    let Ok(Some(installed)) = Installed::find(cluster).await else { return true };
-    let name = installed.template.pod.service_account_name.clone().unwrap_or_else(|| "default".to_owned());
-    let account = ServiceAccount { namespace: NAMESPACE.to_owned(), name };
-    permissions::may_restart(cluster, Some(&account)).await.unwrap_or(true)
 }
 
 /// Fails if a controller is installed under another name, or if that cannot be told.

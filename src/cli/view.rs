@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Event;
 use kube::{Api, api::ListParams};
 
 use crate::{
-    api::span,
+    api::{condition, span},
     cluster::Cluster,
     operator::{Connection, OnOutage},
     runtime::{Access, LeaderFence},
@@ -25,8 +25,11 @@ pub async fn read_only(access: &Access) -> anyhow::Result<Connection> {
         connection.load_servers(OnOutage::Fail),
         follow(&connection.cluster)
     )?;
-    let may_restart = super::installed::may_restart_deployments(&connection.cluster).await;
-    connection.cluster.store.update(|snapshot| snapshot.may_restart_deployments = may_restart);
+    // Only the controller knows its own permissions, and this is how it tells.
+    connection.cluster.store.update(|snapshot| {
+        let mut statuses = snapshot.pools.values().filter_map(|pool| pool.status.as_ref());
+        snapshot.may_restart_deployments = !statuses.any(|it| it.conditions.is_true(condition::RESTARTS_FORBIDDEN));
+    });
     Ok(connection)
 }
 

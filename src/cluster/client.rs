@@ -265,7 +265,8 @@ impl Cluster {
     pub async fn read_pods_on(&self, node: &str) -> Result<Vec<Pod>, ClusterError> {
         let fields = format!("spec.nodeName={node},{}", core::Pod::FIELDS.unwrap_or_default());
         let pods = self.call(self.api::<core::Pod>().list(&ListParams::default().fields(&fields))).await?;
-        Ok(pods.into_iter().map(|pod| super::pod::trim(pod, &mut Profiles::default())).collect())
+        let mut profiles = Profiles::new(&self.store.snapshot().policy);
+        Ok(pods.into_iter().map(|pod| super::pod::trim(pod, &mut profiles)).collect())
     }
 
     /// Whether the CRD of claims or of pools has been deleted since `claim` was made, which takes every claim with it.

@@ -218,7 +218,7 @@ impl Cached for core::Pod {
         let pod = new.filter(|pod| pod.node.is_some()).or(old)?;
         let node = pod.node.clone()?;
         let presence = |pod: Option<&model::Pod>| pod.filter(|pod| pod.node.is_some()).map(|pod| pod.deleted.is_some());
-        if presence(old) != presence(new) && !pod.belongs_to_node() && snapshot.nodes.contains_key(&node) {
+        if presence(old) != presence(new) && pod.may_get_a_server() && snapshot.nodes.contains_key(&node) {
             snapshot.pod_activity.insert(node.clone(), Timestamp::now());
         }
         Some(if old.is_some_and(model::Pod::is_waiting) { Change::PodBound(node) } else { Change::OnNode(node) })

@@ -100,11 +100,6 @@ pub fn needed<'a>(classes: impl Iterator<Item = &'a ClassSpec>, lease: Option<(&
     needed
 }
 
-/// Whether the caller may ask what others are allowed to do.
-pub async fn may_review_others(cluster: &Cluster) -> Result<bool, ClusterError> {
-    Permission::everywhere("create", "subjectaccessreviews.authorization.k8s.io").is_granted(cluster, None).await
-}
-
 /// What moving a single replica without a gap needs. Without it, such a pod is evicted.
 pub async fn may_restart(cluster: &Cluster, account: Option<&ServiceAccount>) -> Result<bool, ClusterError> {
     for verb in ["list", "watch", "patch"] {

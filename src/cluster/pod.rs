@@ -28,8 +28,11 @@ use crate::{
             Constraints, HostPort, NODE_NAME_FIELD, NodeTerms, OptOuts, Owner, PodSelector, PodTerm, Profile,
             Protection, Spread, Toleration,
         },
+        snapshot::Policy,
     },
 };
+
+const APPLICATION_KINDS: [&str; 4] = ["ReplicaSet", "ReplicationController", "StatefulSet", "Job"];
 
 type NamedAmounts = BTreeMap<String, i64>;
 
@@ -38,9 +41,14 @@ type NamedAmounts = BTreeMap<String, i64>;
 pub struct Profiles {
     known: HashSet<Arc<Profile>>,
     sweep_at: usize,
+    expendable_below: Option<i32>,
 }
 
 impl Profiles {
+    pub fn new(policy: &Policy) -> Self {
+        Self { expendable_below: policy.expendable_pods_priority_cutoff, ..Self::default() }
+    }
+
     fn share(&mut self, profile: Profile) -> Arc<Profile> {
         if let Some(known) = self.known.get(&profile) {
             return known.clone();
@@ -64,6 +72,11 @@ pub fn trim(pod: core::Pod, profiles: &mut Profiles) -> Pod {
     let deleted = pod.deleted();
     let deletion_cost = pod.annotation("controller.kubernetes.io/pod-deletion-cost").and_then(|cost| cost.parse().ok());
     let safe_to_evict = pod.annotation(annotation::SAFE_TO_EVICT).and_then(|safe| safe.parse().ok());
+    // An application that is pinned to a node would never run again without it.
+    let is_application =
+        pod.metadata.owner_references.iter().flatten().any(|it| APPLICATION_KINDS.contains(&&*it.kind));
+    let may_be_helper = safe_to_evict == Some(true) && !is_application;
+    let was_created_on_its_node = may_be_helper && names_its_node(&pod);
     let metadata = pod.metadata;
     let mut spec = pod.spec.unwrap_or_default();
     let status = pod.status.unwrap_or_default();
@@ -76,7 +89,7 @@ pub fn trim(pod: core::Pod, profiles: &mut Profiles) -> Pod {
         let ephemeral = volume.ephemeral.map(|_| format!("{name}-{}", volume.name));
         volume.persistent_volume_claim.map(|claim| claim.claim_name).or(ephemeral)
     };
-    let volume_claims = spec.volumes.take().into_iter().flatten().filter_map(claim_of).collect();
+    let volume_claims: Vec<String> = spec.volumes.take().into_iter().flatten().filter_map(claim_of).collect();
     let mut constraints = constraints(&mut spec, &namespace, &labels);
     if matches!(owner, Owner::DaemonSet(_)) {
         // It names the pod's own node, and would give every replica a profile of its own.
@@ -84,9 +97,16 @@ pub fn trim(pod: core::Pod, profiles: &mut Profiles) -> Pod {
     }
     let digest = hash::sha256(serde_json::json!([namespace, labels, constraints]).to_string());
     let has_resource_claims = spec.resource_claims.is_some_and(|claims| !claims.is_empty());
+    let priority = spec.priority.unwrap_or_default();
+    let is_expendable = profiles.expendable_below.is_some_and(|cutoff| priority < cutoff);
+    let is_node_helper = may_be_helper
+        && volume_claims.is_empty()
+        && (was_created_on_its_node || constraints.nodes.as_ref().is_some_and(allows_one_node));
     let profile = Profile {
         digest: u32::from_str_radix(&digest[..8], 16).unwrap_or_default(),
-        priority: spec.priority.unwrap_or_default(),
+        priority,
+        is_expendable,
+        is_node_helper,
         never_preempts: spec.preemption_policy.as_deref() == Some("Never"),
         critical: matches!(
             spec.priority_class_name.as_deref(),
@@ -97,7 +117,7 @@ pub fn trim(pod: core::Pod, profiles: &mut Profiles) -> Pod {
         namespace,
         labels,
         owner,
-        workload,
+        workload: workload.filter(|_| !is_expendable && !is_node_helper),
         opt_outs,
         protection,
         safe_to_evict,
@@ -153,6 +173,19 @@ fn workload(pod: &core::Pod) -> Option<WorkloadName> {
         ("ReplicaSet", _, Some(rollout)) => Some(WorkloadName::new("Rollout", namespace, rollout)),
         (kind, ..) => Some(WorkloadName::new(kind, namespace, &owner.name)),
     }
+}
+
+/// Whether its creator set `nodeName`. When kube-scheduler binds a pod, nobody becomes the field's manager.
+fn names_its_node(pod: &core::Pod) -> bool {
+    let mut fields = pod.metadata.managed_fields.iter().flatten().filter_map(|entry| entry.fields_v1.as_ref());
+    fields.any(|fields| fields.0.pointer("/f:spec/f:nodeName").is_some())
+}
+
+fn allows_one_node(terms: &NodeTerms) -> bool {
+    let names_a_node = |it: &Requirement| {
+        [label::HOSTNAME, NODE_NAME_FIELD].contains(&&*it.key) && it.operator == Operator::In && it.values.len() == 1
+    };
+    matches!(terms.as_slice(), [term] if term.iter().any(names_a_node))
 }
 
 pub(super) fn opt_outs(object: &impl Meta) -> OptOuts {

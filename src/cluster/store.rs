@@ -102,9 +102,10 @@ pub(super) fn version_of(object: &impl Resource) -> u64 {
 
 impl Store {
     pub fn new(policy: Policy) -> (Self, mpsc::UnboundedReceiver<Change>) {
+        let profiles = Profiles::new(&policy);
         let snapshot = Snapshot { policy: Arc::new(policy), ..Snapshot::default() };
         let (changes, receiver) = mpsc::unbounded_channel();
-        let state = Arc::new(Mutex::new(StoreState { snapshot, ..StoreState::default() }));
+        let state = Arc::new(Mutex::new(StoreState { snapshot, profiles, ..StoreState::default() }));
         (Self { state, changes, restores: watch::Sender::new(()) }, receiver)
     }
 

@@ -2,7 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use crate::cluster::{Cluster, permissions};
+use super::Context;
+use crate::{
+    cluster::{Cluster, permissions},
+    plan::nodepool::NO_RESTARTS,
+};
 
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(60);
 
@@ -16,24 +20,28 @@ pub async fn learn_restart_permission(cluster: &Cluster) {
 
 #[derive(Default)]
 pub struct RestartPermission {
-    /// Set once the lack of the permission has been logged.
+    /// Set once the lack of the permission has been told of.
     denied_at: Option<Instant>,
 }
 
 impl RestartPermission {
     /// Says once that the permission is missing, and asks for it again only while nodes are due to be disrupted.
-    pub async fn follow(&mut self, cluster: &Cluster, has_work: bool) {
-        if cluster.store.snapshot().may_restart_deployments {
-            self.denied_at = None;
-        } else if self.denied_at.is_none() {
-            tracing::warn!(
-                "may not list, watch and patch Deployments, so single replicas are evicted and have a gap; upgrade the \
-                 chart, with rbac.restartDeployments, to move them without one"
-            );
+    pub async fn follow(&mut self, context: &Context, has_work: bool) {
+        if has_work && self.denied_at.is_some_and(|at| at.elapsed() >= ASK_AGAIN_AFTER) {
             self.denied_at = Some(Instant::now());
-        } else if has_work && self.denied_at.is_some_and(|at| at.elapsed() >= ASK_AGAIN_AFTER) {
-            self.denied_at = Some(Instant::now());
-            learn_restart_permission(cluster).await;
+            learn_restart_permission(&context.cluster).await;
+        }
+        let snapshot = context.snapshot();
+        let is_denied = !snapshot.may_restart_deployments;
+        if is_denied == self.denied_at.is_some() {
+            return;
+        }
+        self.denied_at = is_denied.then(Instant::now);
+        if is_denied {
+            tracing::warn!("{NO_RESTARTS}");
+        }
+        for pool in snapshot.pools.keys() {
+            context.pools.wake(pool);
         }
     }
 }

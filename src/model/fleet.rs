@@ -63,7 +63,9 @@ impl<'a> Fleet<'a> {
             match (&pod.node, &pod.nominated) {
                 (Some(node), _) => pods.entry(node).or_default().push(pod),
                 _ if pod.is_waiting() => waiting.push(&**pod),
-                (None, Some(node)) if pod.deleted.is_none() => pods.entry(node).or_default().push(pod),
+                (None, Some(node)) if pod.deleted.is_none() && pod.may_get_a_server() => {
+                    pods.entry(node).or_default().push(pod)
+                }
                 _ => {}
             }
             awaited.extend(server_use::awaited_nodes(snapshot, pod));

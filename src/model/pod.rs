@@ -49,7 +49,8 @@ pub struct Profile {
     pub namespace: String,
     pub labels: Labels,
     pub owner: Owner,
-    /// `None` for a pod that nothing stands in for: a bare or static one, or one of a Job.
+    /// `None` for a pod that nothing stands in for: a bare or static one, or one of a Job. Also `None` for an
+    /// expendable pod, whose successor may never get a node.
     pub workload: Option<WorkloadName>,
     pub opt_outs: OptOuts,
     pub priority: i32,
@@ -60,6 +61,10 @@ pub struct Profile {
     pub protection: Protection,
     /// cluster-autoscaler's annotation.
     pub safe_to_evict: Option<bool>,
+    /// It is safe to evict and can run on one node only, so it is there for that node's sake.
+    pub is_node_helper: bool,
+    /// Its priority is below `EXPENDABLE_PODS_PRIORITY_CUTOFF`.
+    pub is_expendable: bool,
     pub extended: BTreeMap<String, i64>,
     pub constraints: Constraints,
     /// Something that the pod asks for and that zimmerer cannot plan.
@@ -203,11 +208,16 @@ impl Pod {
 
     /// Whether the pod comes and goes with its node.
     pub fn belongs_to_node(&self) -> bool {
-        matches!(self.profile.owner, Owner::DaemonSet(_) | Owner::Node)
+        matches!(self.profile.owner, Owner::DaemonSet(_) | Owner::Node) || self.profile.is_node_helper
     }
 
     pub fn is_waiting(&self) -> bool {
-        self.node.is_none() && self.unschedulable && self.deleted.is_none() && !self.belongs_to_node()
+        self.node.is_none() && self.unschedulable && self.deleted.is_none() && self.may_get_a_server()
+    }
+
+    /// Whether a server is ever launched or kept for it.
+    pub fn may_get_a_server(&self) -> bool {
+        !self.belongs_to_node() && !self.profile.is_expendable
     }
 
     /// Whether it is Ready and not terminating.
@@ -222,7 +232,7 @@ impl Pod {
     /// Whether the pod needs room elsewhere when its node goes. Every controller except StatefulSet has already
     /// replaced a pod that is terminating.
     pub fn needs_another_node(&self) -> bool {
-        !self.belongs_to_node() && (self.deleted.is_none() || self.profile.owner == Owner::StatefulSet)
+        self.may_get_a_server() && (self.deleted.is_none() || self.profile.owner == Owner::StatefulSet)
     }
 
     pub fn is_protected(&self, now: Timestamp) -> bool {

@@ -14,7 +14,7 @@ use super::{
     workload::DeploymentState,
 };
 use crate::api::{
-    HCloudNodeClass, Labels, Meta, NodeClaim, NodePool, labels,
+    HCloudNodeClass, Labels, Meta, NodeClaim, NodePool, Price, labels,
     names::{SYSTEM_NAMESPACE, label},
     span,
 };
@@ -85,6 +85,9 @@ pub struct Policy {
     pub previous_cluster_id: Option<String>,
     /// Where new servers reach the API server, if not where the cluster says.
     pub api_server_url: Option<String>,
+    pub max_monthly_cost: Option<Price>,
+    pub max_nodes_total: Option<u32>,
+    pub expendable_pods_priority_cutoff: Option<i32>,
     pub ignores_preferences: bool,
     pub relaxes_min_values: bool,
     pub nomination_window: Duration,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    capacity::{offering, quota::Quota, readiness, usage::Usage},
+    capacity::{limit, offering, quota::Quota, readiness, usage::Usage},
     disruption::budget,
     nodeclaim::rollout_state,
 };
@@ -17,6 +17,9 @@ use crate::{
     },
     model::{Amounts, fleet::Fleet},
 };
+
+pub const NO_RESTARTS: &str = "zimmerer may not list, watch and patch Deployments, so single replicas are evicted and \
+    have a gap; the chart's rbac.restartDeployments grants that";
 
 /// A quota of the account that keeps the pool from launching some or all of its server types.
 fn reached_quota(fleet: &Fleet, pool: &NodePool, class: &HCloudNodeClass) -> Option<Cause> {
@@ -76,6 +79,8 @@ pub fn status(fleet: &Fleet, pool: &NodePool) -> PoolStatus {
     conditions.set_or_remove(condition::ROLLOUT_HALTED, halted, generation, snapshot.now);
     let quota = class.and_then(|class| reached_quota(fleet, pool, class));
     conditions.set_or_remove(condition::QUOTA_REACHED, quota, generation, snapshot.now);
+    let forbidden = (!snapshot.may_restart_deployments).then(|| Cause::new("PermissionMissing", NO_RESTARTS));
+    conditions.set_or_remove(condition::RESTARTS_FORBIDDEN, forbidden, generation, snapshot.now);
     conditions.summarize(&[condition::VALIDATION_SUCCEEDED, condition::NODE_CLASS_READY], generation, snapshot.now);
 
     let node_class_observed_generation = class.map(Meta::generation);
@@ -106,8 +111,14 @@ pub fn nothing_to_launch(fleet: &Fleet, pool: &NodePool) -> Option<String> {
 /// All that the pool's owner should know and that does not keep it from launching, each with the reason of its event.
 pub fn warnings(fleet: &Fleet, pool: &NodePool) -> Vec<Cause> {
     let mut warnings = budget::warnings(pool, fleet.snapshot.now);
+    warnings.extend(limit::ignored_keys(pool).map(|message| Cause::new("LimitIgnored", message)));
     warnings.extend(open_architecture(fleet, pool).map(|message| Cause::new("ArchitectureOpen", message)));
     warnings
+}
+
+/// The warnings, and what only someone who asks should be told, as it may well be meant.
+pub fn advice(fleet: &Fleet, pool: &NodePool) -> Vec<String> {
+    warnings(fleet, pool).into_iter().map(|warning| warning.message).chain(limit::lack_of_limits(fleet, pool)).collect()
 }
 
 /// A warning for a pool that leaves the architecture open. A pod's manifest does not say what its image was built for,

@@ -13,12 +13,13 @@ use crate::{
     },
     plan::{
         disruption::{
-            self, budget,
+            self,
             method::surplus::{self, SurplusChoice},
             replacement::{self, Replacement},
             rollout,
         },
         nodeclaim::drift::{self, Drift},
+        nodepool,
         provisioning::{
             self,
             baseline::{self, Baseline},
@@ -205,16 +206,15 @@ pub fn of(before: &Snapshot, after: &Snapshot) -> Preview {
         servers: group(&launched),
         unschedulable,
         gaps: gaps::of(after, &moved),
-        warnings: after.pools.values().flat_map(|pool| warnings(after, pool)).collect(),
+        warnings: after.pools.values().flat_map(|pool| warnings(&fleet, pool)).collect(),
         currency: after.catalogue.currency.clone(),
         before: cost_now.into(),
         after: (cost_now - saved + launched.iter().map(NewNode::price).sum()).into(),
     }
 }
 
-fn warnings(snapshot: &Snapshot, pool: &NodePool) -> Vec<String> {
-    let warnings = budget::warnings(pool, snapshot.now).into_iter().map(|warning| warning.message);
-    warnings.map(|message| format!("NodePool {}: {message}", pool.name())).collect()
+fn warnings(fleet: &Fleet, pool: &NodePool) -> Vec<String> {
+    nodepool::advice(fleet, pool).into_iter().map(|message| format!("NodePool {}: {message}", pool.name())).collect()
 }
 
 /// The nodes that replacing and removing these nodes would launch, and the price of those that go.

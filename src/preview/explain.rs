@@ -51,7 +51,11 @@ pub fn of(snapshot: &Snapshot, pod: &Pod) -> Explanation {
     if let Some(node) = pod.node.clone() {
         return explained(Outlook::Bound { node }, Vec::new());
     } else if pod.belongs_to_node() {
-        return ignored("it belongs to a DaemonSet, and gets no node of its own");
+        return ignored("it belongs to a DaemonSet or to one node, and gets no node of its own");
+    } else if pod.profile.is_expendable {
+        return ignored(
+            "its priority is below EXPENDABLE_PODS_PRIORITY_CUTOFF, so it only uses room that is left over",
+        );
     } else if !pod.is_waiting() {
         return ignored("kube-scheduler has not found it unschedulable; check its scheduling gates and schedulerName");
     }

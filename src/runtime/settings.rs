@@ -6,7 +6,10 @@ use clap::{ArgAction, Args, ValueEnum, builder::BoolishValueParser};
 use reqwest::Url;
 use secrecy::SecretString;
 
-use crate::{api::span, model::snapshot::Policy};
+use crate::{
+    api::{Price, span},
+    model::snapshot::Policy,
+};
 
 /// `-h` leaves out the options under this heading.
 pub const CONNECTION_HEADING: &str = "Connection";
@@ -15,6 +18,10 @@ pub const LEADER_ELECTION_HEADING: &str = "Leader election";
 fn positive(text: &str) -> Result<Duration, String> {
     let duration = span::parse(text)?;
     if duration.is_zero() { Err("it must be more than zero".to_owned()) } else { Ok(duration) }
+}
+
+fn money(text: &str) -> Result<Price, &'static str> {
+    Price::parse(text).ok_or("write it like 300 or 299.50, without a currency or separators")
 }
 
 /// Empty stands for unset, which is what a template leaves behind.
@@ -96,6 +103,15 @@ pub struct Planning {
     /// Where new servers reach the API server; by default, the address that the cluster publishes
     #[arg(long, env, value_parser = join_url, help_heading = CONNECTION_HEADING)]
     pub api_server_url: Option<String>,
+    /// The most that all of zimmerer's servers may cost a month, net, in the account's currency
+    #[arg(long, env, value_parser = money, hide_short_help = true)]
+    pub max_monthly_cost: Option<Price>,
+    /// The most nodes that the cluster may have, those that zimmerer does not manage included
+    #[arg(long, env, hide_short_help = true)]
+    pub max_nodes_total: Option<u32>,
+    /// Pods with a lower priority get no server and keep none
+    #[arg(long, env, allow_negative_numbers = true, hide_short_help = true)]
+    pub expendable_pods_priority_cutoff: Option<i32>,
     /// After a restore into a new cluster, the ID that its servers still carry; they are relabelled
     #[arg(long, env, hide_short_help = true)]
     previous_cluster_id: Option<String>,
@@ -162,6 +178,9 @@ impl Planning {
     pub fn policy(&self, cluster_name: &str) -> Policy {
         Policy {
             cluster_name: cluster_name.to_owned(),
+            max_monthly_cost: self.max_monthly_cost,
+            max_nodes_total: self.max_nodes_total,
+            expendable_pods_priority_cutoff: self.expendable_pods_priority_cutoff,
             previous_cluster_id: self.previous_cluster_id.as_ref().map(|id| id.trim().to_owned()),
             api_server_url: self.api_server_url.clone().filter(|url| !url.is_empty()),
             ignores_preferences: self.preference_policy == PreferencePolicy::Ignore,

@@ -32,6 +32,7 @@ mod scheduling;
 mod secrets;
 mod server_use;
 mod soak;
+mod spending;
 mod support;
 mod termination;
 mod upgrade;

@@ -99,8 +99,7 @@ fn exported(scrape: &str) -> Names {
 
 /// Every word of the query must be PromQL's own, an exported metric, or a label of a metric that the query reads.
 fn assert_is_answerable(Query { expression, shown }: &Query, exported: &Names) {
-    const PROMQL: &str =
-        "absent by count histogram_quantile increase last_over_time max min offset or rate sum unless vector";
+    const PROMQL: &str = "absent by count histogram_quantile increase last_over_time max max_over_time min offset or rate sum unless vector";
     let (selectors, around) = selectors(expression);
     let mut available = BTreeSet::new();
     for (name, mut labels) in selectors {
@@ -163,7 +162,8 @@ async fn the_metrics_follow_the_fleet_and_have_all_that_alerts_dashboard_and_man
     const CPU: (&str, &str) = ("resource_type", "cpu");
     const COST: &str = "karpenter_nodepools_cost_total";
     let election = [("DISABLE_LEADER_ELECTION", "false"), ("LEADER_ELECTION_LEASE_DURATION", "75s")];
-    let (sandbox, leader) = start(&[&election[..], &[("POD_READY_TIMEOUT", "5s")]].concat()).await;
+    let (sandbox, leader) =
+        start(&[&election[..], &[("POD_READY_TIMEOUT", "5s"), ("MAX_NODES_TOTAL", "50")]].concat()).await;
     let standby = sandbox.controller().envs(BRISK).envs(&election).start().await;
     let reach = async |expected: &[Expected<'_>]| reach(&sandbox, &leader, expected).await;
 
@@ -194,6 +194,8 @@ async fn the_metrics_follow_the_fleet_and_have_all_that_alerts_dashboard_and_man
     running(&sandbox, "web", 2).await;
     reach(&[
         (COST, &[WEB], sandbox.hetzner.hourly_cost()),
+        ("zimmerer_cluster_usage", &[("resource_type", "nodes")], 2.0),
+        ("zimmerer_cluster_limit", &[("resource_type", "nodes")], 50.0),
         ("zimmerer_stock_outs_total", &[("server_type", "cx23"), ("location", "fsn1")], 1.0),
         ("karpenter_cloudprovider_errors_total", &[("method", "Create"), ("error", "InsufficientCapacityError")], 1.0),
         ("karpenter_cloudprovider_duration_seconds_count", &[("method", "Create")], 3.0),

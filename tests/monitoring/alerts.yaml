@@ -209,6 +209,34 @@ tests:
         eval_time: 40m
         exp_samples: [{value: 1}]
 
+  - name: ClusterNearLimit fires only near a cap
+    interval: 1m
+    input_series:
+      - series: zimmerer_cluster_usage{job="zimmerer", instance="a", resource_type="nodes"}
+        values: 9x20 10x20
+      - series: zimmerer_cluster_limit{job="zimmerer", instance="a", resource_type="nodes"}
+        values: 10x41
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="ZimmererClusterNearLimit", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: []
+      - expr: count(ALERTS{alertname="ZimmererClusterNearLimit", alertstate="firing"})
+        eval_time: 40m
+        exp_samples: [{value: 1}]
+
+  - name: SpendRising fires for a leap, but not for a peak that the day has seen before
+    interval: 1m
+    input_series:
+      - series: karpenter_nodepools_cost_total{job="zimmerer", instance="a", nodepool="web"}
+        values: 3x29 0.1x149 3x19 400x20
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="ZimmererSpendRising", alertstate="firing"})
+        eval_time: 195m
+        exp_samples: []
+      - expr: count(ALERTS{alertname="ZimmererSpendRising", alertstate="firing"})
+        eval_time: 205m
+        exp_samples: [{value: 1}]
+
   - name: RolloutHalted fires until it goes on
     interval: 1m
     input_series:

@@ -118,6 +118,29 @@ groups:
           summary: NodePool {{ $labels.nodepool }} is near its limit of {{ $labels.resource_type }}. Raise spec.limits if it should grow.
           description: It uses {{ $value | humanizePercentage }} of the limit.
 
+      - alert: ZimmererClusterNearLimit
+        expr: |
+          max by (resource_type) (zimmerer_cluster_usage{job="zimmerer"} / (zimmerer_cluster_limit{job="zimmerer"} > 0)) > 0.9
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The cluster is near its cap of {{ $labels.resource_type }}. Raise MAX_MONTHLY_COST or MAX_NODES_TOTAL if it should grow.
+          description: It uses {{ $value | humanizePercentage }} of the cap. At the cap, pods stay pending and no node can be replaced.
+
+      - alert: ZimmererSpendRising
+        expr: |
+          sum(max by (nodepool) (karpenter_nodepools_cost_total{job="zimmerer"}))
+          > 2 * (
+            sum(max by (nodepool) (max_over_time(karpenter_nodepools_cost_total{job="zimmerer"}[1d] offset 1h))) or vector(0)
+          ) + 0.25
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: The servers cost more than twice as much as at any time in the day before. Check zimmerer status for a mistake.
+          description: They cost {{ $value | humanize }} an hour, and Hetzner bills every started hour.
+
       - alert: ZimmererRolloutHalted
         expr: max by (name) (operator_nodepool_status_condition_count{job="zimmerer", type="RolloutHalted", status="True"})
         for: 5m

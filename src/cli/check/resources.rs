@@ -162,10 +162,9 @@ fn pools(snapshot: &Snapshot) -> Vec<CheckResult> {
             about(if cause.reason == "CheckFailed" { CheckStatus::Warning } else { CheckStatus::Failed }, cause.message)
         });
         let failures = [budget::problem(pool), nodepool::nothing_to_launch(&fleet, pool)].into_iter().flatten();
-        let problems = unusable.into_iter().chain(failures.map(|problem| about(CheckStatus::Failed, problem))).chain(
-            nodepool::warnings(&fleet, pool).into_iter().map(|warning| about(CheckStatus::Warning, warning.message)),
-        );
+        let problems = unusable.into_iter().chain(failures.map(|problem| about(CheckStatus::Failed, problem)));
         results.extend(or_ok(problems.collect(), format!("{name} can launch nodes")));
+        results.extend(nodepool::advice(&fleet, pool).into_iter().map(|warning| about(CheckStatus::Warning, warning)));
     }
     if results.is_empty() {
         results

@@ -58,7 +58,7 @@ pub async fn run(context: Arc<Context>) {
                 publish(&context, &target, "DisruptionBlocked", &cause.to_string());
             }
         }
-        permission.follow(&context.cluster, has_work).await;
+        permission.follow(&context, has_work).await;
         sleep(PAUSE.min(interval)).await;
         _ = timeout(interval.saturating_sub(PAUSE), context.disrupt_due.notified()).await;
     }

@@ -22,11 +22,15 @@ const OF_THE_PROCESS: [&str; 12] = [
     "write-status-configmap",
 ];
 
+/// It applies even if the flag is not given, whereas zimmerer has no cutoff unless one is set.
+const DEFAULT_PRIORITY_CUTOFF: i32 = -10;
+
 fn advice(flag: &str) -> &'static str {
     match flag {
         "expander" => "the cheapest servers are chosen; give pools a weight to prefer some",
         "balance-similar-node-groups" => "spread the pods instead, with topologySpreadConstraints",
-        "max-nodes-total" | "cores-total" | "memory-total" => "limits are per pool; set spec.limits of each",
+        "max-nodes-total" => "set MAX_NODES_TOTAL on the controller, unless it is 0",
+        "cores-total" | "memory-total" => "limits are per pool; set spec.limits of each",
         "max-node-provision-time" => "set REGISTRATION_TIMEOUT on the controller",
         "max-graceful-termination-sec" => "set the pool's terminationGracePeriod, before adopting",
         "max-empty-bulk-delete" | "max-scale-down-parallelism" | "max-drain-parallelism" => {
@@ -58,6 +62,7 @@ fn duration(flag: &str, value: &str) -> Result<String, String> {
 pub fn carry_over(source: &Source, notes: &mut Notes) -> Result<ScaleDownTimes, String> {
     let mut unneeded = "10m".to_owned();
     let mut unready = "20m".to_owned();
+    let mut cutoff = DEFAULT_PRIORITY_CUTOFF;
     let mut scales_down = true;
     let mut removes_unready = true;
     for (flag, value) in source.flags() {
@@ -66,10 +71,15 @@ pub fn carry_over(source: &Source, notes: &mut Notes) -> Result<ScaleDownTimes, 
             "scale-down-unready-enabled" => removes_unready = boolean("--scale-down-unready-enabled", value)?,
             "scale-down-unneeded-time" => unneeded = duration(flag, value)?,
             "scale-down-unready-time" => unready = duration(flag, value)?,
+            "expendable-pods-priority-cutoff" => {
+                cutoff = value.parse().map_err(|_| format!("--{flag}: {value:?} is not a whole number"))?;
+            }
             _ if OF_THE_PROCESS.contains(&flag) || flag.starts_with("leader-elect") => {}
             _ => notes.add(format!("--{}", flag.escape_debug()), advice(flag)),
         }
     }
+    let advice = format!("it is {cutoff}; set EXPENDABLE_PODS_PRIORITY_CUTOFF={cutoff} on the controller to keep that");
+    notes.add("--expendable-pods-priority-cutoff", &advice);
     for name in source.variables.keys().filter(|name| name.starts_with("HCLOUD_") && !VARIABLES.contains(&&***name)) {
         match &**name {
             "HCLOUD_TOKEN" => {}

@@ -3,13 +3,10 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    api::{Meta, NodePool, Price, condition, node_pool::BudgetReason},
-    model::{
-        Amounts,
-        amounts::{self, NAMES},
-        fleet::Fleet,
-    },
+    api::{Meta, NodePool, Price, condition, names::MONTHLY_COST, node_pool::BudgetReason},
+    model::{Amounts, amounts::NAMES, fleet::Fleet},
     plan::{
+        capacity::limit::Limit,
         disruption::{self, budget},
         nodeclaim::rollout_state,
     },
@@ -38,11 +35,25 @@ pub fn describe(fleet: &Fleet) -> String {
         for (resource, amount) in NAMES.into_iter().zip(capacity.0).chain([("nodes", staying(pool).count() as i64)]) {
             by_resource(samples, pool, resource, amount);
         }
+        let hourly: Price = staying(pool).filter_map(|state_node| state_node.price(snapshot)).sum();
+        samples.add(&[("nodepool", pool.name()), ("resource_type", MONTHLY_COST)], hourly.monthly().as_f64());
     }));
     text.extend(gauge("karpenter_nodepools_limit", "A pool's limits.", pools(), |samples, pool| {
-        for (resource, amount) in &pool.spec.limits {
-            by_resource(samples, pool, resource, amounts::parse(resource, &amount.0));
+        for limit in Limit::of_pool(fleet, pool, None) {
+            samples.add(&[("nodepool", pool.name()), ("resource_type", limit.key())], limit.used_and_most().1);
         }
+    }));
+    let cluster_limits = Limit::of_cluster(fleet, None);
+    text.extend(gauge(
+        "zimmerer_cluster_limit",
+        "The caps on the whole cluster.",
+        &cluster_limits,
+        |samples, limit| {
+            samples.add(&[("resource_type", limit.key())], limit.used_and_most().1);
+        },
+    ));
+    text.extend(gauge("zimmerer_cluster_usage", "What counts against each cap.", &cluster_limits, |samples, limit| {
+        samples.add(&[("resource_type", limit.key())], limit.used_and_most().0);
     }));
     let help = "What the budgets allow now.";
     text.extend(gauge("karpenter_nodepools_allowed_disruptions", help, pools(), |samples, pool| {

@@ -13,6 +13,7 @@ use crate::{
         amounts::{self, CPU, MEMORY, PODS, STORAGE, VOLUMES, VOLUMES_PER_SERVER},
         cloud::{Catalogue, ServerType},
         fleet::Fleet,
+        pod::Owner,
         zone,
     },
 };
@@ -71,11 +72,14 @@ pub fn learn(fleet: &Fleet, class: &HCloudNodeClass) -> Learned {
         };
         let Some(node) = state_node.node else { continue };
         let Some(server_type) = state_node.server_type() else { continue };
-        if state_node.claim.is_some_and(same_spec) && node.allocatable[MEMORY] > 0 {
-            let size =
-                smallest.entry(server_type).or_insert(Size { capacity: node.capacity, allocatable: node.allocatable });
+        // The static pods of a node that is being deleted may have gone already.
+        if state_node.claim.is_some_and(same_spec) && node.allocatable[MEMORY] > 0 && !state_node.is_deleting() {
+            // They come with the image or the user data, so the class's next server will have them too.
+            let static_pods = state_node.pods.iter().filter(|pod| pod.profile.owner == Owner::Node);
+            let allocatable = node.allocatable.less(static_pods.map(|pod| pod.requests).sum());
+            let size = smallest.entry(server_type).or_insert(Size { capacity: node.capacity, allocatable });
             size.capacity = size.capacity.zip(node.capacity, i64::min);
-            size.allocatable = size.allocatable.zip(node.allocatable, i64::min);
+            size.allocatable = size.allocatable.zip(allocatable, i64::min);
         }
     }
     let mut server_types = if recorded.sizing == sizing { recorded.server_types } else { BTreeMap::new() };

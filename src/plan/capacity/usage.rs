@@ -2,7 +2,7 @@
 
 use super::{allocatable, offering::Offering};
 use crate::{
-    api::{HCloudNodeClass, Meta, NodePool},
+    api::{HCloudNodeClass, Meta, NodePool, Price},
     model::{
         Amounts,
         amounts::{MEMORY, STORAGE},
@@ -15,6 +15,8 @@ use crate::{
 pub struct Usage<'a> {
     pub pool: Option<&'a str>,
     pub capacity: Amounts,
+    /// Hourly. Zero for a node that zimmerer does not manage.
+    pub price: Price,
     pub server_type: Option<&'a ServerType>,
     pub primary_ips: i64,
     pub networks: Vec<i64>,
@@ -27,6 +29,7 @@ impl<'a> Usage<'a> {
         Self {
             pool: pool.map(Meta::name),
             capacity: advertised_capacity(offering.server_type, offering.class),
+            price: offering.price,
             server_type: Some(offering.server_type),
             primary_ips: i64::from(class.enable_public_ipv4) + i64::from(class.enable_public_ipv6),
             networks: Vec::from_iter(class.network_id),
@@ -39,7 +42,8 @@ impl<'a> Usage<'a> {
             (None, Some(server_type), Some(class)) => advertised_capacity(server_type, class),
             _ => node.capacity(),
         };
-        let mut usage = Self { pool: node.pool.map(Meta::name), capacity, server_type, ..Self::default() };
+        let price = node.claim.and_then(|_| node.price(fleet.snapshot)).unwrap_or_default();
+        let mut usage = Self { pool: node.pool.map(Meta::name), capacity, price, server_type, ..Self::default() };
         if let Some(server) = node.server {
             usage.primary_ips = i64::from(server.ipv4.is_some()) + i64::from(server.has_ipv6);
             usage.networks = server.networks.iter().map(|(id, _)| *id).collect();

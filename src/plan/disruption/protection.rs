@@ -34,6 +34,7 @@ pub fn check(snapshot: &Snapshot, state_node: &StateNode, purpose: Purpose) -> R
     if let Some(usage) = &state_node.awaited_by {
         return Err(usage.clone().into());
     }
+    check_local_volumes(snapshot, state_node.pods.iter().copied().filter(|pod| pod.profile.is_expendable))?;
     if state_node.pods.iter().any(|pod| pod.node.is_none()) {
         return Err(Blocker::Nominated);
     }
@@ -43,7 +44,8 @@ pub fn check(snapshot: &Snapshot, state_node: &StateNode, purpose: Purpose) -> R
     for pod in &state_node.pods {
         check_pod(snapshot, pod, purpose)?;
     }
-    for pod in state_node.movable_pods().filter(|pod| pod.deleted.is_none()) {
+    // A helper's budget is how Longhorn, for one, says that the node still has data.
+    for pod in state_node.pods.iter().filter(|pod| !pod.belongs_to_node() || pod.profile.is_node_helper) {
         check_pod_disruption_budgets(snapshot, pod)?;
     }
     Ok(())
@@ -92,9 +94,9 @@ fn check_reboot(snapshot: &Snapshot, state_node: &StateNode, node: &Node, purpos
     if snapshot.now < until { Err(Blocker::RecentlyCordoned { until }) } else { Ok(()) }
 }
 
-/// For the methods that evict pods although they fit nowhere else: data must not be left behind that way.
-pub fn check_local_volumes(snapshot: &Snapshot, state_node: &StateNode) -> Result<(), Blocker> {
-    for pod in state_node.movable_pods() {
+/// For pods that would be evicted although they fit nowhere else: data must not be left behind that way.
+pub fn check_local_volumes<'a>(snapshot: &Snapshot, pods: impl Iterator<Item = &'a Pod>) -> Result<(), Blocker> {
+    for pod in pods {
         if let Some(claim) = server_use::local_claim(snapshot, pod) {
             return Err(Blocker::LocalVolume { pod: pod.key(), claim: claim.to_owned() });
         }

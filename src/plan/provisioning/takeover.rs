@@ -26,13 +26,12 @@ pub fn has_lost_its_pool(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
 pub fn pool_for<'a>(fleet: &Fleet<'a>, node: &StateNode<'a>) -> Option<&'a NodePool> {
     let snapshot = fleet.snapshot;
     let claim = node.claim.filter(|it| it.is_launched() && !node.is_deleting() && has_lost_its_pool(snapshot, it))?;
-    let limits = Limit::all(fleet, None);
     let matches = |pool: &&'a NodePool| {
         let usage = Usage { pool: Some(pool.name()), ..Usage::of_node(fleet, node) };
         pool.deleted().is_none()
             && hash::POOL.judge(claim, &pool.spec) == Verdict::Matches
             && unmet_requirements(claim, pool).is_empty()
-            && limits.iter().all(|limit| limit.cost(&usage) <= limit.remaining.max(0))
+            && Limit::of_pool(fleet, pool, None).iter().all(|limit| limit.cost(&usage) <= limit.remaining.max(0))
     };
     snapshot.pools.values().map(|pool| &**pool).filter(matches).min_by_key(|pool| Reverse(pool.spec.weight))
 }

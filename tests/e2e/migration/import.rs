@@ -54,6 +54,7 @@ async fn a_deployment_becomes_ready_pools_that_launch_as_its_groups_did() {
         "group bare: left out",
         "nodeConfigs.retired: left out",
         "surprise",
+        "EXPENDABLE_PODS_PRIORITY_CUTOFF=-10",
         "underused",
     ];
     assert!(listed.iter().all(|note| ran.error.contains(note)), "{}", ran.error);

@@ -122,7 +122,7 @@ spec:
                 additionalProperties:
                   pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,3})?$
                   x-kubernetes-int-or-string: true
-                description: "The most that the pool's nodes may add up to: cpu, memory, nodes and so on. Lowering a limit deletes nothing."
+                description: "The most that the pool's nodes may add up to: cpu, memory, ephemeral-storage, pods, nodes or karpenter.hetzner.cloud/monthly-cost. Lowering a limit deletes nothing."
                 type: object
               replicas:
                 description: "Makes the pool static: it keeps this many nodes and does not grow for pods."

@@ -4,9 +4,15 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    api::{Meta, names::annotation, records::LaunchFailures, span},
-    model::cloud::Unavailable,
+    api::{
+        Meta, Price,
+        names::{MONTHLY_COST, annotation},
+        records::LaunchFailures,
+        span,
+    },
+    model::{Node, cloud::Unavailable, snapshot::Policy},
     plan::{
+        nodepool,
         provisioning::{self, baseline},
         scheduling::{Outcome, Scheduler},
     },
@@ -140,4 +146,53 @@ fn a_launch_backoff_allows_one_claim_after_the_wait_and_does_not_hold_up_its_lau
     let claim = world.store_claim(planned.remove(0));
     assert_eq!(figures(&world), [[0, 1, 0]]);
     assert!(Cap::on_launch_of(&Fleet::new(&world.snapshot), &claim).is_empty());
+}
+
+/// How many of ten pending pods get a server, each at 6.24 a month, and what the others are told.
+fn launches_beside_one_node(limits: Value, edit: fn(&mut Policy)) -> (usize, String) {
+    let mut world = one_node_and_a_pending_pod(json!({}));
+    world.set_pool("web", json!({"limits": limits}));
+    edit(Arc::make_mut(&mut world.snapshot.policy));
+    let control_plane = Node { name: "control-plane".to_owned(), ..Node::default() };
+    world.snapshot.nodes.insert(control_plane.name.clone(), Arc::new(control_plane));
+    for index in 1..10 {
+        add_pod(&mut world, &format!("pending-{index}"));
+    }
+    let planned = provisioning::plan(&world.snapshot);
+    let launches = planned.claims.len();
+    for claim in planned.claims {
+        world.store_claim(claim);
+    }
+    let again = provisioning::plan(&world.snapshot);
+    assert!(again.claims.is_empty(), "claims that have no server yet count too");
+    (launches, again.refused.first().map(|(_, reasons)| reasons[0].reason.clone()).unwrap_or_default())
+}
+
+#[test]
+fn caps_on_cost_and_on_the_whole_cluster_hold_and_name_themselves() {
+    type Edit = fn(&mut Policy);
+    let cases: [(Value, Edit, usize, &str); 6] = [
+        (json!({MONTHLY_COST: 25}), |_| {}, 3, "limits.karpenter.hetzner.cloud/monthly-cost (25) of NodePool web"),
+        (json!({MONTHLY_COST: "24.95"}), |_| {}, 2, "monthly-cost (24.95)"),
+        (json!({MONTHLY_COST: 1}), |_| {}, 0, "monthly-cost (1)"),
+        (json!({}), |policy| policy.max_monthly_cost = Price::parse("20"), 2, "MAX_MONTHLY_COST (20.00) is reached"),
+        (json!({}), |policy| policy.max_nodes_total = Some(6), 4, "MAX_NODES_TOTAL (6) is reached"),
+        (json!({"cost": 1}), |_| {}, 10, ""),
+    ];
+    for (limits, edit, expected, cause) in cases {
+        let (launches, told) = launches_beside_one_node(limits.clone(), edit);
+        assert!(launches == expected && told.contains(cause), "{limits}: {launches}, {told}");
+    }
+}
+
+#[test]
+fn a_limit_that_limits_nothing_is_warned_of_with_the_real_keys() {
+    let advice = |limits| {
+        let world = one_node_and_a_pending_pod(json!({"limits": limits}));
+        nodepool::advice(&Fleet::new(&world.snapshot), &world.snapshot.pools["web"])
+    };
+    let [ignored, unlimited] = advice(json!({"cost": 1})).try_into().unwrap();
+    assert!(ignored.starts_with("spec.limits.cost is ignored") && ignored.ends_with(MONTHLY_COST), "{ignored}");
+    assert!(unlimited.starts_with("nothing limits what it may buy"), "{unlimited}");
+    assert!(advice(json!({"nodes": 5})).is_empty());
 }

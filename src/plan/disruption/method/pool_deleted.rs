@@ -56,7 +56,7 @@ impl Method for PoolDeleted {
 
     fn check_node(&self, snapshot: &Snapshot, node: &StateNode) -> Result<(), Blocker> {
         protection::check(snapshot, node, Purpose::ReplaceNode)?;
-        protection::check_local_volumes(snapshot, node)
+        protection::check_local_volumes(snapshot, node.movable_pods())
     }
 
     fn unsuitable_destinations(&self, fleet: &Fleet) -> HashSet<NodeIndex> {

@@ -59,7 +59,7 @@ impl Method for Surplus {
 
     fn check_node(&self, snapshot: &Snapshot, node: &StateNode) -> Result<(), Blocker> {
         protection::check(snapshot, node, Purpose::ShrinkPool)?;
-        protection::check_local_volumes(snapshot, node)
+        protection::check_local_volumes(snapshot, node.movable_pods())
     }
 
     /// The operator asked for fewer nodes, so pods that fit nowhere else do not hold one.

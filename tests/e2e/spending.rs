@@ -1,0 +1,94 @@
+//! Spending is bounded, and no server is bought or kept for a pod that does not need one.
+
+use sandbox::{manifests::*, *};
+use serde_json::{Value, json};
+
+use crate::{commands::zimmerer, rollout::steps::*, support::*};
+
+fn when_empty() -> Value {
+    json!({"spec": {"disruption": {"consolidationPolicy": "WhenEmpty", "consolidateAfter": "0s"}}})
+}
+
+#[tokio::test]
+async fn a_cap_on_cost_holds_in_a_burst_that_falls_back_to_a_dearer_type_and_deletes_nothing_when_lowered() {
+    let (sandbox, mut controller) = start(&[("MAX_MONTHLY_COST", "50")]).await;
+    sandbox.hetzner.sell_out("cx23", "*", hetzner::SoldOut::Refused).unwrap();
+    let apart = json!({"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "kubernetes.io/hostname"});
+    let affinity = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}});
+    let fleet = Fleet::new("web", 20).pool(only_types(&["cx23", "cpx22"]));
+    fleet.workload(template_spec(json!({"affinity": affinity}))).apply(&sandbox).await;
+
+    // Eight cx23 would fit under the cap, but only two cpx22 do.
+    running(&sandbox, "web", 2).await;
+    event(&sandbox, "FailedScheduling", "MAX_MONTHLY_COST (50.00) is reached").await;
+    controller.set_env("MAX_MONTHLY_COST", "1");
+    controller.restart().await;
+    event(&sandbox, "FailedScheduling", "MAX_MONTHLY_COST (1.00) is reached").await;
+    settle(&sandbox, &controller).await;
+    assert_eq!((sandbox.hetzner.created().len(), sandbox.hetzner.deleted().len()), (2, 0));
+}
+
+#[tokio::test]
+async fn filler_pods_and_helpers_that_are_bound_to_a_node_get_no_server_and_keep_none() {
+    const CUTOFF: (&str, &str) = ("EXPENDABLE_PODS_PRIORITY_CUTOFF", "-10");
+    let (sandbox, controller) = start(&[CUTOFF]).await;
+    let nodes = Fleet::new("web", 3).launch(&sandbox).await;
+    let kind = json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"});
+    sandbox.apply(kind.with(json!({"metadata": {"name": "filler"}, "value": -100}))).await;
+    sandbox
+        .apply(deployment("filler", 6, "300m", "10Mi").with(template_spec(json!({"priorityClassName": "filler"}))))
+        .await;
+    running(&sandbox, "filler", 3).await;
+    let helpers = [
+        ("created-there", json!({"nodeName": nodes[0]})),
+        ("selects-it", json!({"nodeSelector": {"kubernetes.io/hostname": nodes[1]}})),
+        ("has-data", json!({"nodeName": nodes[2]})),
+    ];
+    for (name, spec) in helpers {
+        let safe = annotated("cluster-autoscaler.kubernetes.io/safe-to-evict", Some("true"));
+        sandbox.create(pod(name, "1m", "1Mi").with(safe).with(json!({"spec": spec}))).await;
+        running(&sandbox, name, 1).await;
+    }
+    sandbox.apply(disruption_budget("has-data", 1)).await;
+    let pending = sandbox.list("Pod").await.into_iter().find(|pod| pod["spec"]["nodeName"].is_null()).unwrap();
+    let explained =
+        zimmerer(&sandbox, &["explain", pending.name(), "--expendable-pods-priority-cutoff", CUTOFF.1]).await;
+    assert!(explained.out.contains(CUTOFF.0), "{}{}", explained.out, explained.error);
+
+    sandbox.delete("Deployment", "web").await;
+    sandbox.patch("NodePool", "web", when_empty()).await;
+    gone(&sandbox, &nodes[0]).await;
+    gone(&sandbox, &nodes[1]).await;
+    event_on(&sandbox, &nodes[2], "DisruptionBlocked", "PodDisruptionBudget default/has-data").await;
+    sandbox.delete("PodDisruptionBudget", "has-data").await;
+    gone(&sandbox, &nodes[2]).await;
+    passes(&sandbox, &controller, "provisioner", 2).await;
+    assert_eq!(sandbox.hetzner.created().len(), 3);
+}
+
+#[tokio::test]
+async fn a_static_pod_costs_one_wrong_launch_even_if_that_node_has_to_go_before_the_next() {
+    let (sandbox, _controller) = start(&[]).await;
+    sandbox.apply(class("web")).await;
+    let limited = json!({"spec": {"limits": {"cpu": 4}}});
+    sandbox.apply(pool("web", "web").with(only_types(&["cx23", "cx33"])).with(when_empty()).with(limited)).await;
+    // The startup taint keeps the pod off the first node until its static pod is there.
+    let startup_taint = json!([{"key": "starting", "effect": "NoSchedule"}]);
+    sandbox.patch("NodePool", "web", template_spec(json!({"startupTaints": startup_taint}))).await;
+    sandbox.apply(deployment("web", 1, "1800m", "1Gi")).await;
+    for count in 1..=2 {
+        let name = nth_launch(&sandbox, "web", count).await;
+        let is_registered = async || sandbox.get("Node", &name).await.filter(|node| node.has_taint("starting"));
+        let node = sandbox.wait_for("the Node", is_registered).await;
+        let owner = json!({"apiVersion": "v1", "kind": "Node", "name": name, "uid": node.uid(), "controller": true});
+        let mirror = json!({"metadata": {"ownerReferences": [owner]}, "spec": {"nodeName": name}});
+        let tolerant = json!({"spec": {"tolerations": [{"operator": "Exists"}]}});
+        sandbox.create(pod(&format!("proxy-{name}"), "250m", "10Mi").with(mirror).with(tolerant)).await;
+        let untaint = async || sandbox.try_kubectl(&["taint", "node", &name, "starting-"]).await.is_ok();
+        sandbox.wait_for("the startup taint to go", untaint).await;
+    }
+
+    running(&sandbox, "web", 1).await;
+    let types: Vec<String> = sandbox.hetzner.created().into_iter().map(|record| record.server.server_type).collect();
+    assert_eq!(types, ["cx23", "cx33"]);
+}
