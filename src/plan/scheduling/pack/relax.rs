@@ -118,12 +118,12 @@ fn best_pattern(problem: &PackingProblem, wanted: &[Lot], prices: &ClassPrices, 
 }
 
 /// CPU and memory in one number, as shares of the room.
+#[inline]
 fn bulk(amounts: Amounts, room: Amounts) -> f64 {
-    [CPU, MEMORY]
-        .into_iter()
-        .map(|dimension| amounts[dimension] as f64 / room[dimension].max(1) as f64)
-        .sum::<f64>()
-        .max(1e-12)
+    // This is the packer's hottest code, and a build for size does not unroll a loop over the two.
+    let cpu = amounts[CPU] as f64 / room[CPU].max(1) as f64;
+    let memory = amounts[MEMORY] as f64 / room[MEMORY].max(1) as f64;
+    (cpu + memory).max(1e-12)
 }
 
 /// A depth-first search for the most valuable contents of one container. It skips a branch that cannot beat the best.
