@@ -80,6 +80,8 @@ pub mod annotation {
     pub const PLANNED_FOR: &str = "karpenter.hetzner.cloud/planned-for";
     /// On a replacement: the drift reason of the node that it replaces, and the generation of the class then.
     pub const REPLACED_DRIFT_REASON: &str = "karpenter.hetzner.cloud/cures";
+    /// On a claim that was launched while a node of its pool had outlived a very short `expireAfter`.
+    pub const FOLLOWS_EXPIRY: &str = "karpenter.hetzner.cloud/follows-expiry";
     pub const DISRUPTION: &str = "karpenter.hetzner.cloud/disruption";
     pub const CONSOLIDATION: &str = "karpenter.hetzner.cloud/consolidation";
     /// Why a claim failed, on one that is kept for inspection.

@@ -1,6 +1,6 @@
 //! `NodeClaim`, with Karpenter's schema.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
@@ -77,6 +77,16 @@ pub struct NodeSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = r"^([0-9]+[smh])+$"))]
     pub termination_grace_period: Option<Span>,
+}
+
+/// Hetzner bills every started hour, so replacing nodes more often than this buys each hour several times.
+pub const SHORTEST_LIFETIME: Duration = Duration::from_secs(55 * 60);
+
+impl NodeSpec {
+    /// `expireAfter`, if it is shorter than `SHORTEST_LIFETIME`.
+    pub fn too_short_lifetime(&self) -> Option<Duration> {
+        self.expire_after.duration().filter(|lifetime| *lifetime < SHORTEST_LIFETIME)
+    }
 }
 
 pub fn default_expiry() -> Span {

@@ -64,6 +64,15 @@ impl HetznerError {
         }
     }
 
+    /// Whether Hetzner is out of order, which it may be in one location only.
+    pub fn is_outage(&self) -> bool {
+        match self {
+            Self::Refused { status, code, .. } => code == "maintenance" || status.is_some_and(|status| status >= 500),
+            Self::NoAnswer(_) => true,
+            Self::NotSent(_) => false,
+        }
+    }
+
     pub fn is_bad_token(&self) -> bool {
         matches!(self, Self::Refused { status: Some(401), .. })
     }

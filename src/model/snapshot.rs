@@ -67,6 +67,8 @@ pub struct Snapshot {
     pub unlisted_servers: OrdSet<i64>,
     /// What Hetzner has refused lately, and until when it is not asked for again.
     pub unavailable_offerings: OrdMap<Unavailable, Timestamp>,
+    /// Where launches have failed lately, and until when other locations are tried first.
+    pub failing_locations: OrdMap<String, Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -112,6 +112,7 @@ pub fn nothing_to_launch(fleet: &Fleet, pool: &NodePool) -> Option<String> {
 pub fn warnings(fleet: &Fleet, pool: &NodePool) -> Vec<Cause> {
     let mut warnings = budget::warnings(pool, fleet.snapshot.now);
     warnings.extend(limit::ignored_keys(pool).map(|message| Cause::new("LimitIgnored", message)));
+    warnings.extend(too_short_expiry(pool).map(|message| Cause::new("ExpiryTooShort", message)));
     warnings.extend(open_architecture(fleet, pool).map(|message| Cause::new("ArchitectureOpen", message)));
     warnings
 }
@@ -119,6 +120,16 @@ pub fn warnings(fleet: &Fleet, pool: &NodePool) -> Vec<Cause> {
 /// The warnings, and what only someone who asks should be told, as it may well be meant.
 pub fn advice(fleet: &Fleet, pool: &NodePool) -> Vec<String> {
     warnings(fleet, pool).into_iter().map(|warning| warning.message).chain(limit::lack_of_limits(fleet, pool)).collect()
+}
+
+fn too_short_expiry(pool: &NodePool) -> Option<String> {
+    let spec = &pool.spec.template.spec;
+    spec.too_short_lifetime()?;
+    Some(format!(
+        "expireAfter is {}, so each node is replaced about once an hour, the least that Hetzner bills; to turn expiry \
+         off, write Never",
+        spec.expire_after.0
+    ))
 }
 
 /// A warning for a pool that leaves the architecture open. A pod's manifest does not say what its image was built for,

@@ -92,3 +92,29 @@ async fn a_static_pod_costs_one_wrong_launch_even_if_that_node_has_to_go_before_
     let types: Vec<String> = sandbox.hetzner.created().into_iter().map(|record| record.server.server_type).collect();
     assert_eq!(types, ["cx23", "cx33"]);
 }
+
+#[tokio::test]
+async fn a_location_that_is_out_of_order_or_whose_servers_never_join_gives_way_to_the_next() {
+    let (sandbox, mut controller) = start(&[("REGISTRATION_TIMEOUT", "2s")]).await;
+    let outage = hetzner::Effect::error(503, "unavailable");
+    sandbox.hetzner.inject(hetzner::Fault::request("POST", "/servers", outage).times(2));
+    sandbox.kubelets.set_join(|server| if server.location == "nbg1" { Join::NeverRegisters } else { Join::Joins });
+    Fleet::new("web", 1).class(json!({"locations": ["fsn1", "nbg1", "hel1"]})).apply(&sandbox).await;
+    event(&sandbox, "LocationFailing", "launches in fsn1 are failing").await;
+    // A slow machine must not time the next server out too.
+    let next_create = hetzner::Hold::new();
+    nth_launch(&sandbox, "web", 1).await;
+    sandbox.hetzner.inject(hetzner::Fault::request(
+        "POST",
+        "/servers",
+        hetzner::Effect::HoldAfter(next_create.clone()),
+    ));
+    next_create.arrived().await;
+    controller.set_env("REGISTRATION_TIMEOUT", "15m");
+    controller.restart().await;
+    next_create.release();
+
+    running(&sandbox, "web", 1).await;
+    let locations: Vec<String> = sandbox.hetzner.created().into_iter().map(|record| record.server.location).collect();
+    assert_eq!(locations, ["nbg1", "hel1"]);
+}

@@ -90,6 +90,9 @@ impl Run<'_> {
         state: &mut LaunchState,
     ) -> anyhow::Result<Next> {
         let group = request.placement_group;
+        if error.is_outage() && state.create_met_an_outage() {
+            self.note_failing_location(request.location, self.context.settings.shortage_duration);
+        }
         let failure = if error.remedy() == Remedy::LookUp {
             CreateFailure::Uncertain
         } else if self.note_lack_of_capacity(&error, request.server_type, request.location, group).await? {

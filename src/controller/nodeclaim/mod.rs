@@ -173,6 +173,10 @@ impl Run<'_> {
     /// Abandons a claim whose failure speaks against its class or pool, and counts it.
     async fn fail(&self, cause: Cause) -> anyhow::Result<Next> {
         self.record_launch_outcome(Some(&cause.message)).await?;
+        if let Some(server) = self.snapshot.server_of(self.claim) {
+            // As long as another try elsewhere can take.
+            self.note_failing_location(&server.location, self.snapshot.policy.disruption_timeout());
+        }
         // Under the lock, so that of the claims that fail together only one is kept.
         let _planning = self.context.planning_lock.take().await;
         if !failure::is_to_be_kept(&self.context.snapshot(), self.claim) {

@@ -1,5 +1,7 @@
 //! Turns Hetzner's refusals into what the next choice has to avoid.
 
+use std::time::Duration;
+
 use super::Run;
 use crate::{
     api::span,
@@ -9,6 +11,17 @@ use crate::{
 };
 
 impl Run<'_> {
+    /// For this long, launches go to other locations where they can.
+    pub(super) fn note_failing_location(&self, location: &str, period: Duration) {
+        let Run { context, claim, snapshot } = *self;
+        let until = span::after(jiff::Timestamp::now(), period);
+        context.cluster.store.update(|snapshot| _ = snapshot.failing_locations.insert(location.to_owned(), until));
+        if snapshot.class(claim.class_name()).is_some_and(|class| class.spec.locations.len() > 1) {
+            let note = format!("launches in {location} are failing, so the class's other locations are tried first");
+            context.events.warn(claim, "LocationFailing", note);
+        }
+    }
+
     /// Remembers a lack of capacity, so that the next choice avoids it. Returns whether that was the trouble.
     pub(super) async fn note_lack_of_capacity(
         &self,

@@ -3,13 +3,17 @@
 use std::time::Duration;
 
 use crate::{
-    api::span,
+    api::{NodePool, span},
     model::{Snapshot, fleet::StateNode},
 };
 
 const SECONDS_PER_HOUR: u64 = 3600;
 /// A drain that begins later than this before the end of a paid hour would start another.
 const DRAIN_SECONDS: u64 = 60;
+
+pub fn removes_empty_nodes(pool: &NodePool) -> bool {
+    !pool.is_static() && pool.spec.disruption.consolidate_after.duration().is_some()
+}
 
 pub fn is_consolidatable(snapshot: &Snapshot, node: &StateNode) -> bool {
     !node.awaits_pods(snapshot)

@@ -126,8 +126,11 @@ impl<'a> Pass<'a> {
         let claims = nodes.iter().filter_map(|index| fleet[*index].claim);
         let annotations: Labels =
             claims.filter_map(|claim| drift::annotation_for_replacement(fleet.snapshot, claim)).collect();
-        let new_claims =
-            outcome.new_nodes.iter().map(|node| PlannedNodeClaim::new(node).annotated(&annotations)).collect();
+        let new_claims = outcome
+            .new_nodes
+            .iter()
+            .map(|node| PlannedNodeClaim::new(fleet.snapshot, node).annotated(&annotations))
+            .collect();
         self.push(Command::Begin { targets: self.targets(&nodes), record, new_claims, backoff });
         self.simulation = after;
         self.nominate(destinations(&outcome));

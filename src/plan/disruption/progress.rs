@@ -3,6 +3,7 @@
 use super::{
     Blocker, Command,
     concurrent::Drains,
+    consolidatable::removes_empty_nodes,
     delete_first,
     method::{self, Method, Objection, WhenPodsDoNotFit},
     pass::{Pass, Proposal, destinations},
@@ -14,7 +15,10 @@ use crate::{
         Pod,
         fleet::{Fleet, NodeIndex, StateNode},
     },
-    plan::{nodeclaim::drift, provisioning::baseline::InProgress},
+    plan::{
+        nodeclaim::{drift, orphan},
+        provisioning::baseline::InProgress,
+    },
 };
 
 /// How a disruption goes on when nothing speaks against it.
@@ -103,11 +107,19 @@ fn unused_replacements(pass: &Pass, record: &DisruptionRecord) -> Vec<String> {
     let mut names = Vec::new();
     for index in replacements(pass.fleet, record) {
         let node = &pass.fleet[index];
-        if !pass.is_nominated(index) && node.is_empty() && !node.is_deleting() {
+        if !pass.is_nominated(index) && node.is_empty() && !node.is_deleting() && !is_left_to_a_method(pass.fleet, node)
+        {
             names.push(node.name().to_owned());
         }
     }
     names
+}
+
+/// A pod can be bound to an open node at any moment. So where a method will remove it, which taints it first, it is not
+/// deleted outright.
+fn is_left_to_a_method(fleet: &Fleet, node: &StateNode) -> bool {
+    let is_outdated = || node.claim.is_some_and(|claim| drift::of(fleet.snapshot, claim).needs_replacement());
+    node.node.is_some_and(orphan::is_in_service) && (node.pool.is_some_and(removes_empty_nodes) || is_outdated())
 }
 
 fn launch_more<'a>(pass: &mut Pass<'a>, disruption: InProgress<'a>) -> Result<(), Blocker> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::{
-    api::{Meta, NodeClaim, hash, names::annotation, span},
+    api::{Meta, NodeClaim, hash, names::annotation, node_claim::SHORTEST_LIFETIME, span},
     model::{Snapshot, fleet::StateNode},
 };
 
@@ -16,7 +16,10 @@ const DRAIN_MARGIN: Duration = Duration::from_secs(60);
 
 /// A fleet that was migrated in one day would otherwise expire in one day, or at once if it is old.
 pub fn expires(claim: &NodeClaim) -> Option<Timestamp> {
-    let lifetime = claim.spec.node.expire_after.duration()?;
+    let mut lifetime = claim.spec.node.expire_after.duration()?;
+    if claim.annotation(annotation::FOLLOWS_EXPIRY).is_some() {
+        lifetime = lifetime.max(SHORTEST_LIFETIME);
+    }
     let by_age = span::after(claim.created(), lifetime);
     let Some(adopted) = claim.annotation(annotation::ADOPTED) else { return Some(by_age) };
     // The jitter is derived from the name, so that it is the same after every restart.

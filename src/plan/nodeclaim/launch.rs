@@ -63,7 +63,9 @@ pub fn choose(snapshot: &Snapshot, claim: &NodeClaim) -> Result<Launch, NoLaunch
         claim.label(label::INSTANCE_TYPE) == Some(&it.server_type.name)
             && claim.label(label::REGION) == Some(it.location)
     };
-    suitable.sort_by_key(|it| !is_planned(it));
+    // A failing location is not ruled out: all of them fail while Hetzner's API is down, or the user data is wrong.
+    let failing_until = |it: &Offering| snapshot.failing_locations.get(it.location).filter(|end| snapshot.now < **end);
+    suitable.sort_by_key(|it| (failing_until(it), !is_planned(it)));
     let exceeded = |it: &Offering| caps.iter().find(|cap| !cap.has_room_for(&Usage::of_offering(pool, it)));
     let Some(chosen) = suitable.iter().find(|it| !it.sold_out && exceeded(it).is_none()) else {
         let problem = match suitable.iter().filter(|it| !it.sold_out).find_map(exceeded) {

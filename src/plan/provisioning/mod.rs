@@ -53,7 +53,7 @@ pub fn plan(snapshot: &Snapshot) -> Provision {
         refused.extend(pods.iter().map(|pod| (pod.reference(), Arc::clone(&reasons))));
     }
     Provision {
-        claims: outcome.new_nodes.iter().map(PlannedNodeClaim::new).collect(),
+        claims: outcome.new_nodes.iter().map(|node| PlannedNodeClaim::new(snapshot, node)).collect(),
         refused,
         short,
         stale_nominations,

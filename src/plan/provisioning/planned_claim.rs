@@ -11,7 +11,7 @@ use crate::{
         names::{TERMINATION_FINALIZER, annotation, label},
         node_claim::{ClaimResources, ClaimSpec, NodeSpec},
     },
-    model::pod::PodRef,
+    model::{Snapshot, pod::PodRef},
     plan::{
         capacity::offering::{self, Offering},
         scheduling::{NewNode, format_reservations},
@@ -30,7 +30,7 @@ pub struct PlannedNodeClaim {
 }
 
 impl PlannedNodeClaim {
-    pub fn new(node: &NewNode) -> Self {
+    pub fn new(snapshot: &Snapshot, node: &NewNode) -> Self {
         let pool = node.option.pool;
         let offering = &node.option.offering;
         let template = &pool.spec.template;
@@ -47,6 +47,9 @@ impl PlannedNodeClaim {
         annotations.insert(annotation::PLANNED_FOR.to_owned(), format_reservations(&node.pods));
         if node.relaxed_min_values {
             annotations.insert(annotation::MIN_VALUES_RELAXED.to_owned(), "true".to_owned());
+        }
+        if expires_too_soon(snapshot, pool) {
+            annotations.insert(annotation::FOLLOWS_EXPIRY.to_owned(), "true".to_owned());
         }
         claim.metadata.labels = Some(all_labels);
         claim.metadata.annotations = Some(annotations);
@@ -73,6 +76,14 @@ impl PlannedNodeClaim {
         self.claim.metadata.name = Some(format!("{}-{suffix}", prefix.collect::<String>()));
         self.claim
     }
+}
+
+/// Whether the pool's `expireAfter` is very short, and one of its nodes has outlived it.
+fn expires_too_soon(snapshot: &Snapshot, pool: &NodePool) -> bool {
+    pool.spec.template.spec.too_short_lifetime().is_some_and(|lifetime| {
+        let mut claims = snapshot.claims.values().filter(|claim| claim.pool_name() == Some(pool.name()));
+        claims.any(|claim| snapshot.has_passed(claim.created(), lifetime))
+    })
 }
 
 pub fn owned_by(pool: &NodePool) -> Option<Vec<OwnerReference>> {

@@ -101,7 +101,8 @@ impl Scene {
             outcome.on_existing_nodes.iter().map(|(pod, node)| (pod.key(), fleet[*node].name().to_owned()));
         let mut plan = StoredPlan { claims: Vec::new(), placements: on_existing_nodes.collect() };
         for node in &outcome.new_nodes {
-            let claim = self.world.store_claim(PlannedNodeClaim::new(node));
+            let planned = PlannedNodeClaim::new(&self.world.snapshot, node);
+            let claim = self.world.store_claim(planned);
             plan.placements.extend(node.pods.iter().map(|pod| (pod.key(), claim.clone())));
             plan.claims.push(claim);
         }

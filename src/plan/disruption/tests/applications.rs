@@ -188,3 +188,15 @@ fn the_nodes_of_a_deleted_pool_wait_a_bounded_time_for_a_pool_that_may_suit_thei
         assert_eq!(cluster.claims_of("web").len(), 0);
     }
 }
+
+#[test]
+fn the_replacement_of_an_undone_disruption_is_tainted_before_it_goes_if_it_already_takes_pods() {
+    let mut cluster = drifted(1);
+    let old = cluster.only_claim_of("web");
+    begin(cluster.world());
+    cluster.edit_class("web", json!({"revision": null}));
+    let commands = plan(cluster.snapshot()).commands;
+    assert!(matches!(&commands[..], [Command::Release { discard, .. }] if discard.is_empty()), "{commands:?}");
+    cluster.settle();
+    assert_eq!(cluster.claims_of("web"), [old]);
+}

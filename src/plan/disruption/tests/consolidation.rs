@@ -58,13 +58,17 @@ fn the_wait_after_a_consolidation_that_saved_nothing_grows_sixteenfold_until_the
 fn a_consolidation_is_undone_if_its_replacement_turns_out_too_dear() {
     let mut world = overpaying(1, 0.01, json!({}));
     let record = begin(&mut world);
-    let mut commands_at = |price: &str| {
+    let commands_at = |world: &mut World, price: &str| {
         let claim = Arc::make_mut(world.snapshot.claims.get_mut(&record.replacements[0]).unwrap());
         claim.metadata.annotations.get_or_insert_default().extend(labels([(annotation::HOURLY_PRICE, price)]));
         plan(&world.snapshot).commands
     };
-    assert!(matches!(&commands_at("0.095")[..], [Command::Finish { .. }]));
-    assert!(matches!(&commands_at("0.096")[..], [Command::Release { discard, .. }] if *discard == record.replacements));
+    assert!(matches!(&commands_at(&mut world, "0.095")[..], [Command::Finish { .. }]));
+    assert!(matches!(&commands_at(&mut world, "0.096")[..], [Command::Release { .. }]));
+    // The price is known before the replacement takes pods, and then it is deleted at once.
+    Arc::make_mut(&mut world.snapshot.nodes[&record.replacements[0]]).ready = false;
+    let commands = commands_at(&mut world, "0.096");
+    assert!(matches!(&commands[..], [Command::Release { discard, .. }] if *discard == record.replacements));
 }
 
 #[test]

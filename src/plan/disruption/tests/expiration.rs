@@ -1,6 +1,7 @@
 //! When nodes expire, and how their replacement is paced.
 
 use super::*;
+use crate::{plan::nodepool, simulate::test_cluster::TestCluster};
 
 #[test]
 fn old_nodes_that_are_adopted_together_expire_over_the_following_week() {
@@ -42,4 +43,29 @@ fn a_deleted_node_is_replaced_only_for_pods_that_will_come_back() {
     assert_eq!(provisioning::plan(&world.snapshot).claims.len(), 1);
     Arc::make_mut(&mut Arc::make_mut(&mut world.snapshot.pods["default/web-0"]).profile).owner = Owner::Nobody;
     assert_eq!(provisioning::plan(&world.snapshot).claims.len(), 0);
+}
+
+#[test]
+fn a_lifetime_of_nothing_is_warned_of_and_buys_about_one_server_an_hour() {
+    let mut cluster = TestCluster::empty();
+    cluster.deploy("web", 1, "cx23");
+    cluster.patch("NodePool", "web", sandbox::manifests::template_spec(json!({"expireAfter": "0s"})));
+    for _ in 0..3 * 120 {
+        cluster.tick();
+    }
+    assert_eq!(cluster.launches_of("web"), 5, "the first, its replacement, and one after each 55 minutes");
+    let snapshot = cluster.snapshot();
+    assert_eq!(nodepool::warnings(&Fleet::new(snapshot), &snapshot.pools["web"])[0].reason, "ExpiryTooShort");
+}
+
+#[test]
+fn a_node_that_takes_the_pods_of_one_that_expired_by_force_is_paced_too() {
+    let lifetime = json!({"expireAfter": "0s", "terminationGracePeriod": "1s"});
+    let mut world = overpaying(1, 0.1, json!({"template": {"spec": lifetime}}));
+    assert!(matches!(&plan(&world.snapshot).commands[..], [Command::Delete { .. }]));
+    let old = first_claim(&world).name().to_owned();
+    Arc::make_mut(&mut world.snapshot.claims[&old]).metadata.deletion_timestamp = Some(world.snapshot.now.into());
+    launch(&mut world);
+    remove(&mut world, &old);
+    assert_eq!(minutes_until(&mut world, |world| !reasons(world).is_empty()), 55);
 }

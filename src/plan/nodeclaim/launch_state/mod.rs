@@ -39,6 +39,7 @@ enum LaunchPhase {
 pub struct LaunchState {
     phase: LaunchPhase,
     has_relisted_placement_groups: bool,
+    has_met_an_outage: bool,
     /// The generation of the class that this process created the server from.
     pub class_generation: Option<i64>,
 }
@@ -191,6 +192,11 @@ impl LaunchState {
             }
             CreateFailure::Invalid { .. } => AfterCreateFailure::Fail,
         }
+    }
+
+    /// Returns whether to try another location. One failed request may be chance, and is repeated as it was.
+    pub fn create_met_an_outage(&mut self) -> bool {
+        std::mem::replace(&mut self.has_met_an_outage, true)
     }
 
     /// Takes in the actions that Hetzner answered a step with.

@@ -19,7 +19,7 @@ use crate::{
     },
     plan::disruption::{
         Blocker,
-        consolidatable::{is_consolidatable, is_quiet},
+        consolidatable::{is_consolidatable, is_quiet, removes_empty_nodes},
         pass::{Pass, Proposal, destinations},
         protection::{self, Purpose},
         rollout,
@@ -148,10 +148,6 @@ fn propose<'a>(pass: &Pass<'a>, saving: Saving<'a>) -> Proposal<'a> {
     let receivers: HashSet<NodeIndex> = destinations(&outcome).collect();
     after.exclude_nodes(|index, _| receivers.contains(&index));
     Proposal { max_price: Some(max_price), ..Proposal::new(nodes, outcome, after) }
-}
-
-fn removes_empty_nodes(pool: &NodePool) -> bool {
-    !pool.is_static() && pool.spec.disruption.consolidate_after.duration().is_some()
 }
 
 fn consolidates(pool: &NodePool) -> bool {
