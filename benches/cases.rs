@@ -3,6 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use anyhow::Context;
+use sandbox::{Object, Sandbox, manifests};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use zimmerer::{
@@ -55,6 +56,22 @@ pub fn manifest(app: &str, cpu_milli: i64, memory_mib: i64) -> Value {
 impl Case {
     pub fn size(&self) -> usize {
         self.pods.iter().map(|pods| pods.count).sum()
+    }
+
+    /// Gives each node of the sandbox exactly the room that the case gives its type.
+    pub fn size_nodes_of(&self, sandbox: &Sandbox) {
+        sandbox.kubelets.configure(|kubelet| {
+            kubelet.memory_share = Some(0.93);
+            kubelet.reserved_millicores = 100;
+            kubelet.reserved_memory_mib = 100;
+        });
+    }
+
+    /// The manifest of a pool of the case's server types.
+    pub fn pool(&self) -> Value {
+        let names: Vec<&str> = self.offerings.iter().map(|offering| &*offering.name).collect();
+        let requirement = json!({"key": "node.kubernetes.io/instance-type", "operator": "In", "values": names});
+        manifests::pool("default", "default").with(manifests::template_spec(json!({"requirements": [requirement]})))
     }
 
     /// A cluster with one pool, in which every pod of the case is pending.

@@ -25,7 +25,7 @@ pub fn plan(snapshot: &Snapshot) -> Vec<Node<'_>> {
     let sizes = Sizes::new(&fleet, snapshot.class("default").unwrap());
     let offered = snapshot.catalogue.server_types.iter();
     let mut types: Vec<_> =
-        offered.map(|it| (it.prices[LOCATIONS[0]], sizes.of(it).allocatable, it.name.as_str())).collect();
+        offered.map(|it| (it.prices[LOCATIONS[0]].hourly, sizes.of(it).allocatable, it.name.as_str())).collect();
     types.sort();
     let largest = types.iter().fold(Amounts::default(), |most, (_, room, _)| most.zip(*room, i64::max));
     let cheapest = |used: Amounts| types.iter().find(|(_, room, _)| used.fits_in(room));

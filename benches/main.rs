@@ -9,10 +9,11 @@ mod packing;
 mod scheduled;
 mod speed;
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use clap::{Parser, ValueEnum};
 use comfy_table::{Table, presets::ASCII_MARKDOWN};
+use zimmerer::api::span;
 
 #[global_allocator]
 static HEAP: peak_alloc::PeakAlloc = peak_alloc::PeakAlloc;
@@ -29,8 +30,10 @@ enum Benchmark {
     Consolidation,
     /// Time of one consolidation decision on a large cluster
     Decision,
-    /// Billed cost and evictions over a simulated day
+    /// Billed cost, evictions and pending time over simulated days and months, beside a node group
     Day,
+    /// The same jobs on the virtual clock and with the real kube-scheduler
+    Replay,
     /// From an unschedulable pod to the create request
     Latency,
     /// Hetzner requests per server in a burst
@@ -55,6 +58,12 @@ struct Arguments {
     /// The packing cases
     #[arg(long, default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/packing-cases.json"))]
     cases: PathBuf,
+    /// Real job arrivals for `day`, in the format of openb_pod_list_default.csv from Alibaba's cluster-trace-gpu-v2023
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// How long `replay` runs
+    #[arg(long, default_value = "75m", value_parser = span::parse)]
+    replay_for: Duration,
     #[command(flatten)]
     subject: live::Subject,
 }
@@ -83,7 +92,8 @@ fn main() -> anyhow::Result<()> {
             Benchmark::Scheduled => runtime.block_on(scheduled::run(&cases))?,
             Benchmark::Consolidation => consolidation::run(&cases),
             Benchmark::Decision => consolidation::decision(&cases[0]),
-            Benchmark::Day => day::run(&cases[0]),
+            Benchmark::Day => day::run(&cases[0], arguments.trace.as_deref())?,
+            Benchmark::Replay => runtime.block_on(day::replay::run(&cases[0], arguments.replay_for))?,
             Benchmark::Latency => runtime.block_on(live::latency(subject))?,
             Benchmark::Burst => runtime.block_on(live::burst(subject))?,
             Benchmark::Rest => runtime.block_on(live::rest(subject))?,

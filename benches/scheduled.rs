@@ -9,12 +9,7 @@ use crate::{cases::Case, first_fit, live, mean, print_table};
 
 async fn cost(binary: &Path, case: &Case, steering_window: &str) -> anyhow::Result<f64> {
     let sandbox = Sandbox::builder().binary(binary).start().await?;
-    // So that each node has exactly the room that the case gives its type.
-    sandbox.kubelets.configure(|kubelet| {
-        kubelet.memory_share = Some(0.93);
-        kubelet.reserved_millicores = 100;
-        kubelet.reserved_memory_mib = 100;
-    });
+    case.size_nodes_of(&sandbox);
     for (index, pods) in case.pods.iter().enumerate() {
         let cpu = format!("{}m", pods.cpu_milli);
         let memory = format!("{}Mi", pods.memory_mib);
@@ -25,11 +20,8 @@ async fn cost(binary: &Path, case: &Case, steering_window: &str) -> anyhow::Resu
         pods.len() == case.size() && pods.iter().all(|pod| sandbox::condition(pod, kind)["status"] == status)
     };
     sandbox.wait_for("every pod to be pending", async || all_have("PodScheduled", "False").await).await;
-    let names: Vec<&str> = case.offerings.iter().map(|offering| &*offering.name).collect();
-    let requirement = json!({"key": "node.kubernetes.io/instance-type", "operator": "In", "values": names});
-    let pool = pool("default", "default").with(template_spec(json!({"requirements": [requirement]})));
     sandbox.apply(class("default")).await;
-    sandbox.apply(pool.with(json!({"spec": {"disruption": {"consolidateAfter": "Never"}}}))).await;
+    sandbox.apply(case.pool().with(json!({"spec": {"disruption": {"consolidateAfter": "Never"}}}))).await;
     let controller = sandbox.controller().env("STEERING_WINDOW", steering_window).start().await;
     let all_run = async || all_have("Ready", "True").await;
     live::while_running(&controller, sandbox.try_wait_for("every pod to run", Duration::from_secs(300), all_run))

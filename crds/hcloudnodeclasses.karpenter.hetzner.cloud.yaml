@@ -418,10 +418,10 @@ spec:
                     minimum: 0
                     type: integer
                   usePaidHour:
-                    default: false
                     description: >-
-                      Hetzner bills every started hour. This keeps an empty or underused node, as
-                      free spare capacity, until shortly before its paid hour ends.
+                      Hetzner bills every started hour. true keeps an empty or underused node, as
+                      free spare capacity, until shortly before its paid hour ends. false removes it at
+                      once. If unset, a pool does the latter until it has paid twice for the same hour.
                     type: boolean
                 type: object
               sshKeyIDs:

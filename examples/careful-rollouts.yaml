@@ -18,6 +18,9 @@ spec:
     kubeReserved: {cpu: 200m, memory: 512Mi}
   rollout:
     inPlace: true
+  scaleDown:
+    # Hetzner bills every started hour, so an unneeded node stays as spare capacity until its hour is nearly over.
+    usePaidHour: true
 ---
 apiVersion: karpenter.sh/v1
 kind: NodePool

@@ -29,6 +29,9 @@ spec:
     namespace: kube-system
     name: worker-user-data
     key: cloud-init
+  scaleDown:
+    # Hetzner bills every started hour, so an unneeded node stays as spare capacity until its hour is nearly over.
+    usePaidHour: true
 ---
 apiVersion: karpenter.sh/v1
 kind: NodePool

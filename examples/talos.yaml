@@ -18,6 +18,9 @@ spec:
   kubelet:
     kubeReserved: {cpu: 100m, memory: 300Mi}
     evictionHard: {memory.available: 200Mi}
+  scaleDown:
+    # Hetzner bills every started hour, so an unneeded node stays as spare capacity until its hour is nearly over.
+    usePaidHour: true
 ---
 apiVersion: karpenter.sh/v1
 kind: NodePool

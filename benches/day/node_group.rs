@@ -3,12 +3,15 @@
 //! It adds the nodes that pending pods need. It removes a node that has been under half full for ten minutes and whose
 //! pods fit elsewhere, but not within ten minutes of adding one.
 
-use super::{TICK, TICKS, Totals, Work};
 use zimmerer::{
     model::Amounts,
-    simulate::virtual_cluster::{BOOT, bill, score},
+    simulate::virtual_cluster::{BOOT, score},
 };
 
+use super::{
+    TICK, Totals, bill,
+    workloads::{Work, Workload},
+};
 use crate::cases::Offering;
 
 const TEN_MINUTES: u32 = 40;
@@ -41,14 +44,14 @@ fn reserve(used: &mut [Amounts], work: &Work, room: Amounts) -> bool {
     true
 }
 
-pub fn run(offering: &Offering, work: &[Work]) -> Totals {
+pub fn run(offering: &Offering, workload: &Workload) -> Totals {
     let room = Amounts([offering.cpu_milli, offering.memory_mib, 0, offering.pods, 0]);
     let mut nodes = Vec::<Node>::new();
     let mut pending = Vec::<&Work>::new();
     let mut totals = Totals::default();
     let mut last_added = 0;
-    for tick in 0..TICKS {
-        pending.extend(work.iter().filter(|work| work.arrives == tick));
+    for tick in 0..workload.ticks {
+        pending.extend(workload.arriving_at(tick).map(|(_, work)| work));
         for node in &mut nodes {
             node.pods.retain(|(work, since)| !work.is_over(tick, Some(*since)));
         }
@@ -66,7 +69,7 @@ pub fn run(offering: &Offering, work: &[Work]) -> Totals {
                     .all(|work| reserve(&mut others, work, room))
         }) {
             let node = nodes.remove(index);
-            totals.billed += bill(offering.hourly, TICK * (tick - node.created));
+            totals.billed += bill(offering.hourly, node.created, tick);
             totals.evictions += node.pods.len();
             pending.extend(node.pods.iter().map(|(work, _)| *work));
         }
@@ -90,6 +93,6 @@ pub fn run(offering: &Offering, work: &[Work]) -> Totals {
         }
         totals.pending += pending.len();
     }
-    totals.billed += nodes.iter().map(|node| bill(offering.hourly, TICK * (TICKS - node.created))).sum::<f64>();
+    totals.billed += nodes.iter().map(|node| bill(offering.hourly, node.created, workload.ticks)).sum::<f64>();
     totals
 }

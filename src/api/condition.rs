@@ -18,6 +18,7 @@ pub const NODE_CLASS_READY: &str = "NodeClassReady";
 pub const REGISTRATION_HEALTHY: &str = "NodeRegistrationHealthy";
 pub const ROLLOUT_HALTED: &str = "RolloutHalted";
 pub const RESTARTS_FORBIDDEN: &str = "RestartsForbidden";
+pub const PODS_NOT_SCHEDULED: &str = "PodsNotScheduled";
 pub const QUOTA_REACHED: &str = "QuotaReached";
 
 pub const LAUNCHED: &str = "Launched";

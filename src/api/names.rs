@@ -87,6 +87,10 @@ pub mod annotation {
     /// Why a claim failed, on one that is kept for inspection.
     pub const KEPT: &str = "karpenter.hetzner.cloud/kept-for-inspection";
     pub const LAUNCH_FAILURES: &str = "karpenter.hetzner.cloud/launch-failures";
+    pub const UNSCHEDULED_PODS: &str = "karpenter.hetzner.cloud/unscheduled-pods";
+    pub const OVERHEAD: &str = "karpenter.hetzner.cloud/overhead";
+    pub const STOCK_OUTS: &str = "karpenter.hetzner.cloud/stock-outs";
+    pub const PAID_HOURS: &str = "karpenter.hetzner.cloud/paid-hours";
     pub const DRAIN: &str = "karpenter.hetzner.cloud/drain";
     pub const ROLLOUT: &str = "karpenter.hetzner.cloud/rollout";
     pub const POOL_DELETED: &str = "karpenter.hetzner.cloud/nodepool-deleted";
@@ -114,6 +118,8 @@ pub mod taint {
     pub const UNREGISTERED: &str = "karpenter.sh/unregistered";
     /// Holds a new node until the pods that it was launched for have been nominated to it.
     pub const STEERING: &str = "karpenter.hetzner.cloud/steering";
+    /// Steers new pods away from a node whose pods would fit on the others, so that it can run empty.
+    pub const UNNEEDED: &str = "karpenter.hetzner.cloud/unneeded";
     pub const CLOUD_UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
     pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
     pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";

@@ -14,6 +14,8 @@ use super::{
 };
 
 pub type Quantities = BTreeMap<String, Quantity>;
+/// How many pods of each `Pod::shape` a claim was created for.
+pub type Reservations = BTreeMap<u32, u32>;
 
 /// The node that is asked for.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -182,6 +184,12 @@ impl NodeClaim {
     /// Failed, and kept only to be looked at. If it joins after all, it is a node like any other.
     pub fn is_kept(&self) -> bool {
         self.annotation(annotation::KEPT).is_some() && !self.is_initialized()
+    }
+
+    pub fn reservations(&self) -> Reservations {
+        let pairs = self.annotation(annotation::PLANNED_FOR).unwrap_or_default().split(',');
+        let pairs = pairs.filter_map(|pair| pair.split_once('='));
+        pairs.filter_map(|(shape, count)| Some((u32::from_str_radix(shape, 16).ok()?, count.parse().ok()?))).collect()
     }
 
     pub fn is_adopted(&self) -> bool {

@@ -229,14 +229,16 @@ pub struct ScaleDown {
     /// Nodes are replaced with cheaper ones only if that saves this share of their price.
     #[schemars(range(min = 0, max = 100))]
     pub min_savings_percent: i32,
-    /// Hetzner bills every started hour. This keeps an empty or underused node, as free spare capacity, until shortly
-    /// before its paid hour ends.
-    pub use_paid_hour: bool,
+    /// Hetzner bills every started hour. true keeps an empty or underused node, as free spare capacity, until shortly
+    /// before its paid hour ends. false removes it at once. If unset, a pool does the latter until it has paid twice
+    /// for the same hour.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub use_paid_hour: Option<bool>,
 }
 
 impl Default for ScaleDown {
     fn default() -> Self {
-        Self { min_savings_percent: 5, use_paid_hour: false }
+        Self { min_savings_percent: 5, use_paid_hour: None }
     }
 }
 

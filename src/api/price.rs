@@ -4,7 +4,7 @@ use std::{fmt, iter::Sum, ops};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// A net price per hour.
+/// A net amount. Unless its name says otherwise, it is a price per hour.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Price(pub i64);
 
@@ -19,9 +19,9 @@ impl Price {
         super::quantity::parse(decimal, Self::DECIMALS).map(Self)
     }
 
-    /// Hetzner caps a month's bill at the price of about this many hours.
-    pub fn monthly(self) -> Self {
-        Self(self.0.saturating_mul(624))
+    /// Rounded to the nearest millionth.
+    pub fn times(self, factor: f64) -> Self {
+        Self((self.0 as f64 * factor).round() as i64)
     }
 
     pub fn as_f64(self) -> f64 {
@@ -52,7 +52,7 @@ impl ops::Add for Price {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self(self.0 + other.0)
+        Self(self.0.saturating_add(other.0))
     }
 }
 
@@ -60,12 +60,12 @@ impl ops::Sub for Price {
     type Output = Self;
 
     fn sub(self, other: Self) -> Self {
-        Self(self.0 - other.0)
+        Self(self.0.saturating_sub(other.0))
     }
 }
 
 impl Sum for Price {
     fn sum<I: Iterator<Item = Self>>(prices: I) -> Self {
-        Self(prices.map(|price| price.0).sum())
+        prices.fold(Self::default(), ops::Add::add)
     }
 }

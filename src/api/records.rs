@@ -12,7 +12,7 @@ use super::{HCloudNodeClass, Meta, NodeClaim, NodePool, Price, names::annotation
 
 pub const OWNER: &str = "zimmerer";
 /// After this many failed launches in a row, a pool backs off and its rollout halts.
-const FAILURES_BEFORE_BACKOFF: u32 = 2;
+pub const FAILURES_BEFORE_BACKOFF: u32 = 2;
 const MOST_DOUBLINGS: u32 = 6;
 
 /// Why a node is disrupted.
@@ -50,6 +50,11 @@ impl Reason {
     /// Whether the node is replaced with one that is built from the present specs.
     pub fn is_rollout(self) -> bool {
         matches!(self, Self::Drifted | Self::Expired)
+    }
+
+    /// Whether the node goes because it is not needed.
+    pub fn saves_money(self) -> bool {
+        matches!(self, Self::Empty | Self::Underutilized)
     }
 
     pub fn metric_label(self) -> String {
@@ -183,8 +188,7 @@ impl LaunchFailures {
 
     /// When a pool that is backing off may try again.
     pub fn next_try(&self, backoff: Duration) -> Option<Timestamp> {
-        let doublings = self.count.checked_sub(FAILURES_BEFORE_BACKOFF)?.min(MOST_DOUBLINGS);
-        Some(span::after(self.last_at, backoff.saturating_mul(1 << doublings)))
+        next_try(self.count, self.last_at, backoff)
     }
 
     /// Why drifted nodes are no longer replaced, if so.
@@ -197,4 +201,10 @@ impl LaunchFailures {
             )
         })
     }
+}
+
+/// When the next launch may follow so many failed ones. `None` if they are too few to wait.
+pub(super) fn next_try(failures: u32, last_at: Timestamp, backoff: Duration) -> Option<Timestamp> {
+    let doublings = failures.checked_sub(FAILURES_BEFORE_BACKOFF)?.min(MOST_DOUBLINGS);
+    Some(span::after(last_at, backoff.saturating_mul(1 << doublings)))
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -57,6 +58,11 @@ impl Taint {
 
     pub fn steering() -> Self {
         Self::new(taint::STEERING, Effect::NoSchedule)
+    }
+
+    /// Its value is in seconds since 1970, as on the taints of cluster-autoscaler.
+    pub fn unneeded(since: Timestamp) -> Self {
+        Self { value: since.as_second().to_string(), ..Self::new(taint::UNNEEDED, Effect::PreferNoSchedule) }
     }
 
     /// A Node holds at most one taint per key and effect.

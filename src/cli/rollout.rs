@@ -13,13 +13,12 @@ use crate::{
     api::{
         HCloudNodeClass, Meta, NodePool, WorkloadName,
         names::{SYSTEM_NAMESPACE, annotation},
-        records::LaunchFailures,
         rollout_records::RolloutRecord,
     },
     cluster::{Cached, Cluster},
     model::Snapshot,
     operator,
-    plan::nodeclaim::rollout_state,
+    plan::{capacity::launch_backoff, nodeclaim::rollout_state},
     runtime::{Access, LeaderFence},
 };
 
@@ -92,13 +91,17 @@ async fn lift_halt(cluster: &Cluster, snapshot: &Snapshot, pool: &NodePool) -> a
     let name = pool.name();
     let record = rollout_state::of(snapshot, pool);
     let class = snapshot.class(pool.class_name());
-    let are_launches_failing = class.is_some_and(|class| LaunchFailures::of(pool, class).is_backing_off());
+    let are_launches_failing = class.is_some_and(|class| launch_backoff::rollout_halt(pool, class).is_some());
     if record.halt.is_none() && !are_launches_failing {
         return say(&format!("The rollout of NodePool {name} is not halted."));
     }
     // The specs have to prove themselves again, with one node.
     let resumed = RolloutRecord { halt: None, proven: false, resumed: Some(snapshot.now), spec: record.spec };
-    let annotations = json!({annotation::ROLLOUT: serde_json::to_string(&resumed)?, annotation::LAUNCH_FAILURES: null});
+    let annotations = json!({
+        annotation::ROLLOUT: serde_json::to_string(&resumed)?,
+        annotation::LAUNCH_FAILURES: null,
+        annotation::UNSCHEDULED_PODS: null,
+    });
     patch::<NodePool>(cluster, name, json!({"metadata": {"annotations": annotations}})).await?;
     say(&format!("The rollout of NodePool {name} goes on, with one node first."))?;
     let Some(halt) = record.halt else { return Ok(()) };

@@ -140,7 +140,11 @@ fn as_text(report: &StatusReport) -> String {
         ]
     });
     let of_pools = report.pools.iter().filter_map(|pool| {
-        Some(format!("NodePool {}: {}", pool.name, pool.problem.as_ref().or(pool.halted.as_ref())?))
+        Some(format!(
+            "NodePool {}: {}",
+            pool.name,
+            pool.problem.as_ref().or(pool.halted.as_ref()).or(pool.unscheduled_pods.as_ref())?
+        ))
     });
     let windows = report.pools.iter().filter_map(|pool| {
         Some(format!("NodePool {}: its next window opens {}", pool.name, span::show_time(pool.next_window?)))
@@ -170,8 +174,7 @@ fn as_text(report: &StatusReport) -> String {
         (unpriced > 0).then(|| format!("The totals leave out {} of unknown price.", count(unpriced, "node"))),
         Some(format!(
             "{nodes_in_all}: {} {hourly} an hour, {:.2} a month, before VAT.",
-            report.currency,
-            hourly.monthly()
+            report.currency, report.monthly_cost
         )),
     ])
 }

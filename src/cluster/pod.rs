@@ -75,8 +75,7 @@ pub fn trim(pod: core::Pod, profiles: &mut Profiles) -> Pod {
     // An application that is pinned to a node would never run again without it.
     let is_application =
         pod.metadata.owner_references.iter().flatten().any(|it| APPLICATION_KINDS.contains(&&*it.kind));
-    let may_be_helper = safe_to_evict == Some(true) && !is_application;
-    let was_created_on_its_node = may_be_helper && names_its_node(&pod);
+    let was_created_on_its_node = !is_application && names_its_node(&pod);
     let metadata = pod.metadata;
     let mut spec = pod.spec.unwrap_or_default();
     let status = pod.status.unwrap_or_default();
@@ -99,13 +98,16 @@ pub fn trim(pod: core::Pod, profiles: &mut Profiles) -> Pod {
     let has_resource_claims = spec.resource_claims.is_some_and(|claims| !claims.is_empty());
     let priority = spec.priority.unwrap_or_default();
     let is_expendable = profiles.expendable_below.is_some_and(|cutoff| priority < cutoff);
-    let is_node_helper = may_be_helper
+    let is_pinned = !is_application
         && volume_claims.is_empty()
         && (was_created_on_its_node || constraints.nodes.as_ref().is_some_and(allows_one_node));
+    let is_node_helper = is_pinned && safe_to_evict == Some(true);
     let profile = Profile {
+        is_job: spec.restart_policy.as_deref().is_some_and(|policy| policy != "Always"),
         digest: u32::from_str_radix(&digest[..8], 16).unwrap_or_default(),
         priority,
         is_expendable,
+        is_pinned,
         is_node_helper,
         never_preempts: spec.preemption_policy.as_deref() == Some("Never"),
         critical: matches!(

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use parking_lot::Mutex;
 use rand::seq::IndexedRandom;
+use serde_json::json;
 use tokio::sync::Notify;
 
 use super::{
@@ -23,10 +24,10 @@ use crate::{
         names::{annotation, label},
         rollout_records::RolloutRecord,
     },
-    cluster::{Cluster, ClusterError, Events},
+    cluster::{self, Cluster, ClusterError, Events},
     hetzner::{Actions, Hetzner, Placement},
     model::{Snapshot, cloud::Server, identity},
-    plan::provisioning::planned_claim::PlannedNodeClaim,
+    plan::provisioning::{PoolAnnotation, planned_claim::PlannedNodeClaim, returning_demand},
     runtime::{METRICS, PlanningLock, Settings},
 };
 
@@ -208,5 +209,31 @@ impl Context {
     pub(super) async fn store_rollout(&self, pool: &NodePool, record: &RolloutRecord) -> anyhow::Result<()> {
         self.cluster.annotate(pool, &labels([(annotation::ROLLOUT, &serde_json::to_string(record)?)])).await?;
         Ok(())
+    }
+
+    /// After a conflict, `decide` is asked again.
+    pub(super) async fn annotate_pool(
+        &self,
+        decide: impl Fn(&Snapshot) -> Option<PoolAnnotation>,
+    ) -> Result<(), ClusterError> {
+        cluster::retry_conflicts(|| async {
+            let snapshot = self.snapshot();
+            let Some(PoolAnnotation { pool, key, json, note, warning }) = decide(&snapshot) else { return Ok(()) };
+            let Some(pool) = snapshot.pools.get(&pool).map(|pool| &**pool) else { return Ok(()) };
+            self.cluster.patch_metadata(pool, json!({"annotations": {key: json}})).await?;
+            if let Some(note) = note {
+                self.events.note(pool, &note.reason, note.message);
+            }
+            if let Some(warning) = warning {
+                self.events.warn(pool, &warning.reason, warning.message);
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Notes on its pool for how long a claim is paid for that is about to be deleted as unneeded.
+    pub(super) async fn note_paid_time(&self, claim: &NodeClaim) -> Result<(), ClusterError> {
+        self.annotate_pool(|snapshot| returning_demand::record_before_removing(snapshot, claim)).await
     }
 }

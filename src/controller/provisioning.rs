@@ -27,8 +27,13 @@ pub async fn run(context: Arc<Context>) {
         context.batcher.wait(settings.batch_idle_duration, settings.batch_max_duration).await;
 
         let planning = context.planning_lock.take().await;
-        let Provision { claims, refused, short, stale_nominations } =
+        let Provision { claims, annotations, refused, short, stale_nominations } =
             context.decide(NAME, plan::provisioning::plan).await;
+        for annotation in &annotations {
+            if let Err(error) = context.annotate_pool(|_| Some(annotation.clone())).await {
+                worker::report(NAME, &annotation.pool, &error.into());
+            }
+        }
         for result in join_all(claims.into_iter().map(|planned| create(&context, planned))).await {
             if let Err(error) = result {
                 worker::report(NAME, "", &error);

@@ -10,7 +10,10 @@ use serde_json::Value;
 use super::HetznerError;
 use crate::{
     api::{Labels, Price},
-    model::cloud::{self, Listing, Power},
+    model::{
+        billing::Tariff,
+        cloud::{self, Listing, Power},
+    },
 };
 
 const LONGEST_MESSAGE: usize = 500;
@@ -217,6 +220,8 @@ struct TypeLocation {
 struct LocalPrice {
     location: String,
     price_hourly: Money,
+    #[serde(default)]
+    price_monthly: Value,
 }
 
 #[derive(Deserialize)]
@@ -224,8 +229,12 @@ struct Money {
     net: String,
 }
 
-fn by_location(prices: Vec<LocalPrice>) -> impl Iterator<Item = (String, Price)> {
-    prices.into_iter().filter_map(|price| Some((price.location, Price::parse(&price.price_hourly.net)?)))
+fn by_location(prices: Vec<LocalPrice>) -> impl Iterator<Item = (String, Tariff)> {
+    prices.into_iter().filter_map(|price| {
+        let hourly = Price::parse(&price.price_hourly.net)?;
+        let monthly = price.price_monthly["net"].as_str().and_then(Price::parse).filter(|monthly| *monthly >= hourly);
+        Some((price.location, monthly.map_or(Tariff::of_hourly(hourly), |monthly| Tariff { hourly, monthly })))
+    })
 }
 
 impl From<ServerTypeJson> for cloud::ServerType {
@@ -264,7 +273,7 @@ enum AddressPrices {
 }
 
 impl PricingJson {
-    pub fn ipv4(self) -> impl Iterator<Item = (String, Price)> {
+    pub fn ipv4(self) -> impl Iterator<Item = (String, Tariff)> {
         self.primary_ips.into_iter().flat_map(|address| match address {
             AddressPrices::Ipv4 { prices } => by_location(prices),
             AddressPrices::Other => by_location(Vec::new()),

@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, net::Ipv4Addr};
 
 use jiff::Timestamp;
 
-use crate::api::{Labels, Price, labels, names::label};
+use super::billing::Tariff;
+use crate::api::{Labels, labels, names::label};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalogue {
@@ -12,7 +13,7 @@ pub struct Catalogue {
     /// The network zone of each location.
     pub locations: BTreeMap<String, String>,
     /// The price of a primary IPv4 address by location.
-    pub ipv4: BTreeMap<String, Price>,
+    pub ipv4: BTreeMap<String, Tariff>,
     pub currency: String,
 }
 
@@ -22,12 +23,12 @@ impl Catalogue {
     }
 
     /// Retired types keep their price, so that running servers stay priced.
-    pub fn price(&self, server_type: &ServerType, location: &str, ipv4: bool) -> Option<Price> {
-        Some(*server_type.prices.get(location)? + self.address_price(location, ipv4))
+    pub fn tariff(&self, server_type: &ServerType, location: &str, ipv4: bool) -> Option<Tariff> {
+        Some(*server_type.prices.get(location)? + self.address_tariff(location, ipv4))
     }
 
-    pub fn address_price(&self, location: &str, ipv4: bool) -> Price {
-        if ipv4 { self.ipv4.get(location).copied().unwrap_or_default() } else { Price::default() }
+    pub fn address_tariff(&self, location: &str, ipv4: bool) -> Tariff {
+        if ipv4 { self.ipv4.get(location).copied().unwrap_or_default() } else { Tariff::default() }
     }
 }
 
@@ -40,7 +41,7 @@ pub struct ServerType {
     pub cpu_type: String,
     /// In Hetzner's spelling: x86 or arm.
     pub architecture: String,
-    pub prices: BTreeMap<String, Price>,
+    pub prices: BTreeMap<String, Tariff>,
     /// The locations that list the type.
     pub locations: BTreeMap<String, Listing>,
 }
@@ -48,7 +49,7 @@ pub struct ServerType {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Listing {
     pub retires: Option<Timestamp>,
-    /// Hetzner's stock flag has been wrong both ways, so it only breaks ties.
+    /// Hetzner's stock flag has been wrong both ways, so it never keeps a launch from being tried.
     pub flagged_sold_out: bool,
 }
 
@@ -77,7 +78,7 @@ pub struct Server {
     pub server_type: String,
     pub location: String,
     /// The list price of its type, which Hetzner still reports with the server once the type has left the catalogue.
-    pub type_price: Option<Price>,
+    pub type_price: Option<Tariff>,
     /// `None` once the snapshot that it was built from is deleted.
     pub image: Option<(i64, Timestamp)>,
     pub networks: Vec<(i64, Option<Ipv4Addr>)>,

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 
 use super::{
     Amounts, Node, Pod, Snapshot,
+    billing::{Bill, Tariff},
     cloud::Server,
     index::{TypedIndex, typed_index},
     pod::Owner,
@@ -44,7 +45,7 @@ pub struct StateNode<'a> {
 
 pub struct Fleet<'a> {
     pub snapshot: &'a Snapshot,
-    /// Initialized nodes come first, so that first fit prefers them to those in flight.
+    /// In the order in which first fit should fill them: initialized nodes, unneeded ones, and those in flight.
     pub state_nodes: Vec<StateNode<'a>>,
     /// Failed claims that are kept for inspection. Planning takes no account of them.
     pub kept: Vec<StateNode<'a>>,
@@ -75,14 +76,9 @@ impl<'a> Fleet<'a> {
         let mut without_claim: BTreeMap<&str, &Node> =
             snapshot.nodes.values().map(|node| (&*node.name, &**node)).collect();
         let mut state_node = |claim: Option<&'a NodeClaim>, node: Option<&'a Node>| StateNode {
-            claim,
-            node,
-            pool: claim.and_then(|claim| snapshot.pool_of(claim)),
-            class: claim.and_then(|claim| snapshot.class(claim.class_name())),
-            server: claim.and_then(|claim| snapshot.server_of(claim)),
-            disruption_record: node.and_then(Node::disruption_record),
             pods: node.and_then(|node| pods.remove(&*node.name)).unwrap_or_default(),
             awaited_by: node.and_then(|node| awaited.remove(&*node.name)),
+            ..StateNode::new(snapshot, claim, node)
         };
         let mut state_nodes = Vec::new();
         for claim in snapshot.claims.values() {
@@ -95,7 +91,7 @@ impl<'a> Fleet<'a> {
             |state_node: &StateNode| state_node.node.is_some_and(|node| node.labels.contains_key(label::INITIALIZED));
         let kept =
             state_nodes.extract_if(.., |it| it.claim.is_some_and(NodeClaim::is_kept) && !has_joined(it)).collect();
-        state_nodes.sort_by_key(StateNode::is_in_flight);
+        state_nodes.sort_by_key(|it| (it.is_in_flight(), it.unneeded_since().is_some()));
         let mut by_name = HashMap::new();
         for (position, state_node) in state_nodes.iter().enumerate() {
             if let Some(claim) = state_node.claim {
@@ -152,6 +148,24 @@ impl<'a> Index<NodeIndex> for Fleet<'a> {
 }
 
 impl<'a> StateNode<'a> {
+    /// The claim's node without its pods, for a question that is not worth building a fleet for.
+    pub fn of_claim(snapshot: &'a Snapshot, claim: &'a NodeClaim) -> Self {
+        Self::new(snapshot, Some(claim), snapshot.node_of(claim).map(|node| &**node))
+    }
+
+    fn new(snapshot: &'a Snapshot, claim: Option<&'a NodeClaim>, node: Option<&'a Node>) -> Self {
+        Self {
+            claim,
+            node,
+            pool: claim.and_then(|claim| snapshot.pool_of(claim)),
+            class: claim.and_then(|claim| snapshot.class(claim.class_name())),
+            server: claim.and_then(|claim| snapshot.server_of(claim)),
+            disruption_record: node.and_then(Node::disruption_record),
+            pods: Vec::new(),
+            awaited_by: None,
+        }
+    }
+
     pub fn name(&self) -> &'a str {
         self.claim.map(Meta::name).or(self.node.map(|node| &*node.name)).unwrap_or_default()
     }
@@ -173,6 +187,11 @@ impl<'a> StateNode<'a> {
     /// Whether it is being deleted or is marked for disruption.
     pub fn is_leaving(&self) -> bool {
         self.is_deleting() || self.disruption_record.is_some()
+    }
+
+    /// Since when it has the taint that steers new pods to other nodes.
+    pub fn unneeded_since(&self) -> Option<Timestamp> {
+        self.node?.unneeded_since()
     }
 
     /// Whether only its claim is left, which waits for the pods that were moved to become Ready.
@@ -244,6 +263,11 @@ impl<'a> StateNode<'a> {
         self.movable_pods().next().is_none()
     }
 
+    /// Whether it has a pod that would start its work over if it were evicted.
+    pub fn runs_jobs(&self) -> bool {
+        self.movable_pods().any(|pod| pod.profile.is_job)
+    }
+
     pub fn server_type(&self) -> Option<&'a str> {
         self.server.map(|server| &*server.server_type).or_else(|| self.claim?.label(label::INSTANCE_TYPE))
     }
@@ -264,15 +288,29 @@ impl<'a> StateNode<'a> {
         self.claim?.annotation(annotation::HOURLY_PRICE).or_else(on_node).and_then(Price::parse)
     }
 
-    /// The recorded price, else today's list price. `None` is unknown, not free.
+    /// At the recorded price, else at today's list price. `None` is unknown, not free.
+    pub fn tariff(&self, snapshot: &Snapshot) -> Option<Tariff> {
+        match (self.listed_tariff(snapshot), self.recorded_price()) {
+            (Some(listed), Some(recorded)) => Some(listed.at_hourly(recorded)),
+            (listed, recorded) => listed.or(recorded.map(Tariff::of_hourly)),
+        }
+    }
+
+    fn listed_tariff(&self, snapshot: &Snapshot) -> Option<Tariff> {
+        let catalogue = &snapshot.catalogue;
+        let location = self.location()?;
+        let of_type = catalogue.server_type(self.server_type()?).and_then(|it| it.prices.get(location).copied());
+        let has_ipv4 = self.server.is_none_or(|server| server.ipv4.is_some());
+        Some(of_type.or_else(|| self.server?.type_price)? + catalogue.address_tariff(location, has_ipv4))
+    }
+
+    /// The hourly price of `tariff`.
     pub fn price(&self, snapshot: &Snapshot) -> Option<Price> {
-        let listed = || {
-            let catalogue = &snapshot.catalogue;
-            let location = self.location()?;
-            let of_type = catalogue.server_type(self.server_type()?).and_then(|it| it.prices.get(location).copied());
-            let has_ipv4 = self.server.is_none_or(|server| server.ipv4.is_some());
-            Some(of_type.or_else(|| self.server?.type_price)? + catalogue.address_price(location, has_ipv4))
-        };
-        self.recorded_price().or_else(listed)
+        self.recorded_price().or_else(|| Some(self.listed_tariff(snapshot)?.hourly))
+    }
+
+    /// `None` without a server. One of unknown price has its hours all the same.
+    pub fn bill(&self, snapshot: &Snapshot) -> Option<Bill> {
+        Some(Bill { tariff: self.tariff(snapshot).unwrap_or_default(), created: self.server?.created })
     }
 }

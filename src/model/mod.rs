@@ -1,6 +1,7 @@
 //! The cluster and the Hetzner project as plain values. A `Snapshot` holds all that a decision may depend on.
 
 pub mod amounts;
+pub mod billing;
 pub mod cloud;
 pub mod fleet;
 pub mod identity;

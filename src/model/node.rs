@@ -56,6 +56,12 @@ impl Node {
         taint.time_added.as_ref()?.parse().ok()
     }
 
+    /// The time in the value of its `unneeded` taint. A value that is none counts as the creation of the Node.
+    pub fn unneeded_since(&self) -> Option<Timestamp> {
+        let taint = self.taints.iter().find(|taint| taint.key == taint::UNNEEDED)?;
+        Some(taint.value.parse().ok().and_then(|second| Timestamp::from_second(second).ok()).unwrap_or(self.created))
+    }
+
     /// The disruption that we have marked this node for.
     pub fn disruption_record(&self) -> Option<DisruptionRecord> {
         DisruptionRecord::read(self.annotations.get(annotation::DISRUPTION)?)

@@ -52,6 +52,8 @@ pub struct Profile {
     /// `None` for a pod that nothing stands in for: a bare or static one, or one of a Job. Also `None` for an
     /// expendable pod, whose successor may never get a node.
     pub workload: Option<WorkloadName>,
+    /// It runs to completion, as the pods of Jobs, CI runners and workflows do: its `restartPolicy` is not `Always`.
+    pub is_job: bool,
     pub opt_outs: OptOuts,
     pub priority: i32,
     /// Its `preemptionPolicy` is `Never`.
@@ -61,7 +63,9 @@ pub struct Profile {
     pub protection: Protection,
     /// cluster-autoscaler's annotation.
     pub safe_to_evict: Option<bool>,
-    /// It is safe to evict and can run on one node only, so it is there for that node's sake.
+    /// It was created for one node, and is no application's: it has no volume, and no Deployment, StatefulSet or Job.
+    pub is_pinned: bool,
+    /// It is pinned and safe to evict, so it is there for its node's sake.
     pub is_node_helper: bool,
     /// Its priority is below `EXPENDABLE_PODS_PRIORITY_CUTOFF`.
     pub is_expendable: bool,
@@ -209,6 +213,11 @@ impl Pod {
     /// Whether the pod comes and goes with its node.
     pub fn belongs_to_node(&self) -> bool {
         matches!(self.profile.owner, Owner::DaemonSet(_) | Owner::Node) || self.profile.is_node_helper
+    }
+
+    /// Whether the pod was meant for its node, as opposed to having found room there.
+    pub fn was_made_for_node(&self) -> bool {
+        self.belongs_to_node() || self.profile.is_pinned
     }
 
     pub fn is_waiting(&self) -> bool {

@@ -17,6 +17,7 @@ use crate::api::{
     HCloudNodeClass, Labels, Meta, NodeClaim, NodePool, Price, labels,
     names::{SYSTEM_NAMESPACE, label},
     span,
+    spending_records::PaidHourRecord,
 };
 
 /// By name, or by `namespace/name`.
@@ -129,6 +130,16 @@ impl Snapshot {
 
     pub fn class(&self, name: &str) -> Option<&HCloudNodeClass> {
         self.classes.get(name).map(|class| &**class)
+    }
+
+    /// What the pool's class says in `scaleDown.usePaidHour`.
+    pub fn use_paid_hour(&self, pool: &NodePool) -> Option<bool> {
+        self.class(pool.class_name())?.spec.scale_down.use_paid_hour
+    }
+
+    /// Whether the pool keeps unneeded nodes for as long as they are paid for.
+    pub fn holds_paid_hours(&self, pool: &NodePool) -> bool {
+        self.use_paid_hour(pool).unwrap_or_else(|| PaidHourRecord::of(pool).paid_twice_at.is_some())
     }
 
     pub fn server_of(&self, claim: &NodeClaim) -> Option<&Server> {

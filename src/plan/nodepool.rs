@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    capacity::{limit, offering, quota::Quota, readiness, usage::Usage},
+    capacity::{launch_backoff, limit, offering, quota::Quota, readiness, usage::Usage},
     disruption::budget,
     nodeclaim::rollout_state,
 };
@@ -13,7 +13,8 @@ use crate::{
         condition::{self, Cause, State},
         names::label,
         node_pool::PoolStatus,
-        records::LaunchFailures,
+        records::{FAILURES_BEFORE_BACKOFF, LaunchFailures},
+        spending_records::UnscheduledPods,
     },
     model::{Amounts, fleet::Fleet},
 };
@@ -36,6 +37,18 @@ fn reached_quota(fleet: &Fleet, pool: &NodePool, class: &HCloudNodeClass) -> Opt
         }
     }
     None
+}
+
+/// The pods that have cost the pool the most launches in vain.
+fn unscheduled_pods(pool: &NodePool, class: &HCloudNodeClass) -> Option<Cause> {
+    let failed = UnscheduledPods::of(pool, class).by_digest.into_values().max_by_key(|it| (it.count, it.last_at))?;
+    Some(if failed.count < FAILURES_BEFORE_BACKOFF {
+        Cause::new("LaunchFailed", failed.describe())
+    } else {
+        let remedy = "such pods now get one server at a time, with growing waits, until one of them keeps running or you \
+            edit them, the class or the pool";
+        Cause::new("BackingOff", format!("{}; {remedy}", failed.describe()))
+    })
 }
 
 pub fn status(fleet: &Fleet, pool: &NodePool) -> PoolStatus {
@@ -69,7 +82,7 @@ pub fn status(fleet: &Fleet, pool: &NodePool) -> PoolStatus {
         None => State::Unknown(Cause::new("NoNodeYet", "no node of this pool has joined")),
     };
     set(condition::REGISTRATION_HEALTHY, registration);
-    let halted = match halt {
+    let halted = match class.and_then(|class| launch_backoff::rollout_halt(pool, class)) {
         _ if let Some(halt) = rollout_state::halt_of(snapshot, pool) => {
             Some(Cause::new("PodsNotReady", rollout_state::describe(snapshot, pool, &halt)))
         }
@@ -77,6 +90,8 @@ pub fn status(fleet: &Fleet, pool: &NodePool) -> PoolStatus {
         _ => None,
     };
     conditions.set_or_remove(condition::ROLLOUT_HALTED, halted, generation, snapshot.now);
+    let unscheduled = class.and_then(|class| unscheduled_pods(pool, class));
+    conditions.set_or_remove(condition::PODS_NOT_SCHEDULED, unscheduled, generation, snapshot.now);
     let quota = class.and_then(|class| reached_quota(fleet, pool, class));
     conditions.set_or_remove(condition::QUOTA_REACHED, quota, generation, snapshot.now);
     let forbidden = (!snapshot.may_restart_deployments).then(|| Cause::new("PermissionMissing", NO_RESTARTS));

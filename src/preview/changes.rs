@@ -1,17 +1,24 @@
 //! What would follow from applying manifests. The JSON form is part of the public contract.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::gaps::{self, Gap};
 use crate::{
-    api::{Meta, NodeClaim, NodePool, Price, condition, names::annotation},
+    api::{Meta, NodeClaim, NodePool, condition, names::annotation},
     model::{
         Pod, Snapshot,
+        billing::Tariff,
+        cloud::Unavailable,
         fleet::{Fleet, NodeIndex},
     },
     plan::{
+        capacity::offering::{self, Offering},
         disruption::{
             self,
             method::surplus::{self, SurplusChoice},
@@ -42,8 +49,8 @@ pub struct Preview {
     pub gaps: Vec<Gap>,
     pub warnings: Vec<String>,
     pub currency: String,
-    pub before: Cost,
-    pub after: Cost,
+    pub before: Tariff,
+    pub after: Tariff,
 }
 
 #[derive(Serialize)]
@@ -81,7 +88,7 @@ pub struct Servers {
     pub count: usize,
     pub pods: usize,
     #[serde(flatten)]
-    pub cost: Cost,
+    pub cost: Tariff,
 }
 
 #[derive(Serialize)]
@@ -90,18 +97,6 @@ pub struct Unschedulable {
     pub pod: String,
     pub count: usize,
     pub reasons: Vec<UnschedulableReason>,
-}
-
-#[derive(Clone, Copy, Serialize)]
-pub struct Cost {
-    pub hourly: Price,
-    pub monthly: Price,
-}
-
-impl From<Price> for Cost {
-    fn from(hourly: Price) -> Self {
-        Self { hourly, monthly: hourly.monthly() }
-    }
 }
 
 fn action_for(drift: &Drift) -> NodeAction {
@@ -143,6 +138,42 @@ pub fn with_claims_judged(before: &Snapshot, after: &Snapshot) -> Snapshot {
 }
 
 pub fn of(before: &Snapshot, after: &Snapshot) -> Preview {
+    let mut hopeful = of_offerings_in_stock(before, after);
+    let fleet = Fleet::new(after);
+    let mut scarce: Vec<Offering> =
+        after.classes.values().flat_map(|class| offering::of_class(&fleet, class)).collect();
+    scarce.retain(|offering| offering.is_scarce);
+    let is_scarce =
+        |it: &&Servers| scarce.iter().any(|its| its.server_type.name == it.server_type && its.location == it.location);
+    let named: BTreeSet<String> =
+        hopeful.servers.iter().filter(is_scarce).map(|it| format!("{} in {}", it.server_type, it.location)).collect();
+    if named.is_empty() {
+        return hopeful;
+    }
+    let named = Vec::from_iter(named).join(", ");
+
+    let mut without = after.clone();
+    for offering in &scarce {
+        let (server_type, location) = (offering.server_type.name.clone(), offering.location.to_owned());
+        without.unavailable_offerings.insert(Unavailable::Offering { server_type, location }, Timestamp::MAX);
+    }
+    let mut realistic = of_offerings_in_stock(before, &without);
+    let left_undone = |it: &Preview| {
+        it.unschedulable.iter().map(|pods| pods.count).sum::<usize>()
+            + it.nodes.iter().filter(|node| node.blocker.is_some()).count()
+    };
+    if realistic.servers.is_empty() || left_undone(&realistic) > left_undone(&hopeful) {
+        hopeful.warnings.push(format!("{named} may be sold out, and no other server type would do"));
+        return hopeful;
+    }
+    realistic
+        .warnings
+        .push(format!("{named} may be sold out, so this counts on other servers; it is still tried first"));
+    realistic
+}
+
+/// Takes every offering to be in stock that the snapshot does not list as unavailable.
+fn of_offerings_in_stock(before: &Snapshot, after: &Snapshot) -> Preview {
     let after = &with_claims_judged(before, after);
     let fleet = Fleet::new(after);
     let blocked = disruption::plan_without_consolidation(after).blocked;
@@ -198,7 +229,7 @@ pub fn of(before: &Snapshot, after: &Snapshot) -> Preview {
         .filter_map(|(pods, reasons)| Some(Unschedulable { pod: pods.first()?.key(), count: pods.len(), reasons }))
         .collect();
 
-    let cost_now: Price = staying().filter_map(|(_, state_node)| state_node.price(after)).sum();
+    let cost_now: Tariff = staying().filter_map(|(_, state_node)| state_node.tariff(after)).sum();
     let (mut launched, saved) = simulate_changes(&fleet, simulation, &replaced, &removed);
     launched.extend(outcome.new_nodes);
     Preview {
@@ -208,8 +239,8 @@ pub fn of(before: &Snapshot, after: &Snapshot) -> Preview {
         gaps: gaps::of(after, &moved),
         warnings: after.pools.values().flat_map(|pool| warnings(&fleet, pool)).collect(),
         currency: after.catalogue.currency.clone(),
-        before: cost_now.into(),
-        after: (cost_now - saved + launched.iter().map(NewNode::price).sum()).into(),
+        before: cost_now,
+        after: cost_now - saved + launched.iter().map(NewNode::tariff).sum(),
     }
 }
 
@@ -223,9 +254,9 @@ fn simulate_changes<'a>(
     mut simulation: Simulation<'a>,
     replaced: &[NodeIndex],
     removed: &[NodeIndex],
-) -> (Vec<NewNode<'a>>, Price) {
+) -> (Vec<NewNode<'a>>, Tariff) {
     let mut launched = Vec::new();
-    let mut saved = Price::default();
+    let mut saved = Tariff::default();
     simulation.exclude_nodes(|index, _| replaced.contains(&index) || removed.contains(&index));
     let mut pools_with_replacement: Vec<&NodePool> = Vec::new();
     for &index in replaced.iter().chain(removed) {
@@ -249,7 +280,7 @@ fn simulate_changes<'a>(
                 pools_with_replacement.push(pool);
             }
         }
-        saved = saved + state_node.price(fleet.snapshot).unwrap_or_default();
+        saved = saved + state_node.tariff(fleet.snapshot).unwrap_or_default();
     }
     for pool in fleet.snapshot.pools.values() {
         launched.extend(replicas::fill(&mut simulation, fleet, pool, MOST_REPLICAS).0);
@@ -269,7 +300,7 @@ fn group(launched: &[NewNode]) -> Vec<Servers> {
         location: location.to_owned(),
         count: nodes.len(),
         pods: nodes.iter().map(|node| node.pods.len()).sum(),
-        cost: nodes.iter().map(|node| node.price()).sum::<Price>().into(),
+        cost: nodes.iter().map(|node| node.tariff()).sum(),
     });
     servers.collect()
 }

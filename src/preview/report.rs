@@ -9,6 +9,7 @@ use crate::{
     api::{Meta, NodePool, Price, condition, node_pool::BudgetReason},
     model::{
         Snapshot,
+        billing::Tariff,
         fleet::{Fleet, StateNode},
         identity,
     },
@@ -25,6 +26,8 @@ use crate::{
 pub struct StatusReport {
     pub currency: String,
     pub hourly_cost: Price,
+    /// What the same servers cost in a whole month.
+    pub monthly_cost: Price,
     pub pools: Vec<PoolReport>,
     pub nodes: Vec<NodeReport>,
     /// Objects that cannot be read, each with the reason.
@@ -45,9 +48,13 @@ pub struct PoolReport {
     /// The nodes that are still to be replaced or updated in place, including those that are being drained.
     pub drifted: usize,
     pub halted: Option<String>,
+    /// Which pods its launches have not helped, and why.
+    pub unscheduled_pods: Option<String>,
     /// If its budgets allow no drifted node to be replaced now, when they next do.
     pub next_window: Option<Timestamp>,
     pub hourly_cost: Price,
+    /// Whether it keeps unneeded nodes for as long as they are paid for.
+    pub holds_paid_hours: bool,
 }
 
 #[derive(Serialize)]
@@ -62,6 +69,8 @@ pub struct NodeReport {
     pub pods: usize,
     /// `None` is unknown.
     pub hourly_cost: Option<Price>,
+    /// Until when keeping its server adds nothing to the bill.
+    pub paid_until: Option<Timestamp>,
     /// Its hashes were taken from the class as it stood, without proof that the server was built from it.
     pub adopted: bool,
     pub drift_reason: Option<String>,
@@ -125,6 +134,7 @@ fn of_node(snapshot: &Snapshot, state_node: &StateNode, blocked: Option<&Blocked
         state: state(state_node),
         pods: state_node.movable_pods().count(),
         hourly_cost: if state_node.is_gone() { Some(Price::default()) } else { state_node.price(snapshot) },
+        paid_until: state_node.bill(snapshot).map(|bill| bill.paid_until(snapshot.now)),
         adopted: claim.is_adopted(),
         drift_reason: drift.condition(claim).map(|cause| cause.reason),
         drifted_fields: drift.fields(),
@@ -160,11 +170,15 @@ pub fn of(snapshot: &Snapshot) -> StatusReport {
             nodes: own().count(),
             drifted: own().filter(|node| node.drift_reason.is_some()).count(),
             halted: halted.map(|halted| halted.message.clone()),
+            unscheduled_pods: conditions.get(condition::PODS_NOT_SCHEDULED).map(|it| it.message.clone()),
             next_window: budget::next_window(pool, snapshot.now, Some(BudgetReason::Drifted)),
             hourly_cost: own().filter_map(|node| node.hourly_cost).sum(),
+            holds_paid_hours: snapshot.holds_paid_hours(pool),
         }
     };
+    let billed = fleet.state_nodes.iter().chain(&fleet.kept).filter(|node| node.claim.is_some() && !node.is_gone());
     StatusReport {
+        monthly_cost: billed.filter_map(|node| node.tariff(snapshot)).sum::<Tariff>().monthly,
         currency: snapshot.catalogue.currency.clone(),
         hourly_cost: nodes.iter().filter_map(|node| node.hourly_cost).sum(),
         pools: snapshot.pools.values().map(|pool| of_pool(pool)).collect(),

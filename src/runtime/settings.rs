@@ -133,7 +133,7 @@ pub struct Planning {
     /// The first wait after a consolidation that was cancelled or saved nothing; it grows with each
     #[arg(long, env, default_value = "1m", value_parser = span::parse, hide_short_help = true)]
     consolidation_backoff: Duration,
-    /// With scaleDown.usePaidHour, how long before the end of its paid hour a node may be removed
+    /// How long before the end of its paid hour a node that waits for that may be removed
     #[arg(long, env, default_value = "5m", value_parser = positive, hide_short_help = true)]
     paid_hour_margin: Duration,
     /// How long a NodeClaim may wait for Hetzner to accept the request for its server

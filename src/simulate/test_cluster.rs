@@ -156,6 +156,7 @@ impl TestCluster {
         let mut pod = self.world().read_pod(manifest);
         if let Some(existing) = self.snapshot().pods.get(&pod.key()) {
             pod.node = existing.node.clone();
+            pod.started = existing.started;
             pod.unschedulable = existing.unschedulable;
         }
         self.world().put_pod(pod);
@@ -243,6 +244,23 @@ impl TestCluster {
     /// How many claims the pool has ever had.
     pub fn launches_of(&self, pool: &str) -> usize {
         self.pool_by_claim.values().filter(|owner| *owner == pool).count()
+    }
+
+    /// Ticks for this long.
+    pub fn run_for(&mut self, duration: Duration) {
+        let start = self.snapshot().now;
+        while !self.snapshot().has_passed(start, duration) {
+            self.tick();
+        }
+    }
+
+    /// See `VirtualCluster::on_boot`.
+    pub fn on_boot(&mut self, change: Option<fn(&mut World, &str)>) {
+        self.cluster.on_boot = change;
+    }
+
+    pub fn billed(&self) -> f64 {
+        self.cluster.billed()
     }
 
     pub fn evictions(&self) -> usize {

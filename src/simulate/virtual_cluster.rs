@@ -16,15 +16,16 @@ use crate::{
     model::{
         Amounts, Node, Pod,
         amounts::{CPU, MEMORY},
+        billing::Bill,
         fleet::Fleet,
         node::NodeEdit,
         pod::{PodRef, terms_match, tolerates},
         zone,
     },
     plan::{
-        disruption::{self, Command, TargetNode, mark},
+        disruption::{self, Command, Decision, Retaint, TargetNode, mark},
         nodeclaim::rollout_state,
-        provisioning::{self, planned_claim::PlannedNodeClaim},
+        provisioning::{self, planned_claim::PlannedNodeClaim, returning_demand},
     },
 };
 
@@ -36,6 +37,8 @@ pub struct VirtualCluster {
     /// What the servers that are gone have cost.
     billed: f64,
     pub evictions: usize,
+    /// Changes each new node, which it gets by name, in a way that the planner does not foresee.
+    pub on_boot: Option<fn(&mut World, &str)>,
 }
 
 struct BootingNode {
@@ -43,11 +46,6 @@ struct BootingNode {
     ready_at: Timestamp,
     /// The pods that it was launched for.
     pods: Vec<PodRef>,
-}
-
-/// Every started hour counts.
-pub fn bill(hourly: f64, lifetime: Duration) -> f64 {
-    hourly * lifetime.as_secs().div_ceil(3600).max(1) as f64
 }
 
 /// kube-scheduler's default scores: the emptier the better, and the more even between CPU and memory.
@@ -65,19 +63,31 @@ fn fits(pod: &Pod, node: &Node, used: Amounts) -> bool {
         && hard_taints.all(|taint| tolerates(&constraints.tolerations, taint))
 }
 
+/// kube-scheduler weighs `PreferNoSchedule` taints three times as heavily as either score, so they decide first.
+fn is_preferred(pod: &Pod, node: &Node) -> bool {
+    node.taints.iter().all(|taint| tolerates(&pod.profile.constraints.tolerations, taint))
+}
+
 impl VirtualCluster {
     pub fn new(world: World) -> Self {
-        Self { world, booting: Vec::new(), billed: 0.0, evictions: 0 }
+        Self { world, booting: Vec::new(), billed: 0.0, evictions: 0, on_boot: None }
     }
 
     /// Plans once, carries the plan out, and lets `duration` pass. Returns whether anything is still going on.
     pub fn tick(&mut self, duration: Duration) -> bool {
         self.boot();
         self.schedule();
-        for planned in provisioning::plan(&self.world.snapshot).claims {
+        let provision = provisioning::plan(&self.world.snapshot);
+        for planned in provision.claims {
             self.store_claim(planned);
         }
-        let commands = disruption::plan(&self.world.snapshot).commands;
+        for annotation in provision.annotations {
+            annotation.apply(&mut self.world.snapshot);
+        }
+        let Decision { commands, retaints, .. } = disruption::plan(&self.world.snapshot);
+        for Retaint { target, unneeded_since } in retaints {
+            self.edit(&[target], |node| mark::retaint(node, unneeded_since));
+        }
         let is_busy = !commands.is_empty() || !self.booting.is_empty();
         for command in commands {
             self.execute(command);
@@ -97,8 +107,8 @@ impl VirtualCluster {
         let claim = &snapshot.claims[name];
         let server_type = snapshot.catalogue.server_type(claim.label(label::INSTANCE_TYPE).unwrap()).unwrap();
         let location = zone::location_of(claim).or(snapshot.server_of(claim).map(|server| server.location.as_str()));
-        let price = snapshot.catalogue.price(server_type, location.unwrap(), true).unwrap();
-        bill(price.as_f64(), span::between(claim.created(), snapshot.now))
+        let tariff = snapshot.catalogue.tariff(server_type, location.unwrap(), true).unwrap();
+        Bill { tariff, created: claim.created() }.until(snapshot.now).as_f64()
     }
 
     fn store_claim(&mut self, planned: PlannedNodeClaim) -> String {
@@ -114,8 +124,13 @@ impl VirtualCluster {
         let now = self.world.snapshot.now;
         for BootingNode { name, pods, .. } in self.booting.extract_if(.., |node| node.ready_at <= now) {
             self.world.initialize(std::slice::from_ref(&name));
+            if let Some(on_boot) = self.on_boot {
+                on_boot(&mut self.world, &name);
+            }
             for key in pods.iter().map(|pod| format!("{}/{}", pod.namespace, pod.name)) {
-                if self.world.snapshot.pods.get(&key).is_some_and(|pod| pod.is_waiting()) {
+                let snapshot = &self.world.snapshot;
+                let used = snapshot.pods_on(&name).map(|pod| pod.requests).sum();
+                if snapshot.pods.get(&key).is_some_and(|it| it.is_waiting() && fits(it, &snapshot.nodes[&name], used)) {
                     self.world.bind(&key, &name);
                 }
             }
@@ -132,8 +147,8 @@ impl VirtualCluster {
             serving.map(|it| (it.node.unwrap(), it.pods.iter().map(|pod| pod.requests).sum())).collect();
         for pod in &fleet.waiting {
             let fitting = nodes.iter_mut().filter(|(node, used)| fits(pod, node, *used));
-            if let Some((node, used)) = fitting.max_by_key(|(node, used)| score(*used + pod.requests, node.allocatable))
-            {
+            let rank = |node: &Node, used| (is_preferred(pod, node), score(used + pod.requests, node.allocatable));
+            if let Some((node, used)) = fitting.max_by_key(|(node, used)| rank(node, *used)) {
                 *used = *used + pod.requests;
                 self.world.bind(&pod.key(), &node.name);
             }
@@ -172,6 +187,9 @@ impl VirtualCluster {
                     if record.reason.is_rollout() {
                         self.prove_specs_of(&target.claim);
                     }
+                    if record.reason.saves_money() {
+                        self.note_paid_time(&target.claim);
+                    }
                     self.delete(&target.claim);
                 }
             }
@@ -179,9 +197,17 @@ impl VirtualCluster {
             Command::Release { targets, discard, .. } => {
                 self.edit(&targets, mark::release);
                 for claim in discard {
+                    self.note_paid_time(&claim);
                     self.delete(&claim);
                 }
             }
+        }
+    }
+
+    fn note_paid_time(&mut self, claim: &str) {
+        let snapshot = &mut self.world.snapshot;
+        if let Some(annotation) = returning_demand::record_before_removing(snapshot, &snapshot.claims[claim]) {
+            annotation.apply(snapshot);
         }
     }
 
@@ -198,9 +224,13 @@ impl VirtualCluster {
         self.billed += self.bill_of(name);
         self.booting.retain(|node| node.name != name);
         let evicted: Vec<Pod> = self.world.snapshot.pods_on(name).map(|pod| Pod::clone(pod)).collect();
-        self.evictions += evicted.len();
         for pod in evicted {
-            self.world.put_pod(Pod { node: None, unschedulable: true, ..pod });
+            if pod.belongs_to_node() {
+                self.world.snapshot.pods.remove(&pod.key());
+                continue;
+            }
+            self.evictions += 1;
+            self.world.put_pod(Pod { node: None, started: None, unschedulable: true, ..pod });
         }
         let snapshot = &mut self.world.snapshot;
         snapshot.nodes.remove(name);

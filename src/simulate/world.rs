@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc, time::Duration};
 
 use clap::Parser;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
@@ -15,6 +16,7 @@ use crate::{
     cluster::pod::{self, Profiles},
     model::{
         Node, Pod, Snapshot,
+        billing::Tariff,
         cloud::{Catalogue, Listing, Power, Server, ServerType},
         fleet::Fleet,
     },
@@ -23,6 +25,8 @@ use crate::{
 };
 
 pub const LOCATIONS: [&str; 3] = ["fsn1", "nbg1", "hel1"];
+/// 2027-01-01, at midnight UTC.
+pub const START: Timestamp = Timestamp::constant(1_798_761_600, 0);
 const IMAGE_ID: i64 = 1;
 
 #[derive(Parser)]
@@ -46,7 +50,9 @@ pub fn server_type(name: &str, cores: i64, memory_gb: f64, hourly: f64) -> Serve
         disk_gb: 80,
         cpu_type: if name.starts_with("ccx") { "dedicated" } else { "shared" }.to_owned(),
         architecture: if name.starts_with("cax") { "arm" } else { "x86" }.to_owned(),
-        prices: LOCATIONS.map(|location| (location.to_owned(), Price((hourly * 1e6).round() as i64))).into(),
+        prices: LOCATIONS
+            .map(|location| (location.to_owned(), Tariff::of_hourly(Price((hourly * 1e6).round() as i64))))
+            .into(),
         locations: LOCATIONS.map(|location| (location.to_owned(), Listing::default())).into(),
     }
 }
@@ -57,8 +63,7 @@ impl World {
         let locations = LOCATIONS.map(|location| (location.to_owned(), "eu-central".to_owned())).into();
         let catalogue = Arc::new(Catalogue { server_types, locations, ..Catalogue::default() });
         let policy = Arc::new(Defaults::parse_from(["world"]).planning.policy("world"));
-        let snapshot =
-            Snapshot { now: "2027-01-01T00:00:00Z".parse().unwrap(), catalogue, policy, ..Snapshot::default() };
+        let snapshot = Snapshot { now: START, catalogue, policy, ..Snapshot::default() };
         let mut world = Self { snapshot, profiles: Profiles::default(), serial: 0 };
         world.set_class(json!({"locations": LOCATIONS, "imageSelector": {"family": "ubuntu"}}));
         world
@@ -118,6 +123,7 @@ impl World {
         let pod = Arc::make_mut(self.snapshot.pods.get_mut(key).unwrap());
         pod.node = Some(node.to_owned());
         pod.unschedulable = false;
+        pod.started = Some(self.snapshot.now);
         self.snapshot.pod_activity.insert(node.to_owned(), self.snapshot.now);
     }
 

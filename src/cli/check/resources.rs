@@ -149,7 +149,16 @@ fn of_class(class: &HCloudNodeClass, status: &ClassStatus) -> Vec<CheckResult> {
         let fix = "set spec.bootstrap, userData or userDataSecretRef";
         problems.push((CheckStatus::Warning, format!("{name}: its servers will not join the cluster; {fix}")));
     }
-    or_ok(problems, format!("{name} is ready"))
+    let mut results = or_ok(problems, format!("{name} is ready"));
+    if class.spec.scale_down.use_paid_hour == Some(false) {
+        let remove = r#"[{"op": "remove", "path": "/spec/scaleDown/usePaidHour"}]"#;
+        let advice = format!(
+            "{name}: scaleDown.usePaidHour is false, so its pools can pay for the same hour again and again. CRDs before \
+             0.4.0 filled that in; unless you chose it, run: kubectl patch hcloudnodeclass {name} --type json -p '{remove}'"
+        );
+        results.push((CheckStatus::Warning, advice));
+    }
+    results
 }
 
 fn pools(snapshot: &Snapshot) -> Vec<CheckResult> {

@@ -13,7 +13,8 @@ use super::{
     view,
 };
 use crate::{
-    preview::changes::{self, Cost, NodeAction, Preview},
+    model::billing::Tariff,
+    preview::changes::{self, NodeAction, Preview},
     runtime::Access,
 };
 
@@ -85,7 +86,7 @@ fn as_text(preview: &Preview) -> String {
     let updated = with(NodeAction::UpdateInPlace);
     let launched = count(preview.servers.iter().map(|servers| servers.count).sum(), "server");
     let currency = &preview.currency;
-    let cost = |cost: Cost| format!("{currency} {} an hour, {:.2} a month", cost.hourly, cost.monthly);
+    let cost = |cost: Tariff| format!("{currency} {} an hour, {:.2} a month", cost.hourly, cost.monthly);
     paragraphs([
         table(["NODE", "POOL", "ACTION", "REASON", "FIELDS"], nodes),
         lines(blockers),

@@ -47,6 +47,12 @@ async fn read_servers(context: &Context, targets: &[TargetNode]) -> anyhow::Resu
 
 /// Where a check fails nothing is deleted. The reads have updated the cache, so the next pass sees why.
 pub async fn finish(context: &Context, targets: &[TargetNode], record: &DisruptionRecord) -> anyhow::Result<()> {
+    // First, as nothing may come between the last check and the deletion.
+    for target in targets.iter().filter(|_| record.reason.saves_money()) {
+        if let Some(claim) = context.snapshot().claims.get(&target.claim) {
+            context.note_paid_time(claim).await?;
+        }
+    }
     let mut leaving: Vec<(Arc<NodeClaim>, Vec<Pod>)> = Vec::new();
     for target in targets {
         let node = context.cluster.read::<core::Node>(&target.node).await?;

@@ -6,7 +6,7 @@ use crate::{
     cluster::{self, ClusterError},
     controller::Context,
     model::{Node, node::NodeEdit},
-    plan::disruption::{Blocker, TargetNode, mark},
+    plan::disruption::{Blocker, Retaint, TargetNode, mark},
 };
 
 /// Returns whether all are marked. If one cannot be, those before it are released.
@@ -39,6 +39,18 @@ pub async fn release(context: &Context, targets: &[TargetNode], cause: &str) -> 
             tracing::info!(node = target.node, cause, "released a node");
             publish(context, target, "DisruptionReleased", cause);
         }
+    }
+    Ok(())
+}
+
+pub async fn retaint(context: &Context, retaint: &Retaint) -> anyhow::Result<()> {
+    let Retaint { target, unneeded_since } = retaint;
+    let edit = |node: Option<&Node>| {
+        let node = node.filter(|node| node.uid == target.node_uid).ok_or(Blocker::NodeGone)?;
+        Ok(mark::retaint(node, *unneeded_since))
+    };
+    if patch(context, target, edit).await?.is_ok() {
+        tracing::debug!(node = target.node, is_unneeded = unneeded_since.is_some(), "changed a node's taint");
     }
     Ok(())
 }

@@ -39,7 +39,7 @@ pub async fn run(context: Arc<Context>) {
         let started = Instant::now();
         let consolidates = started >= consolidate_at;
         let planner = if consolidates { disruption::plan } else { disruption::plan_without_consolidation };
-        let Decision { commands, blocked } = context.decide(NAME, planner).await;
+        let Decision { commands, blocked, retaints } = context.decide(NAME, planner).await;
         if consolidates {
             consolidate_at = started + interval.max(started.elapsed() * CONSOLIDATION_SHARE);
         }
@@ -48,6 +48,11 @@ pub async fn run(context: Arc<Context>) {
         let (finishing, others) = commands.into_iter().partition(|command| matches!(command, Command::Finish { .. }));
         carry_out_all(&context, others).await;
         drop(planning);
+        for result in join_all(retaints.iter().map(|retaint| mark::retaint(&context, retaint))).await {
+            if let Err(error) = result {
+                worker::report(NAME, "", &error);
+            }
+        }
         carry_out_all(&context, finish::decide_again(&context, finishing).await).await;
         METRICS.reconciles.with_label_values(&[NAME]).inc();
         if consolidates {
@@ -102,6 +107,7 @@ async fn carry_out(context: &Context, command: Command) -> anyhow::Result<()> {
         Command::Release { targets, cause, discard } => {
             let snapshot = context.snapshot();
             for claim in discard.iter().filter_map(|name| snapshot.claims.get(name)) {
+                context.note_paid_time(claim).await?;
                 if is_unused(context, claim).await? {
                     context.delete_claim(claim, "not_needed", &cause).await?;
                 }

@@ -73,7 +73,9 @@ impl Run<'_> {
         if let Some(reservation) = reservation {
             context.placement.joined(reservation, server.id).await;
         }
-        self.record_server(&server).await
+        let recorded = self.record_server(&server).await;
+        self.record_stock(|stock_outs| stock_outs.after_delivery(request.server_type, request.location)).await;
+        recorded
     }
 
     fn server_labels(&self, launch: &Launch) -> Labels {

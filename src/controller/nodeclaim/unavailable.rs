@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
+use serde_json::json;
+
 use super::Run;
 use crate::{
-    api::span,
+    api::{names::annotation, span, spending_records::StockOuts},
+    cluster,
     hetzner::{HetznerError, Remedy},
     model::cloud::Unavailable,
     runtime::METRICS,
@@ -65,11 +68,39 @@ impl Run<'_> {
             METRICS.stock_outs.with_label_values(&[server_type, location]).inc();
             context.events.note(claim, "SoldOut", format!("{server_type} is sold out in {location}"));
         }
-        let until = span::after(jiff::Timestamp::now(), context.settings.shortage_duration);
-        context.cluster.store.update(|snapshot| _ = snapshot.unavailable_offerings.insert(unavailable, until));
+        let duration = context.settings.shortage_duration;
+        let now = jiff::Timestamp::now();
+        let until = span::after(now, duration);
+        let mut earlier = None;
+        context
+            .cluster
+            .store
+            .update(|snapshot| earlier = snapshot.unavailable_offerings.insert(unavailable.clone(), until));
+        // The refusals of one burst count as one.
+        if matches!(unavailable, Unavailable::Offering { .. }) && earlier.is_none_or(|end| end <= now) {
+            self.record_stock(|stock_outs| stock_outs.after_refusal(server_type, location, now, duration)).await;
+        }
         for pool in snapshot.pools.keys() {
             context.pools.wake(pool);
         }
         Ok(true)
+    }
+
+    /// Updates the stock-outs that the class remembers. No launch depends on them, so none fails over them.
+    pub(super) async fn record_stock(&self, update: impl Fn(StockOuts) -> StockOuts) {
+        let Run { context, claim, .. } = *self;
+        let store = || async {
+            let snapshot = context.snapshot();
+            let Some(class) = snapshot.class(claim.class_name()) else { return Ok(()) };
+            let updated = update(StockOuts::of(class));
+            if updated == StockOuts::of(class) {
+                return Ok(());
+            }
+            let json = (!updated.is_empty()).then(|| json!(updated).to_string());
+            context.cluster.patch_metadata(class, json!({"annotations": {annotation::STOCK_OUTS: json}})).await
+        };
+        if let Err(error) = cluster::retry_conflicts(store).await {
+            tracing::warn!(class = claim.class_name(), %error, "cannot record what is in stock");
+        }
     }
 }

@@ -101,7 +101,7 @@ async fn the_catalogue_needs_no_field_that_is_not_used() {
     let catalogue = hetzner.await.catalogue().await.unwrap();
     assert_eq!(catalogue.locations["fsn1"], "eu-central");
     assert_eq!(catalogue.server_types[0].name, "cx23");
-    assert_eq!(catalogue.ipv4["fsn1"].as_f64(), 0.01);
+    assert_eq!(catalogue.ipv4["fsn1"].hourly.as_f64(), 0.01);
 }
 
 #[tokio::test]

@@ -66,6 +66,7 @@ impl Converter<'_> {
             "imageSelector": self.image_selector(group, image.trim())?,
             "placementGroupStrategy": "none",
             "repair": {"after": self.scale_down.unready},
+            "scaleDown": {"usePaidHour": true},
             // New servers get the group's label too, so label selectors keep applying and the migration can be undone.
             "labels": {GROUP: group.name},
         });

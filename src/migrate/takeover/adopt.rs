@@ -208,7 +208,7 @@ fn remove_delays(later: &mut Snapshot) {
         later.pools.insert(name, pool);
     }
     for (name, mut class) in before.classes.clone() {
-        Arc::make_mut(&mut class).spec.scale_down.use_paid_hour = false;
+        Arc::make_mut(&mut class).spec.scale_down.use_paid_hour = Some(false);
         later.classes.insert(name, class);
     }
     let fleet = Fleet::new(&before);

@@ -21,7 +21,7 @@ pub fn released_labels(server: &Server) -> Labels {
 pub fn released_node(node: &Node) -> NodeEdit {
     let mut edit = mark::release(node);
     edit.drop_finalizer(node);
-    for key in JOINING_TAINTS {
+    for key in JOINING_TAINTS.into_iter().chain([taint::UNNEEDED]) {
         edit.untaint(node, key);
     }
     for key in [label::POOL, label::CLASS, label::REGISTERED, label::INITIALIZED] {

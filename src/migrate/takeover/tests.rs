@@ -64,7 +64,7 @@ fn a_consolidation_is_foreseen_behind_whatever_only_delays_it() {
         |world, _| {
             world.set_pool("web", json!({"disruption": {"consolidateAfter": "0s", "budgets": [{"nodes": "0"}]}}))
         },
-        |world, _| Arc::make_mut(&mut world.snapshot.classes["default"]).spec.scale_down.use_paid_hour = true,
+        |world, _| Arc::make_mut(&mut world.snapshot.classes["default"]).spec.scale_down.use_paid_hour = Some(true),
         |world, _| {
             for name in ["a", "b", "c", "d"] {
                 add_pod(world, name, "1500m");

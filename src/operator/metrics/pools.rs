@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     api::{Meta, NodePool, Price, condition, names::MONTHLY_COST, node_pool::BudgetReason},
-    model::{Amounts, amounts::NAMES, fleet::Fleet},
+    model::{Amounts, amounts::NAMES, billing::Tariff, fleet::Fleet},
     plan::{
         capacity::limit::Limit,
         disruption::{self, budget},
@@ -35,8 +35,8 @@ pub fn describe(fleet: &Fleet) -> String {
         for (resource, amount) in NAMES.into_iter().zip(capacity.0).chain([("nodes", staying(pool).count() as i64)]) {
             by_resource(samples, pool, resource, amount);
         }
-        let hourly: Price = staying(pool).filter_map(|state_node| state_node.price(snapshot)).sum();
-        samples.add(&[("nodepool", pool.name()), ("resource_type", MONTHLY_COST)], hourly.monthly().as_f64());
+        let tariff: Tariff = staying(pool).filter_map(|state_node| state_node.tariff(snapshot)).sum();
+        samples.add(&[("nodepool", pool.name()), ("resource_type", MONTHLY_COST)], tariff.monthly.as_f64());
     }));
     text.extend(gauge("karpenter_nodepools_limit", "A pool's limits.", pools(), |samples, pool| {
         for limit in Limit::of_pool(fleet, pool, None) {

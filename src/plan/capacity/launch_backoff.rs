@@ -1,10 +1,15 @@
 //! The back-off of a pool whose launches keep failing: one server at a time, with growing waits in between.
 //!
-//! It counts the pool's launches, not its nodes, so deleting a node gives nothing back.
+//! It counts the pool's launches, not its nodes, so deleting a node gives nothing back. Where servers do become nodes
+//! and only some pods fail to run on them, only those pods wait.
 
 use super::usage::Usage;
 use crate::{
-    api::{NodePool, records::LaunchFailures},
+    api::{
+        HCloudNodeClass, Meta, NodeClaim, NodePool,
+        records::LaunchFailures,
+        spending_records::{UnscheduledPod, UnscheduledPods},
+    },
     model::fleet::Fleet,
 };
 
@@ -22,11 +27,25 @@ impl<'a> LaunchBackoff<'a> {
 
     fn of_pool(fleet: &Fleet, pool: &'a NodePool) -> Option<Self> {
         let snapshot = fleet.snapshot;
-        let failures = LaunchFailures::of(pool, snapshot.class(pool.class_name())?);
-        let next_try = failures.next_try(snapshot.policy.launch_backoff)?;
-        let is_launching = fleet.in_pool(pool).any(|node| node.is_in_flight() && !node.is_deleting());
-        let may_try = !is_launching && snapshot.now >= next_try;
-        Some(Self { pool, last_cause: failures.last_cause, remaining: i64::from(may_try) })
+        let class = snapshot.class(pool.class_name())?;
+        let is_launching = || fleet.in_pool(pool).any(|node| node.is_in_flight() && !node.is_deleting());
+        let failures = LaunchFailures::of(pool, class);
+        if let Some(next_try) = failures.next_try(snapshot.policy.launch_backoff) {
+            let may_try = !is_launching() && snapshot.now >= next_try;
+            return Some(Self { pool, last_cause: failures.last_cause, remaining: i64::from(may_try) });
+        }
+        let unscheduled = UnscheduledPods::of(pool, class);
+        if unscheduled.is_full() {
+            let last_cause = unscheduled.by_digest.values().max_by_key(|it| it.last_at)?.describe();
+            return Some(Self { pool, last_cause, remaining: i64::from(!is_launching()) });
+        }
+        // The plan that tries again for such pods launches one server. The next plan is free again for all others.
+        let (_, tried) = unscheduled.by_digest.iter().find(|(digest, failed)| {
+            failed.next_try(snapshot.policy.launch_backoff).is_some()
+                && wait(fleet, pool, failed).is_none()
+                && fleet.waiting.iter().any(|pod| pod.profile.digest == **digest)
+        })?;
+        Some(Self { pool, last_cause: tried.describe(), remaining: 1 })
     }
 
     pub fn cost(&self, usage: &Usage) -> i64 {
@@ -36,4 +55,56 @@ impl<'a> LaunchBackoff<'a> {
     pub fn message(&self) -> String {
         format!("the pool launches one server at a time after failed launches ({})", self.last_cause)
     }
+}
+
+/// Pods for which one pool launches no server now.
+pub struct PodBackoff<'a> {
+    pub pool: &'a NodePool,
+    /// Their `Profile::digest`.
+    pub digest: u32,
+    pub message: String,
+}
+
+impl<'a> PodBackoff<'a> {
+    pub fn all(fleet: &Fleet<'a>) -> Vec<Self> {
+        let snapshot = fleet.snapshot;
+        let mut all = Vec::new();
+        for pool in snapshot.pools.values() {
+            let Some(class) = snapshot.class(pool.class_name()) else { continue };
+            for (digest, failed) in UnscheduledPods::of(pool, class).by_digest {
+                if let Some(wait) = wait(fleet, pool, &failed) {
+                    all.push(Self { pool, digest, message: format!("{}; {wait}", failed.describe()) });
+                }
+            }
+        }
+        all
+    }
+}
+
+/// What the next launch for such pods waits for, if anything.
+fn wait(fleet: &Fleet, pool: &NodePool, failed: &UnscheduledPod) -> Option<String> {
+    let snapshot = fleet.snapshot;
+    let next_try = failed.next_try(snapshot.policy.launch_backoff)?;
+    let mut claims = fleet.in_pool(pool).filter(|node| !node.is_deleting()).filter_map(|node| node.claim);
+    let on_trial = claims.find(|claim| is_later_try(claim, failed) && claim.reservations().contains_key(&failed.shape));
+    if let Some(claim) = on_trial {
+        Some(format!("no more servers are launched for such pods until one keeps running on {}", claim.name()))
+    } else if snapshot.now < next_try {
+        Some(format!("the next server for such pods is launched at {} UTC", next_try.strftime("%T")))
+    } else {
+        None
+    }
+}
+
+/// Whether the claim was created after the last failure was known.
+pub fn is_later_try(claim: &NodeClaim, failed: &UnscheduledPod) -> bool {
+    claim.created() >= failed.last_at && claim.name() != failed.last_claim
+}
+
+/// Why the pool's drifted nodes are no longer replaced, if failed launches are the reason.
+pub fn rollout_halt(pool: &NodePool, class: &HCloudNodeClass) -> Option<String> {
+    LaunchFailures::of(pool, class).halt().or_else(|| {
+        let failed = UnscheduledPods::of(pool, class).by_digest.into_values().find(UnscheduledPod::halts_rollout)?;
+        Some(format!("{}; edit the class or the pool, or run `zimmerer rollout resume`", failed.describe()))
+    })
 }

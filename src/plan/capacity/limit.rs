@@ -100,7 +100,7 @@ impl<'a> Limit<'a> {
         match self.counts {
             Counted::Nodes => 1,
             Counted::Capacity(dimension) => usage.capacity[dimension],
-            Counted::MonthlyCost => usage.price.monthly().0,
+            Counted::MonthlyCost => usage.monthly_price.0,
         }
     }
 

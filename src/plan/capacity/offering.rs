@@ -6,8 +6,10 @@ use crate::{
         HCloudNodeClass, Labels, Operator, Price, Requirement, labels,
         names::{ON_DEMAND, label},
         node_class::ZoneStyle,
+        spending_records::StockOuts,
     },
     model::{
+        billing::Tariff,
         cloud::{ServerType, Unavailable},
         fleet::Fleet,
         zone,
@@ -19,18 +21,25 @@ pub struct Offering<'a> {
     pub class: &'a HCloudNodeClass,
     pub server_type: &'a ServerType,
     pub location: &'a str,
-    /// It includes the IPv4 address, if the class has one.
+    /// What the planner ranks by: the hourly price.
     pub price: Price,
+    /// What is billed. It includes the IPv4 address, if the class has one.
+    pub tariff: Tariff,
     pub size: Size,
     pub labels: Labels,
+    /// Hetzner has refused it a moment ago.
     pub sold_out: bool,
+    /// Hetzner lists it as unavailable, or has kept refusing it. It is still tried for pending pods, as trying costs
+    /// one request, but nothing that can wait is planned with it.
+    pub is_scarce: bool,
 }
 
-/// Cheapest first. At equal prices, those that Hetzner shows as in stock come first, in the class's order of locations.
+/// Cheapest first. At equal prices, those that are not scarce come first, in the class's order of locations.
 pub fn of_class<'a>(fleet: &Fleet<'a>, class: &'a HCloudNodeClass) -> Vec<Offering<'a>> {
     let snapshot = fleet.snapshot;
     let sizes = Sizes::new(fleet, class);
     let style = zone::expected(fleet, class);
+    let stock_outs = StockOuts::of(class);
     let mut offerings = Vec::new();
     for (index, location) in class.spec.locations.iter().enumerate() {
         if class.spec.locations[..index].contains(location) {
@@ -44,8 +53,8 @@ pub fn of_class<'a>(fleet: &Fleet<'a>, class: &'a HCloudNodeClass) -> Vec<Offeri
             if !listed || !boots {
                 continue;
             }
-            let price = snapshot.catalogue.price(server_type, location, class.spec.enable_public_ipv4);
-            let Some(price) = price else { continue };
+            let tariff = snapshot.catalogue.tariff(server_type, location, class.spec.enable_public_ipv4);
+            let Some(tariff) = tariff else { continue };
             let sold_out = snapshot.currently_unavailable().any(|refused| match refused {
                 Unavailable::Offering { server_type: name, location: at } => {
                     *name == server_type.name && at == location
@@ -53,14 +62,24 @@ pub fn of_class<'a>(fleet: &Fleet<'a>, class: &'a HCloudNodeClass) -> Vec<Offeri
                 Unavailable::Location(at) => at == location,
                 Unavailable::Quota { .. } => false,
             });
+            let is_scarce = server_type.locations.get(location).is_some_and(|at| at.flagged_sold_out)
+                || stock_outs.lasts(&server_type.name, location, snapshot.now);
             let size = sizes.of(server_type);
             let labels = labels_of(server_type, location, style);
-            offerings.push(Offering { class, server_type, location, price, size, labels, sold_out });
+            offerings.push(Offering {
+                class,
+                server_type,
+                location,
+                price: tariff.hourly,
+                tariff,
+                size,
+                labels,
+                sold_out,
+                is_scarce,
+            });
         }
     }
-    let flagged =
-        |offering: &Offering| offering.server_type.locations.get(offering.location).map(|at| at.flagged_sold_out);
-    offerings.sort_by_key(|offering| (offering.price, flagged(offering)));
+    offerings.sort_by_key(|offering| (offering.price, offering.is_scarce));
     offerings
 }
 

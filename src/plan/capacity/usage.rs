@@ -15,8 +15,8 @@ use crate::{
 pub struct Usage<'a> {
     pub pool: Option<&'a str>,
     pub capacity: Amounts,
-    /// Hourly. Zero for a node that zimmerer does not manage.
-    pub price: Price,
+    /// Zero for a node that zimmerer does not manage.
+    pub monthly_price: Price,
     pub server_type: Option<&'a ServerType>,
     pub primary_ips: i64,
     pub networks: Vec<i64>,
@@ -29,7 +29,7 @@ impl<'a> Usage<'a> {
         Self {
             pool: pool.map(Meta::name),
             capacity: advertised_capacity(offering.server_type, offering.class),
-            price: offering.price,
+            monthly_price: offering.tariff.monthly,
             server_type: Some(offering.server_type),
             primary_ips: i64::from(class.enable_public_ipv4) + i64::from(class.enable_public_ipv6),
             networks: Vec::from_iter(class.network_id),
@@ -42,8 +42,9 @@ impl<'a> Usage<'a> {
             (None, Some(server_type), Some(class)) => advertised_capacity(server_type, class),
             _ => node.capacity(),
         };
-        let price = node.claim.and_then(|_| node.price(fleet.snapshot)).unwrap_or_default();
-        let mut usage = Self { pool: node.pool.map(Meta::name), capacity, price, server_type, ..Self::default() };
+        let monthly_price = node.claim.and_then(|_| node.tariff(fleet.snapshot)).unwrap_or_default().monthly;
+        let mut usage =
+            Self { pool: node.pool.map(Meta::name), capacity, monthly_price, server_type, ..Self::default() };
         if let Some(server) = node.server {
             usage.primary_ips = i64::from(server.ipv4.is_some()) + i64::from(server.has_ipv6);
             usage.networks = server.networks.iter().map(|(id, _)| *id).collect();

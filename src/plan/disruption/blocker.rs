@@ -7,7 +7,7 @@ use thiserror::Error;
 
 use super::delete_first::DeleteFirstBlocker;
 use crate::{
-    api::{WorkloadName, names::annotation, span},
+    api::{Price, WorkloadName, names::annotation, span},
     model::server_use::ServerUse,
     plan::nodeclaim::last_ready_pod::PodWait,
 };
@@ -80,6 +80,14 @@ pub enum Blocker {
     #[error("it is not repaired while more than {percent}% of NodePool {pool} is unhealthy ({unhealthy} of {all})")]
     TooManyUnhealthy { pool: String, percent: usize, unhealthy: usize, all: usize },
 
+    // The bill.
+    #[error("it is not needed, and stays as spare capacity because it is paid for until {}", span::show_time(*until))]
+    Paid { until: Timestamp },
+    #[error("evicting its pods would cost {cost}, counting the work that jobs lose, and save only {saving}")]
+    EvictionsCostMore { cost: Price, saving: Price },
+    #[error("it is near its monthly price, so a replacement would cost more for the rest of this month")]
+    NearMonthlyCap,
+
     // The rollout.
     #[error("{}", PodWait::Paused)]
     DisruptionPaused,
@@ -128,6 +136,7 @@ impl Blocker {
         matches!(
             self,
             Self::Nominated
+                | Self::Paid { .. }
                 | Self::ClassUnchecked(_)
                 | Self::Budget { is_in_use: true, opens: None, .. }
                 | Self::AwaitsCanary

@@ -18,9 +18,13 @@ use crate::{
 
 /// Without a reason it is for repair, which obeys only the budgets that name no reasons.
 pub fn allowed(fleet: &Fleet, pool: &NodePool, reason: Option<BudgetReason>) -> usize {
+    limit(fleet, pool, reason).saturating_sub(fleet.in_pool(pool).filter(|node| is_used_by(node, reason)).count())
+}
+
+/// How many nodes of the pool may be disrupted at one time.
+pub fn limit(fleet: &Fleet, pool: &NodePool, reason: Option<BudgetReason>) -> usize {
     let Ok(budgets) = Budgets::of(pool) else { return 0 };
-    let limit = budgets.limit(fleet.snapshot.now, reason, pool_size(fleet, pool)).unwrap_or(usize::MAX);
-    limit.saturating_sub(fleet.in_pool(pool).filter(|node| is_used_by(node, reason)).count())
+    budgets.limit(fleet.snapshot.now, reason, pool_size(fleet, pool)).unwrap_or(usize::MAX)
 }
 
 /// A node uses the budget until its server is gone and its pods are Ready elsewhere, or are no longer waited for. One

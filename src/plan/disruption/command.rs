@@ -1,6 +1,6 @@
 //! What one pass of disruption planning hands to the controller.
 
-use super::Blocker;
+use super::{Blocker, Retaint};
 use crate::{
     api::records::{ConsolidationBackoff, DisruptionRecord, Reason},
     model::fleet::StateNode,
@@ -11,6 +11,7 @@ use crate::{
 pub struct Decision {
     pub commands: Vec<Command>,
     pub blocked: Vec<Blocked>,
+    pub retaints: Vec<Retaint>,
 }
 
 #[derive(Debug)]

@@ -1,5 +1,7 @@
 //! The patches that mark a Node for disruption and that release it again.
 
+use jiff::Timestamp;
+
 use super::{Blocker, TargetNode, method, protection};
 use crate::{
     api::{
@@ -39,6 +41,16 @@ pub fn mark_disrupted(node: &Node, record: &DisruptionRecord) -> NodeEdit {
     let mut edit = NodeEdit::default();
     edit.taint(node, &Taint::disrupted());
     edit.annotations.insert(annotation::DISRUPTION.to_owned(), serde_json::to_string(record).ok());
+    edit
+}
+
+/// Puts the `unneeded` taint on, or without a time takes it off.
+pub fn retaint(node: &Node, unneeded_since: Option<Timestamp>) -> NodeEdit {
+    let mut edit = NodeEdit::default();
+    match unneeded_since {
+        Some(since) => edit.taint(node, &Taint::unneeded(since)),
+        None => edit.untaint(node, taint::UNNEEDED),
+    }
     edit
 }
 

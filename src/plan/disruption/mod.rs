@@ -10,8 +10,10 @@ mod command;
 mod concurrent;
 mod consolidatable;
 mod delete_first;
+mod eviction_cost;
 pub mod mark;
 pub mod method;
+mod paid_time;
 mod pass;
 mod progress;
 mod protection;
@@ -19,13 +21,16 @@ pub mod replacement;
 pub mod rollout;
 #[cfg(test)]
 mod tests;
+mod unneeded;
 
 pub use blocker::Blocker;
 pub use command::{Blocked, Command, Decision, TargetNode};
 pub use progress::is_confirmed;
+pub use unneeded::Retaint;
 
 use self::{
     method::{METHODS, Method},
+    paid_time::Holds,
     pass::Pass,
 };
 use crate::{
@@ -44,7 +49,7 @@ pub fn plan(snapshot: &Snapshot) -> Decision {
     plan_with(snapshot, METHODS)
 }
 
-/// Leaves out the search for savings, which is the only costly part.
+/// Leaves out the search for savings and for unneeded nodes, which are the only costly parts.
 pub fn plan_without_consolidation(snapshot: &Snapshot) -> Decision {
     let methods = METHODS.iter().copied().filter(|method| method.reason() != Reason::Underutilized);
     plan_with(snapshot, &Vec::from_iter(methods))
@@ -57,16 +62,21 @@ fn plan_with(snapshot: &Snapshot, methods: &[&dyn Method]) -> Decision {
     let forced: Vec<Command> = running.flat_map(|method| method.forced_deletions(&fleet)).collect();
     if !forced.is_empty() {
         // The next pass sees these deletions, and counts them against the budgets.
-        return Decision { commands: forced, blocked: Vec::new() };
+        return Decision { commands: forced, ..Decision::default() };
     }
     let candidates: Vec<Vec<NodeIndex>> = methods.iter().map(|method| method.candidates(&fleet)).collect();
     let is_any_marked = fleet.state_nodes.iter().any(|node| node.disruption_record.is_some());
-    if !is_any_marked && candidates.iter().all(Vec::is_empty) {
+    let consolidates = methods.iter().any(|method| method.reason() == Reason::Underutilized);
+    let mut simulated = if consolidates { unneeded::candidates(&fleet) } else { Vec::new() };
+    simulated.extend(candidates.iter().flatten());
+    simulated.sort_unstable();
+    simulated.dedup();
+    if !is_any_marked && simulated.is_empty() {
         return Decision::default();
     }
 
     let mut pods = baseline::unsettled(&fleet);
-    pods.extend(candidates.iter().flatten().flat_map(|index| fleet[*index].movable_pods()));
+    pods.extend(simulated.iter().flat_map(|index| fleet[*index].movable_pods()));
     let scheduler = Scheduler::new(&fleet, &pods);
     let Baseline { simulation, in_progress, outcome: pending } = Baseline::new(&scheduler);
     let mut pass = Pass::new(&fleet, simulation, pending);
@@ -82,14 +92,17 @@ fn plan_with(snapshot: &Snapshot, methods: &[&dyn Method]) -> Decision {
             method.compute(&mut pass, candidates);
         }
     }
-    pass.into_decision()
+    let retaints = if consolidates { unneeded::plan(&pass, &simulated) } else { Vec::new() };
+    Decision { retaints, ..pass.into_decision() }
 }
 
 /// For Karpenter's three reasons, how many nodes could be disrupted if the budgets and the room elsewhere allowed it.
 pub fn count_eligible(fleet: &Fleet) -> [(Reason, usize); 3] {
+    let holds = Holds::new(fleet);
     [Reason::Drifted, Reason::Empty, Reason::Underutilized].map(|reason| {
         let count = method::of(reason).map_or(0, |method| {
-            let candidates = method.candidates(fleet);
+            let mut candidates = method.candidates(fleet);
+            candidates.retain(|index| reason == Reason::Drifted || holds.check(*index).is_ok());
             candidates.iter().filter(|index| method.check_node(fleet.snapshot, &fleet[**index]).is_ok()).count()
         });
         (reason, count)

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::{Blocked, Blocker, Command, Decision, TargetNode, budget};
+use super::{Blocked, Blocker, Command, Decision, TargetNode, budget, paid_time::Holds};
 use crate::{
     api::{
         Labels, Meta, NodePool, Price,
@@ -21,6 +21,7 @@ pub struct Pass<'a> {
     pub fleet: &'a Fleet<'a>,
     /// Where the pods go that provisioning is about to launch nodes for.
     pub pending: Outcome<'a>,
+    pub holds: Holds,
     simulation: Simulation<'a>,
     /// The nodes that pods are headed for, or that a disruption waits for.
     nominated: HashSet<NodeIndex>,
@@ -52,7 +53,9 @@ impl<'a> Proposal<'a> {
 impl<'a> Pass<'a> {
     pub fn new(fleet: &'a Fleet<'a>, simulation: Simulation<'a>, pending: Outcome<'a>) -> Self {
         let nominated = destinations(&pending).collect();
-        Self { fleet, pending, simulation, nominated, begun: BTreeMap::new(), decision: Decision::default() }
+        let mut holds = Holds::new(fleet);
+        holds.give_way_to(&pending.unplaced, fleet, &simulation);
+        Self { fleet, pending, holds, simulation, nominated, begun: BTreeMap::new(), decision: Decision::default() }
     }
 
     pub fn into_decision(self) -> Decision {

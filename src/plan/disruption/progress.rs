@@ -6,6 +6,7 @@ use super::{
     consolidatable::removes_empty_nodes,
     delete_first,
     method::{self, Method, Objection, WhenPodsDoNotFit},
+    paid_time,
     pass::{Pass, Proposal, destinations},
     replacement,
 };
@@ -17,7 +18,7 @@ use crate::{
     },
     plan::{
         nodeclaim::{drift, orphan},
-        provisioning::baseline::InProgress,
+        provisioning::{baseline::InProgress, failed_launch},
     },
 };
 
@@ -38,6 +39,10 @@ pub(super) fn advance<'a>(pass: &mut Pass<'a>, disruptions: Vec<InProgress<'a>>)
             pass.nominate(replacements(fleet, &disruption.record));
         }
     }
+    // Provisioning records a failed launch in its next plan. Until then, another like it must not follow.
+    let is_launching_more = verdicts.iter().any(|verdict| matches!(verdict, Ok(WayOn::LaunchMore)));
+    let mut unrecorded = is_launching_more.then(|| failed_launch::records(fleet, &disruptions)).into_iter().flatten();
+    let unrecorded_failure = unrecorded.find_map(|annotation| annotation.warning);
     let mut drains = Drains::new(fleet);
     for (disruption, mut verdict) in disruptions.into_iter().zip(verdicts) {
         let targets = pass.targets(&disruption.indexes);
@@ -45,6 +50,10 @@ pub(super) fn advance<'a>(pass: &mut Pass<'a>, disruptions: Vec<InProgress<'a>>)
             && let Err(blocker) = drains.admit(&disruption.indexes)
         {
             verdict = Err(wait_or_release(fleet, &disruption.record, blocker));
+        }
+        if let (Ok(WayOn::LaunchMore), Some(failure)) = (&verdict, &unrecorded_failure) {
+            verdict =
+                Err(wait_or_release(fleet, &disruption.record, Blocker::NoRoomForReplacement(failure.message.clone())));
         }
         match verdict {
             Ok(WayOn::Finish) => pass.push(Command::Finish { targets, record: disruption.record }),
@@ -116,10 +125,14 @@ fn unused_replacements(pass: &Pass, record: &DisruptionRecord) -> Vec<String> {
 }
 
 /// A pod can be bound to an open node at any moment. So where a method will remove it, which taints it first, it is not
-/// deleted outright.
+/// deleted outright. Nor is a server that still boots, if its pool will use the hour that it has started.
 fn is_left_to_a_method(fleet: &Fleet, node: &StateNode) -> bool {
     let is_outdated = || node.claim.is_some_and(|claim| drift::of(fleet.snapshot, claim).needs_replacement());
-    node.node.is_some_and(orphan::is_in_service) && (node.pool.is_some_and(removes_empty_nodes) || is_outdated())
+    if node.node.is_some_and(orphan::is_in_service) {
+        node.pool.is_some_and(removes_empty_nodes) || is_outdated()
+    } else {
+        paid_time::is_used_by(fleet.snapshot, node) && !is_outdated()
+    }
 }
 
 fn launch_more<'a>(pass: &mut Pass<'a>, disruption: InProgress<'a>) -> Result<(), Blocker> {

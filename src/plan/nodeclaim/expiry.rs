@@ -6,7 +6,11 @@ use jiff::Timestamp;
 
 use crate::{
     api::{Meta, NodeClaim, hash, names::annotation, node_claim::SHORTEST_LIFETIME, span},
-    model::{Snapshot, fleet::StateNode},
+    model::{
+        Snapshot,
+        billing::{self, HOUR, HOURS_TO_MONTHLY_CAP},
+        fleet::StateNode,
+    },
 };
 
 /// Adopted nodes expire spread over this share of `expireAfter`: a week, by default.
@@ -21,10 +25,23 @@ pub fn expires(claim: &NodeClaim) -> Option<Timestamp> {
         lifetime = lifetime.max(SHORTEST_LIFETIME);
     }
     let by_age = span::after(claim.created(), lifetime);
-    let Some(adopted) = claim.annotation(annotation::ADOPTED) else { return Some(by_age) };
+    let Some(adopted) = claim.annotation(annotation::ADOPTED) else {
+        return Some(if may_wait_for_the_month(claim, lifetime) { at_turn_of_month(by_age) } else { by_age });
+    };
     // The jitter is derived from the name, so that it is the same after every restart.
     let jitter = f64::from(u16::from_str_radix(&hash::sha256(claim.name())[..4], 16).ok()?) / f64::from(u16::MAX);
     Some(span::after(by_age.max(adopted.parse().unwrap_or(by_age)), lifetime.mul_f64(jitter * ADOPTED_SPREAD)))
+}
+
+/// A lifetime that is too short to reach the monthly price, or that has a deadline, is meant to the hour.
+fn may_wait_for_the_month(claim: &NodeClaim, lifetime: Duration) -> bool {
+    lifetime >= HOUR * HOURS_TO_MONTHLY_CAP && claim.spec.node.termination_grace_period.is_none()
+}
+
+/// A server and its replacement are each billed up to the monthly price, so sharing a month costs up to a fifth more.
+/// On a month's first day that is too little to wait a month for.
+fn at_turn_of_month(due: Timestamp) -> Timestamp {
+    if span::between(billing::start_of_month(due), due) < HOUR * 24 { due } else { billing::next_month(due) }
 }
 
 /// Not before the claim is stamped, which is when an adopted one gets its later date.

@@ -5,17 +5,17 @@ use crate::{
     api::{
         Meta, NodeClaim, Taint,
         condition::{Cause, State},
-        names::{TERMINATION_FINALIZER, annotation, label, taint},
+        names::{TERMINATION_FINALIZER, label, taint},
         taint::Effect,
     },
     model::{
-        Amounts, Node, Snapshot,
+        Amounts, Node, Pod, Snapshot,
         amounts::{Dimension, NAMES},
         node::NodeEdit,
         pod::tolerates,
         server_use, zone,
     },
-    plan::{capacity::offering, scheduling::parse_reservations},
+    plan::capacity::offering,
 };
 
 /// What the Node still lacks of its claim.
@@ -132,10 +132,12 @@ fn shuts_out_its_pods(snapshot: &Snapshot, claim: &NodeClaim, taint: &Taint) -> 
     if is_known || taint.effect == Effect::PreferNoSchedule {
         return false;
     }
-    let reservations = parse_reservations(claim.annotation(annotation::PLANNED_FOR).unwrap_or_default());
-    let mut shut_out = snapshot
-        .pods
-        .values()
-        .filter(|pod| pod.is_waiting() && !tolerates(&pod.profile.constraints.tolerations, taint));
-    shut_out.any(|pod| reservations.contains_key(&pod.shape()))
+    let reservations = claim.reservations();
+    let is_to_move = |pod: &Pod| {
+        let node = pod.node.as_ref().and_then(|name| snapshot.nodes.get(name));
+        node.is_some_and(|node| node.has_taint(taint::DISRUPTED) && node.server_id != claim.server_id())
+    };
+    let is_shut_out =
+        |pod: &Pod| (pod.is_waiting() || is_to_move(pod)) && !tolerates(&pod.profile.constraints.tolerations, taint);
+    snapshot.pods.values().any(|pod| is_shut_out(pod) && reservations.contains_key(&pod.shape()))
 }

@@ -1,5 +1,6 @@
 //! Where pending pods and the pods of departing nodes will go. Provisioning and disruption both start from here.
 
+use super::returning_demand;
 use crate::{
     api::records::DisruptionRecord,
     model::{
@@ -68,6 +69,7 @@ impl<'a> Baseline<'a> {
             outcome.unplaced = simulation.place_on_existing_nodes(std::mem::take(&mut outcome.unplaced), outcome);
         }
         simulation.place([displaced, waiting].concat(), &mut outcome);
+        returning_demand::size_for_growth(fleet, &mut simulation, &mut outcome.new_nodes);
         Self { simulation, in_progress, outcome }
     }
 }

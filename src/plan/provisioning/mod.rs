@@ -1,17 +1,22 @@
 //! Which nodes to launch for the pods that have none, and for static pools.
 
 pub mod baseline;
+pub mod failed_launch;
 mod nominations;
 pub mod planned_claim;
+mod pool_annotation;
 pub mod replicas;
+pub mod returning_demand;
 pub mod takeover;
 
 use std::{collections::HashMap, sync::Arc};
 
+pub use pool_annotation::PoolAnnotation;
+
 use self::{baseline::Baseline, planned_claim::PlannedNodeClaim};
-use super::scheduling::{Scheduler, Simulation, UnschedulableReason};
+use super::scheduling::{Scheduler, Simulation, UnschedulableReason, overhead};
 use crate::{
-    api::NodePool,
+    api::{NodePool, names::annotation, spending_records::OverheadRecord},
     model::{Pod, Snapshot, fleet::Fleet, pod::PodRef},
 };
 
@@ -20,6 +25,8 @@ const MOST_REPLICAS_AT_ONCE: usize = 100;
 #[derive(Default)]
 pub struct Provision {
     pub claims: Vec<PlannedNodeClaim>,
+    /// What the pools have learned. It is stored before the claims.
+    pub annotations: Vec<PoolAnnotation>,
     /// The pods that get no node, and why.
     pub refused: Vec<(PodRef, Arc<[UnschedulableReason]>)>,
     /// Static pools that cannot reach their replicas, and why.
@@ -29,14 +36,31 @@ pub struct Provision {
 }
 
 pub fn plan(snapshot: &Snapshot) -> Provision {
+    let (mut provision, failed_launches) = plan_once(snapshot);
+    if !failed_launches.is_empty() {
+        // A launch that is found to have failed holds back the very next one.
+        let mut informed = snapshot.clone();
+        for annotation in &failed_launches {
+            annotation.apply(&mut informed);
+        }
+        (provision, _) = plan_once(&informed);
+        provision.annotations.extend(failed_launches);
+    }
+    provision
+}
+
+/// Also returns the changes to the records of failed launches, which the plan does not know of yet.
+fn plan_once(snapshot: &Snapshot) -> (Provision, Vec<PoolAnnotation>) {
     let fleet = Fleet::new(snapshot);
+    let mut annotations = learned_overheads(&fleet);
     let pods = baseline::unsettled(&fleet);
     let static_pools = || snapshot.pools.values().filter(|pool| replicas::to_launch(&fleet, pool) > 0);
     if pods.is_empty() && static_pools().next().is_none() {
-        return Provision::default();
+        return (Provision { annotations, ..Provision::default() }, failed_launch::records(&fleet, &[]));
     }
     let scheduler = Scheduler::new(&fleet, &pods);
-    let Baseline { simulation, mut outcome, .. } = Baseline::new(&scheduler);
+    let Baseline { simulation, mut outcome, in_progress } = Baseline::new(&scheduler);
+    annotations.extend(returning_demand::paying_twice(&fleet, &outcome.new_nodes));
     let stale_nominations = nominations::stale(&fleet, &outcome);
     let mut short = Vec::new();
     let mut filling = simulation.clone();
@@ -52,12 +76,17 @@ pub fn plan(snapshot: &Snapshot) -> Provision {
         let reasons = Arc::from(reasons);
         refused.extend(pods.iter().map(|pod| (pod.reference(), Arc::clone(&reasons))));
     }
-    Provision {
-        claims: outcome.new_nodes.iter().map(|node| PlannedNodeClaim::new(snapshot, node)).collect(),
-        refused,
-        short,
-        stale_nominations,
-    }
+    let claims = outcome.new_nodes.iter().map(|node| PlannedNodeClaim::new(snapshot, node)).collect();
+    (Provision { claims, annotations, refused, short, stale_nominations }, failed_launch::records(&fleet, &in_progress))
+}
+
+fn learned_overheads(fleet: &Fleet) -> Vec<PoolAnnotation> {
+    let change = |pool: &Arc<NodePool>| {
+        let learned = overhead::learn(fleet, pool);
+        let is_new = learned != OverheadRecord::of(pool);
+        is_new.then(|| PoolAnnotation::new(pool, annotation::OVERHEAD, Some(learned).filter(|it| !it.is_empty())))
+    };
+    fleet.snapshot.pools.values().filter_map(change).collect()
 }
 
 /// Groups the pods that get no node for the same reasons, in the order in which they come. No group is empty.

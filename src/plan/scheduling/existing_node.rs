@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::launch_option;
+use super::{launch_option, overhead::Overhead};
 use crate::{
     api::{
         Labels, Meta, Taint,
-        names::{annotation, label, taint},
+        names::{label, taint},
+        node_claim::Reservations,
         taint::Effect,
     },
     model::{
@@ -20,20 +21,13 @@ use crate::{
     plan::capacity::allocatable::Sizes,
 };
 
-/// How many pods of each `Pod::shape` a claim was created for.
-pub type Reservations = BTreeMap<u32, u32>;
-
+/// What `NodeClaim::reservations` reads.
 pub fn format_reservations(pods: &[&Pod]) -> String {
     let mut reservations = Reservations::new();
     for pod in pods {
         *reservations.entry(pod.shape()).or_default() += 1;
     }
     reservations.iter().map(|(shape, count)| format!("{shape:08x}={count}")).collect::<Vec<_>>().join(",")
-}
-
-pub fn parse_reservations(text: &str) -> Reservations {
-    let pairs = text.split(',').filter_map(|pair| pair.split_once('='));
-    pairs.filter_map(|(shape, count)| Some((u32::from_str_radix(shape, 16).ok()?, count.parse().ok()?))).collect()
 }
 
 pub struct ExistingNode<'a> {
@@ -48,9 +42,12 @@ pub struct ExistingNode<'a> {
     pub daemons: Vec<&'a Pod>,
 }
 
-pub fn all<'a>(fleet: &Fleet<'a>, daemons: &[&'a Pod]) -> IndexVec<NodeIndex, ExistingNode<'a>> {
+pub fn all<'a>(fleet: &'a Fleet<'a>, daemons: &[&'a Pod]) -> IndexVec<NodeIndex, ExistingNode<'a>> {
     let snapshot = fleet.snapshot;
     let sizes: BTreeMap<&str, Sizes> = snapshot.classes.values().map(|it| (it.name(), Sizes::new(fleet, it))).collect();
+    let overheads: BTreeMap<&str, Overhead> =
+        snapshot.pools.values().map(|pool| (pool.name(), Overhead::of(fleet, pool))).collect();
+    let no_overhead = Overhead::default();
     let existing_node = |state_node: &StateNode<'a>| {
         let labels = labels(state_node);
         let taints = taints(state_node);
@@ -58,8 +55,12 @@ pub fn all<'a>(fleet: &Fleet<'a>, daemons: &[&'a Pod]) -> IndexVec<NodeIndex, Ex
             let is_its_pod = |pod: &&Pod| matches!(&pod.profile.owner, Owner::DaemonSet(name) if *name == daemon.name);
             state_node.pods.iter().any(|pod| is_its_pod(pod) && pod.profile.namespace == daemon.profile.namespace)
         };
-        let daemons: Vec<&Pod> =
-            launch_option::running_on(daemons, &labels, &taints).filter(|it| !is_bound(it)).collect();
+        let new_in = state_node.pool.filter(|_| state_node.awaits_pods(snapshot));
+        let overhead = new_in.and_then(|pool| overheads.get(pool.name())).unwrap_or(&no_overhead);
+        let mut daemons = overhead.daemons_with(launch_option::running_on(daemons, &labels, &taints));
+        daemons.retain(|daemon| !is_bound(daemon));
+        let helpers = state_node.pods.iter().filter(|pod| pod.profile.is_pinned);
+        let helpers_to_come = overhead.helpers.less(helpers.map(|pod| pod.requests).sum());
         let predicted = || {
             let server_type = snapshot.catalogue.server_type(state_node.server_type()?)?;
             Some(sizes.get(state_node.class?.name())?.of(server_type).allocatable)
@@ -69,7 +70,7 @@ pub fn all<'a>(fleet: &Fleet<'a>, daemons: &[&'a Pod]) -> IndexVec<NodeIndex, Ex
         let allocatable = reported.or_else(predicted).or_else(recorded).unwrap_or_default();
         let used: Amounts = state_node.pods.iter().chain(&daemons).map(|pod| pod.requests).sum();
         let volumes = volume::attached(snapshot, &state_node.pods);
-        let used = used.with(VOLUMES, volumes.len() as i64);
+        let used = (used + helpers_to_come).with(VOLUMES, volumes.len() as i64);
         let free = allocatable.with(VOLUMES, VOLUMES_PER_SERVER).less(used);
         ExistingNode {
             labels,
@@ -102,6 +103,8 @@ fn labels(state_node: &StateNode) -> Labels {
 
 fn taints(state_node: &StateNode) -> Vec<Taint> {
     let mut taints = state_node.node.map(|node| node.taints.clone()).unwrap_or_default();
+    // Free room on an unneeded node is better than a new node. It is filled last, as the fleet lists it late.
+    taints.retain(|taint| taint.key != taint::UNNEEDED);
     if let Some(claim) = state_node.claim
         && state_node.is_in_flight()
     {
@@ -122,11 +125,10 @@ fn extended_free<'a>(state_node: &StateNode<'a>) -> BTreeMap<&'a str, i64> {
 }
 
 fn open_reservations(fleet: &Fleet, state_node: &StateNode) -> Reservations {
-    let planned = state_node.claim.and_then(|claim| claim.annotation(annotation::PLANNED_FOR));
-    let mut reservations = match planned {
-        Some(planned) if state_node.awaits_pods(fleet.snapshot) => parse_reservations(planned),
-        _ => return Reservations::new(),
+    let Some(claim) = state_node.claim.filter(|_| state_node.awaits_pods(fleet.snapshot)) else {
+        return Reservations::new();
     };
+    let mut reservations = claim.reservations();
     for pod in &state_node.pods {
         reservations.entry(pod.shape()).and_modify(|count| *count = count.saturating_sub(1));
     }

@@ -100,6 +100,10 @@ impl<'a> Simulation<'a> {
         let scheduler = self.scheduler;
         let constraints = &pod.profile.constraints;
         let mut options = self.options_of(pool)?;
+        let mut backoffs = scheduler.pod_backoffs.iter().filter(|it| it.digest == pod.profile.digest);
+        if let Some(backoff) = backoffs.find(|it| it.pool.name() == pool.name()) {
+            return Err(backoff.message.clone());
+        }
         let mut taints = pool.spec.template.spec.taints.iter().filter(|taint| taint.effect != Effect::PreferNoSchedule);
         if let Some(taint) = taints.find(|taint| !tolerates(&constraints.tolerations, taint)) {
             return Err(format!("the pod does not tolerate the taint {taint}"));

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::pack::ContainerIndex;
+use super::{overhead::Overhead, pack::ContainerIndex};
 use crate::{
     api::{Labels, Meta, NodePool, Operator, Requirement, Taint, names::label, taint::Effect},
     model::{
@@ -40,7 +40,9 @@ pub struct LaunchOption<'a> {
     pub chosen_labels: Labels,
     pub(super) labels: Labels,
     pub(super) daemons: Vec<&'a Pod>,
-    /// What the DaemonSets leave for other pods.
+    /// The requests of the DaemonSets, and of the other pods that every node of the pool gets.
+    pub(super) overhead: Amounts,
+    /// What that leaves for other pods.
     pub room: Amounts,
 }
 
@@ -59,7 +61,7 @@ impl LaunchOption<'_> {
 }
 
 /// Heaviest pools first, and the cheapest first among equal weights.
-pub fn all<'a>(fleet: &Fleet<'a>, pods: &[&'a Pod], daemons: &[&'a Pod]) -> IndexVec<OptionIndex, LaunchOption<'a>> {
+pub fn all<'a>(fleet: &'a Fleet<'a>, pods: &[&'a Pod], daemons: &[&'a Pod]) -> IndexVec<OptionIndex, LaunchOption<'a>> {
     let mentioned = mentioned_labels(pods);
     let mut options = Vec::new();
     let mut earlier_templates = 0;
@@ -68,6 +70,7 @@ pub fn all<'a>(fleet: &Fleet<'a>, pods: &[&'a Pod], daemons: &[&'a Pod]) -> Inde
         let template = &pool.spec.template;
         let pinned = template.metadata.labels.iter().map(|(key, value)| Requirement::equals(key, value));
         let requirements: Vec<Requirement> = template.spec.requirements.iter().cloned().chain(pinned).collect();
+        let learned = Overhead::of(fleet, pool);
         let variants = variants(&requirements, &mentioned);
         for offering in
             offering::of_class(fleet, class).into_iter().filter(|offering| offering.meets_all(&requirements))
@@ -75,15 +78,11 @@ pub fn all<'a>(fleet: &Fleet<'a>, pods: &[&'a Pod], daemons: &[&'a Pod]) -> Inde
             for (position, chosen_labels) in variants.iter().enumerate() {
                 let mut labels = offering.labels.clone();
                 labels.extend(chosen_labels.clone());
-                labels.extend(crate::api::labels([
-                    (label::POOL, pool.name()),
-                    (label::CLASS, class.name()),
-                    (label::HOSTNAME, NO_HOSTNAME),
-                    (label::REGISTERED, "true"),
-                    (label::INITIALIZED, "true"),
-                ]));
-                let daemons: Vec<&Pod> = running_on(daemons, &labels, &template.spec.taints).collect();
-                let room = offering.size.allocatable.less(daemons.iter().map(|daemon| daemon.requests).sum());
+                labels.extend(crate::api::labels([(label::POOL, pool.name()), (label::CLASS, class.name())]));
+                labels.extend(labels_of_every_node());
+                let daemons = learned.daemons_with(running_on(daemons, &labels, &template.spec.taints));
+                let overhead = learned.helpers + daemons.iter().map(|daemon| daemon.requests).sum();
+                let room = offering.size.allocatable.less(overhead);
                 options.push(LaunchOption {
                     // It is set once the options are sorted.
                     index: OptionIndex::default(),
@@ -93,6 +92,7 @@ pub fn all<'a>(fleet: &Fleet<'a>, pods: &[&'a Pod], daemons: &[&'a Pod]) -> Inde
                     chosen_labels: chosen_labels.clone(),
                     labels,
                     daemons,
+                    overhead,
                     room,
                 });
             }
@@ -106,14 +106,21 @@ pub fn all<'a>(fleet: &Fleet<'a>, pods: &[&'a Pod], daemons: &[&'a Pod]) -> Inde
     options.into()
 }
 
+/// Those that no claim has.
+pub fn labels_of_every_node() -> Labels {
+    crate::api::labels([(label::HOSTNAME, NO_HOSTNAME), (label::REGISTERED, "true"), (label::INITIALIZED, "true")])
+}
+
 /// The DaemonSet pods that would run on a node with these labels and taints.
 pub fn running_on<'a>(daemons: &[&'a Pod], labels: &Labels, taints: &[Taint]) -> impl Iterator<Item = &'a Pod> {
-    daemons.iter().copied().filter(move |daemon| {
-        let constraints = &daemon.profile.constraints;
-        let is_harmless =
-            |taint: &Taint| taint.effect == Effect::PreferNoSchedule || tolerates(&constraints.tolerations, taint);
-        constraints.nodes.as_ref().is_none_or(|terms| terms_match(terms, labels)) && taints.iter().all(is_harmless)
-    })
+    daemons.iter().copied().filter(move |daemon| runs_on(daemon, labels, taints))
+}
+
+pub fn runs_on(daemon: &Pod, labels: &Labels, taints: &[Taint]) -> bool {
+    let constraints = &daemon.profile.constraints;
+    let is_harmless =
+        |taint: &Taint| taint.effect == Effect::PreferNoSchedule || tolerates(&constraints.tolerations, taint);
+    constraints.nodes.as_ref().is_none_or(|terms| terms_match(terms, labels)) && taints.iter().all(is_harmless)
 }
 
 /// For each label that a pod selects or spreads by, the values that would satisfy some pod.

@@ -14,6 +14,7 @@ mod existing_node;
 mod explain;
 mod launch_option;
 mod new_node;
+pub mod overhead;
 pub mod pack;
 mod packing_unit;
 mod requirements;
@@ -21,7 +22,7 @@ mod retry;
 mod simulation;
 mod topology;
 
-pub use existing_node::{format_reservations, parse_reservations};
+pub use existing_node::format_reservations;
 pub use explain::UnschedulableReason;
 pub use launch_option::LaunchOption;
 pub use new_node::NewNode;
@@ -34,7 +35,10 @@ use self::{
     requirements::PodGroups,
     topology::Topology,
 };
-use crate::model::{Pod, fleet::Fleet};
+use crate::{
+    model::{Pod, fleet::Fleet},
+    plan::capacity::launch_backoff::PodBackoff,
+};
 
 /// What all simulations on one fleet share.
 pub struct Scheduler<'a> {
@@ -45,6 +49,7 @@ pub struct Scheduler<'a> {
     /// The launch options as the packer sees them.
     containers: Containers,
     caps: Vec<CapCosts<'a>>,
+    pod_backoffs: Vec<PodBackoff<'a>>,
     /// Whether any pool has `minValues` that must be met.
     has_min_values: bool,
 }
@@ -61,6 +66,7 @@ impl<'a> Scheduler<'a> {
             pod_groups: PodGroups::default(),
             containers: destinations.options.iter().map(container).collect(),
             caps: CapCosts::all(fleet, &destinations.options),
+            pod_backoffs: PodBackoff::all(fleet),
             has_min_values: !fleet.snapshot.policy.relaxes_min_values && requirements.any(|it| it.min_values.is_some()),
             destinations,
         }

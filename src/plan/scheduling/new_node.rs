@@ -1,6 +1,6 @@
 //! A node to launch, with the server types and locations that it may fall back on.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, iter};
 
 use super::{
     LaunchOption, Simulation,
@@ -8,7 +8,11 @@ use super::{
 };
 use crate::{
     api::{Price, Requirement, names::label},
-    model::{Amounts, Pod},
+    model::{
+        Amounts, Pod,
+        amounts::{CPU, MEMORY},
+        billing::Tariff,
+    },
 };
 
 /// Caps the server types that a claim lists to fall back on.
@@ -28,6 +32,10 @@ pub struct NewNode<'a> {
 impl NewNode<'_> {
     pub fn price(&self) -> Price {
         self.option.offering.price
+    }
+
+    pub fn tariff(&self) -> Tariff {
+        self.option.offering.tariff
     }
 
     /// Drops the alternatives that cost more than `most`.
@@ -55,6 +63,31 @@ impl<'a> Simulation<'a> {
         let cheapest = in_stock.iter().find(|it| holds_daemons(*it) && self.exceeded_cap(*it).is_none())?;
         self.charge(cheapest);
         Some(self.new_node(cheapest, &in_stock, Amounts::default(), Vec::new()))
+    }
+
+    /// Gives the node room for `extra` too, or for as much of it as it can, by choosing a larger server type. Only a
+    /// type counts whose CPU and memory both cost less than those of the planned one, and that the caps have room for.
+    pub fn enlarge(&mut self, node: &mut NewNode<'a>, extra: Amounts) {
+        let planned = node.option;
+        self.cancel_charge(planned.index);
+        let unit_price =
+            |option: &LaunchOption, dimension| option.offering.price.as_f64() / option.room[dimension] as f64;
+        let is_better = |option: &&'a LaunchOption<'a>| {
+            option.offering.location == planned.offering.location
+                && [CPU, MEMORY].into_iter().all(|it| unit_price(option, it) < unit_price(planned, it))
+                && self.exceeded_cap(option.index).is_none()
+        };
+        let better: Vec<_> = node.alternatives.iter().copied().filter(is_better).collect();
+        let demand = node.requests.less(planned.overhead);
+        let has_room =
+            |option: &&LaunchOption| [CPU, MEMORY].into_iter().all(|it| demand[it] + extra[it] <= option.room[it]);
+        node.option = iter::once(planned)
+            .chain(better.iter().copied())
+            .find(has_room)
+            .or(better.last().copied())
+            .unwrap_or(planned);
+        node.requests = demand + node.option.overhead;
+        self.charge(node.option.index);
     }
 
     pub(super) fn new_node(
@@ -87,7 +120,7 @@ impl<'a> Simulation<'a> {
         NewNode {
             option,
             pods,
-            requests: demand + option.daemons.iter().map(|daemon| daemon.requests).sum(),
+            requests: demand + option.overhead,
             relaxed_min_values: unmet_min_values(option, &alternatives).is_some(),
             alternatives,
         }

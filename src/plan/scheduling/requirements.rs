@@ -186,6 +186,11 @@ impl<'a> Scheduler<'a> {
         if !pod.profile.extended.is_empty() {
             destinations.remove_options(&mut allowed);
         }
+        for backoff in self.pod_backoffs.iter().filter(|it| it.digest == pod.profile.digest) {
+            for option in destinations.options.iter().filter(|option| option.is_in(backoff.pool)) {
+                allowed.remove(option.index.into());
+            }
+        }
         let membership = self.topology.membership(pod);
         let rules = self.topology.rules(pod);
         let mut required = rules.map(|rules| rules.required.clone()).unwrap_or_default();

@@ -139,6 +139,13 @@ impl<'a> Simulation<'a> {
         self.launchable.extend(options.iter().filter(|option| keep(option)).map(|option| option.index));
     }
 
+    /// From now on, these options may not be launched either.
+    pub fn never_launch(&mut self, exclude: impl Fn(&LaunchOption) -> bool) {
+        for option in self.scheduler.destinations.options.iter().filter(|option| exclude(option)) {
+            self.launchable.remove(option.index);
+        }
+    }
+
     /// Keeps further pods off these nodes. The pods that they have still count.
     pub fn exclude_nodes(&mut self, exclude: impl Fn(NodeIndex, &StateNode) -> bool) {
         for (index, node) in self.scheduler.fleet.indexed() {

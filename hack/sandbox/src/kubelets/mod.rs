@@ -48,6 +48,8 @@ pub struct Settings {
     pub boot_delay: Duration,
     /// Whether the server of a claim registers with the taint `karpenter.sh/unregistered`.
     pub unregistered_taint: bool,
+    /// The key of a `NoSchedule` taint that every new Node registers with, as user data can make it.
+    pub extra_taint: Option<&'static str>,
     /// Whether the kubelet knows its provider ID. If not, the cloud controller manager fills it in.
     pub registers_provider_id: bool,
     /// Whether the cloud controller manager labels new Nodes and lifts its taint.
@@ -71,6 +73,7 @@ impl Default for Settings {
         Self {
             boot_delay: Duration::from_millis(200),
             unregistered_taint: true,
+            extra_taint: None,
             registers_provider_id: true,
             initializes_nodes: true,
             zone_label: true,

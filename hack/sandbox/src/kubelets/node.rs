@@ -48,6 +48,7 @@ pub fn registration(server: &Server, readiness: Readiness, settings: &Settings) 
     if settings.unregistered_taint && server.labels.contains_key("karpenter.sh/nodeclaim") {
         taints.push(json!({"key": "karpenter.sh/unregistered", "effect": "NoExecute"}));
     }
+    taints.extend(settings.extra_taint.map(|key| json!({"key": key, "effect": "NoSchedule"})));
     let mut addresses = vec![json!({"type": "Hostname", "address": server.name})];
     addresses.extend(server.networks.iter().map(|network| json!({"type": "InternalIP", "address": network.ip})));
     addresses.extend(server.ipv4.map(|ip| json!({"type": "ExternalIP", "address": ip})));

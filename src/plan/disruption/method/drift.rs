@@ -4,15 +4,13 @@ use std::collections::HashSet;
 
 use super::{Method, Objection, pool_of};
 use crate::{
-    api::{
-        NodePool,
-        records::{LaunchFailures, Reason},
-    },
+    api::{NodePool, records::Reason},
     model::{
         Snapshot,
         fleet::{Fleet, NodeIndex, StateNode},
     },
     plan::{
+        capacity::launch_backoff,
         disruption::{
             Blocker,
             pass::Pass,
@@ -59,7 +57,7 @@ impl Method for DriftMethod {
     /// Failing launches halt the rollout, as the edit is probably to blame for them.
     fn check_pool(&self, snapshot: &Snapshot, pool: &NodePool) -> Result<(), Blocker> {
         let class = rollout::check_pool(snapshot, pool)?;
-        match LaunchFailures::of(pool, class).halt() {
+        match launch_backoff::rollout_halt(pool, class) {
             Some(cause) => Err(Blocker::RolloutHalted(cause)),
             None => Ok(()),
         }

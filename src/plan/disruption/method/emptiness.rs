@@ -65,6 +65,7 @@ impl Emptiness {
         let node = &pass.fleet[index];
         let pool = node.pool.ok_or(Blocker::NoNodePool)?;
         self.check_node(pass.fleet.snapshot, node)?;
+        pass.holds.check(index)?;
         pass.check_budget(pool, Some(BudgetReason::Empty))?;
         let mut after = pass.simulation().clone();
         after.remove_node(index);

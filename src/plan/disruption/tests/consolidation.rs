@@ -66,7 +66,8 @@ fn a_consolidation_is_undone_if_its_replacement_turns_out_too_dear() {
     assert!(matches!(&commands_at(&mut world, "0.095")[..], [Command::Finish { .. }]));
     assert!(matches!(&commands_at(&mut world, "0.096")[..], [Command::Release { .. }]));
     // The price is known before the replacement takes pods, and then it is deleted at once.
-    Arc::make_mut(&mut world.snapshot.nodes[&record.replacements[0]]).ready = false;
+    let replacement = Arc::make_mut(&mut world.snapshot.nodes[&record.replacements[0]]);
+    (replacement.ready, replacement.ready_changed) = (false, replacement.created);
     let commands = commands_at(&mut world, "0.096");
     assert!(matches!(&commands[..], [Command::Release { discard, .. }] if *discard == record.replacements));
 }

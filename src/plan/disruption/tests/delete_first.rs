@@ -39,7 +39,7 @@ fn deletes_first(world: &World) -> Vec<bool> {
 
 #[track_caller]
 fn assert_all_stay(world: &World, expected: &DeleteFirstBlocker) {
-    let Decision { commands, blocked } = plan(&world.snapshot);
+    let Decision { commands, blocked, .. } = plan(&world.snapshot);
     assert!(commands.is_empty(), "{commands:?}");
     assert_eq!(blocked.len(), world.snapshot.claims.len());
     for Blocked { cause, .. } in blocked {
@@ -105,7 +105,7 @@ fn the_second_node_waits_while_the_first_is_leaving() {
     let mut world = at_its_limit();
     prove_specs(&mut world);
     begin(&mut world);
-    let Decision { commands, blocked } = plan(&world.snapshot);
+    let Decision { commands, blocked, .. } = plan(&world.snapshot);
     assert!(matches!(&commands[..], [Command::Finish { .. }]), "{commands:?}");
     let [Blocked { cause: Blocker::CannotDeleteFirst { blocker, .. }, .. }] = &blocked[..] else {
         panic!("{blocked:?}")

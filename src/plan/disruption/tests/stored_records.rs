@@ -39,7 +39,7 @@ fn a_disruption_record_of_another_owner_is_left_alone() {
     {
         let (mut world, name) = with_disruption_record(json);
         world.snapshot.pods.clear();
-        let Decision { commands, blocked } = plan(&world.snapshot);
+        let Decision { commands, blocked, .. } = plan(&world.snapshot);
         assert!(commands.is_empty() && mark::release(&world.snapshot.nodes[&name]).is_empty(), "{json}");
         assert_eq!(blocked[0].cause, Blocker::MarkedByOther(annotation::DISRUPTION));
     }

@@ -2,24 +2,24 @@
 
 mod backoff;
 mod search;
+mod worth;
 
-use std::{cmp::Reverse, collections::HashSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashSet},
+};
 
 use self::search::{SHORTLIST, Saving, Search, Wastes};
 use super::{Method, Objection, WhenPodsDoNotFit, pool_of};
 use crate::{
-    api::{
-        Meta, NodePool, Price,
-        node_pool::{BudgetReason, ConsolidationPolicy},
-        records::Reason,
-    },
+    api::{Meta, NodePool, Price, node_pool::BudgetReason, records::Reason},
     model::{
         Snapshot,
         fleet::{Fleet, NodeIndex, StateNode},
     },
     plan::disruption::{
         Blocker,
-        consolidatable::{is_consolidatable, is_quiet, removes_empty_nodes},
+        consolidatable::{consolidates, is_consolidatable, is_quiet, removes_empty_nodes},
         pass::{Pass, Proposal, destinations},
         protection::{self, Purpose},
         rollout,
@@ -74,10 +74,11 @@ impl Method for Consolidation {
         rollout::check_not_halted(snapshot, pool)
     }
 
-    /// A node whose pods are still changing may need its room, and a drifted one is about to go.
+    /// A node whose pods are still changing may need its room, and a drifted or unneeded one is about to go.
     fn unsuitable_destinations(&self, fleet: &Fleet) -> HashSet<NodeIndex> {
         let is_changing = |node: &StateNode| node.pool.is_some_and(consolidates) && !is_quiet(fleet.snapshot, node);
-        HashSet::from_iter(fleet.indexes_where(|node| node.is_in_flight() || node.has_drifted() || is_changing(node)))
+        let is_about_to_go = |node: &StateNode| node.has_drifted() || node.unneeded_since().is_some();
+        HashSet::from_iter(fleet.indexes_where(|node| node.is_in_flight() || is_about_to_go(node) || is_changing(node)))
     }
 
     fn when_pods_do_not_fit(&self) -> WhenPodsDoNotFit {
@@ -93,6 +94,13 @@ impl Consolidation {
         candidates.retain(|&index| {
             let node = &fleet[index];
             node.is_in(pool) && !node.has_drifted() && !pass.is_nominated(index) && !pass.has_begun(index)
+        });
+        candidates.retain(|&index| {
+            let Err(blocker) = pass.holds.check(index) else { return true };
+            if fleet[index].unneeded_since().is_some() {
+                pass.block(index, blocker);
+            }
+            false
         });
         if candidates.is_empty() || self.check_pool(fleet.snapshot, pool).is_err() {
             return;
@@ -112,12 +120,13 @@ impl Consolidation {
                 Err(blocker) => protected.push((index, blocker)),
             }
         }
-        let search = Search { pass, pool, wastes };
+        let mut search = Search { pass, pool, wastes, not_worth_it: BTreeMap::new() };
         let Some(saving) = search.best(&unprotected, most_nodes) else {
             // Only where the protection costs money is it worth telling of.
             protected.truncate(SHORTLIST);
             protected.retain(|(index, _)| search.saves_alone(*index));
-            for (index, blocker) in protected {
+            let not_worth_it = search.not_worth_it;
+            for (index, blocker) in protected.into_iter().chain(not_worth_it) {
                 pass.block(index, Blocker::NotConsolidated(Box::new(blocker)));
             }
             return;
@@ -148,10 +157,6 @@ fn propose<'a>(pass: &Pass<'a>, saving: Saving<'a>) -> Proposal<'a> {
     let receivers: HashSet<NodeIndex> = destinations(&outcome).collect();
     after.exclude_nodes(|index, _| receivers.contains(&index));
     Proposal { max_price: Some(max_price), ..Proposal::new(nodes, outcome, after) }
-}
-
-fn consolidates(pool: &NodePool) -> bool {
-    removes_empty_nodes(pool) && pool.spec.disruption.consolidation_policy != ConsolidationPolicy::WhenEmpty
 }
 
 /// Whether the node is no candidate now, and only waits for its turn to be removed.

@@ -4,14 +4,15 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use jiff::Timestamp;
 
+use super::worth;
 use crate::{
-    api::{NodePool, Price, node_pool::ConsolidationPolicy},
+    api::{NodePool, Price},
     model::{
         Snapshot,
         fleet::{NodeIndex, StateNode},
     },
     plan::{
-        disruption::pass::Pass,
+        disruption::{Blocker, pass::Pass},
         scheduling::{NewNode, Outcome, pack::Effort},
     },
 };
@@ -20,8 +21,6 @@ use crate::{
 pub const SHORTLIST: usize = 8;
 /// Servers created before 2026-06-16 UTC may keep a lower price than the API shows: Hetzner raised it the day before.
 const PRICE_RISE: Timestamp = Timestamp::constant(1_781_568_000, 0);
-/// Under `Balanced`, the share of the pool's price that is saved must be at least this times the share of pods evicted.
-const BALANCE: f64 = 0.5;
 
 /// A node's waste is the share of its price, in thousandths, that its pods could do without at best.
 pub struct Wastes {
@@ -78,11 +77,13 @@ pub struct Search<'s, 'a> {
     pub pass: &'s Pass<'a>,
     pub pool: &'s NodePool,
     pub wastes: &'s Wastes,
+    /// The nodes that could go alone for a lower hourly price, and why that would not pay.
+    pub not_worth_it: BTreeMap<NodeIndex, Blocker>,
 }
 
 impl<'a> Search<'_, 'a> {
     /// `candidates` are sorted by waste, the most wasteful first. Each stage runs only if those before found nothing.
-    pub fn best(&self, candidates: &[NodeIndex], most_nodes: usize) -> Option<Saving<'a>> {
+    pub fn best(&mut self, candidates: &[NodeIndex], most_nodes: usize) -> Option<Saving<'a>> {
         let (shortlist, others) = candidates.split_at(candidates.len().min(SHORTLIST));
 
         // Ever smaller sets of the most wasteful nodes, and then each node of the shortlist alone.
@@ -111,16 +112,16 @@ impl<'a> Search<'_, 'a> {
         self.best_of(pairs.iter().map(|pair| &pair[..]).collect(), Effort::GLANCE)
     }
 
-    pub fn saves_alone(&self, index: NodeIndex) -> bool {
+    pub fn saves_alone(&mut self, index: NodeIndex) -> bool {
         self.try_removing(&[index], Effort::GLANCE).is_some()
     }
 
-    fn best_of(&self, sets: Vec<&[NodeIndex]>, effort: Effort) -> Option<Saving<'a>> {
+    fn best_of(&mut self, sets: Vec<&[NodeIndex]>, effort: Effort) -> Option<Saving<'a>> {
         let savings = sets.into_iter().filter_map(|set| self.try_removing(set, effort));
         savings.min_by_key(|saving| Reverse(saving.merit()))
     }
 
-    fn try_removing(&self, indexes: &[NodeIndex], effort: Effort) -> Option<Saving<'a>> {
+    fn try_removing(&mut self, indexes: &[NodeIndex], effort: Effort) -> Option<Saving<'a>> {
         let fleet = self.pass.fleet;
         let snapshot = fleet.snapshot;
         let nodes = || indexes.iter().map(|index| &fleet[*index]);
@@ -136,6 +137,7 @@ impl<'a> Search<'_, 'a> {
         let least_waste = indexes.iter().filter_map(|index| self.wastes.of_candidate(*index)).min()?;
         let removed_later = &self.wastes.of_nodes_removed_later;
         simulation.exclude_nodes(|index, _| removed_later.get(&index).is_some_and(|waste| *waste > least_waste));
+        simulation.never_launch(|option| option.offering.is_scarce);
         simulation.effort = effort;
         simulation.max_useful_price = Some(known_price.map(less_min_savings).unwrap_or_default());
         let mut outcome = Outcome::default();
@@ -155,18 +157,12 @@ impl<'a> Search<'_, 'a> {
         }
         let max_price = max_price.max(price_after);
         let saving = Saving { nodes: indexes.to_vec(), outcome, price_before, price_after, max_price };
-        self.is_worth_its_evictions(&saving).then_some(saving)
-    }
-
-    fn is_worth_its_evictions(&self, saving: &Saving) -> bool {
-        if self.pool.spec.disruption.consolidation_policy != ConsolidationPolicy::Balanced {
-            return true;
+        if let Err(blocker) = worth::check(fleet, &saving) {
+            if let [index] = indexes {
+                self.not_worth_it.insert(*index, blocker);
+            }
+            return None;
         }
-        let fleet = self.pass.fleet;
-        let in_pool = || fleet.in_pool(self.pool).filter(|node| !node.is_deleting());
-        let pool_price: Price = in_pool().filter_map(|node| node.price(fleet.snapshot)).sum();
-        let disrupted: f64 = saving.nodes.iter().map(|index| fleet[*index].disruption_cost()).sum();
-        let share_disrupted = disrupted / in_pool().map(StateNode::disruption_cost).sum::<f64>();
-        (saving.price_before - saving.price_after).as_f64() >= BALANCE * share_disrupted * pool_price.as_f64()
+        worth::is_balanced(fleet, self.pool, &saving).then_some(saving)
     }
 }

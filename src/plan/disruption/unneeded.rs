@@ -1,0 +1,102 @@
+//! Which nodes new pods are steered away from.
+//!
+//! kube-scheduler prefers the emptiest node, which is the very one that could go. A `PreferNoSchedule` taint on the
+//! nodes that the others could do without lets those run empty, and sends evicted pods to the room that was planned for
+//! them. It keeps no pod pending.
+
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+
+use super::{
+    Blocker, TargetNode,
+    consolidatable::{consolidates, removes_empty_nodes},
+    eviction_cost, paid_time,
+    pass::{Pass, destinations},
+    protection::{self, Purpose},
+};
+use crate::{
+    api::{Meta, records::Reason},
+    model::{
+        Snapshot,
+        fleet::{Fleet, NodeIndex, StateNode},
+    },
+    plan::scheduling::Outcome,
+};
+
+/// A change to a Node's `unneeded` taint.
+#[derive(Debug)]
+pub struct Retaint {
+    pub target: TargetNode,
+    /// `None` takes the taint off.
+    pub unneeded_since: Option<Timestamp>,
+}
+
+/// The nodes that have the taint, and those that would stay a while even if they were not needed.
+pub fn candidates(fleet: &Fleet) -> Vec<NodeIndex> {
+    let snapshot = fleet.snapshot;
+    fleet.indexes_where(|node| !node.is_leaving() && (node.unneeded_since().is_some() || lingers(snapshot, node)))
+}
+
+fn lingers(snapshot: &Snapshot, node: &StateNode) -> bool {
+    node.pool.is_some_and(removes_empty_nodes) && (node.runs_jobs() || paid_time::is_used_by(snapshot, node))
+}
+
+/// `simulated` are the nodes whose pods the pass can place.
+pub fn plan(pass: &Pass, simulated: &[NodeIndex]) -> Vec<Retaint> {
+    let fleet = pass.fleet;
+    let snapshot = fleet.snapshot;
+    let reasons = fleet.state_nodes.iter().filter_map(|node| Some((node, node.disruption_reason()?)));
+    let consolidating = reasons.chain(pass.begun()).filter(|(_, reason)| *reason == Reason::Underutilized);
+    let consolidating: Vec<&str> = consolidating.filter_map(|(node, _)| node.pool).map(Meta::name).collect();
+    let is_consolidating = |node: &StateNode| node.pool.is_some_and(|pool| consolidating.contains(&pool.name()));
+
+    let mut nodes: Vec<NodeIndex> = simulated.iter().copied().filter(|index| !pass.has_begun(*index)).collect();
+    // Those that have the taint keep it if they can, or two nodes would take turns and neither would run empty.
+    nodes.sort_by_cached_key(|index| {
+        let node = &fleet[*index];
+        let price = node.price(snapshot).unwrap_or_default();
+        let cost_of_going = eviction_cost::of(snapshot, node).0.saturating_mul(1000) / price.0.max(1);
+        let since = node.unneeded_since().unwrap_or(Timestamp::MAX);
+        (!node.is_empty(), since, cost_of_going, node.movable_pods().count())
+    });
+    let mut simulation = pass.simulation().clone();
+    simulation.exclude_nodes(|_, node| node.has_drifted());
+    let mut receivers = HashSet::new();
+    let mut changes = Vec::new();
+    for index in nodes {
+        let node = &fleet[index];
+        let mut is_unneeded = (lingers(snapshot, node) || is_consolidating(node))
+            && !pass.is_nominated(index)
+            && !receivers.contains(&index)
+            && may_go(snapshot, node);
+        if is_unneeded {
+            let mut without = simulation.clone();
+            without.remove_node(index);
+            let mut outcome = Outcome::default();
+            is_unneeded = without.place_on_existing_nodes(node.movable_pods().collect(), &mut outcome).is_empty();
+            if is_unneeded {
+                receivers.extend(destinations(&outcome));
+                simulation = without;
+            }
+        }
+        if is_unneeded != node.unneeded_since().is_some() {
+            changes.push(Retaint { target: TargetNode::of(node), unneeded_since: is_unneeded.then_some(snapshot.now) });
+        }
+    }
+    changes
+}
+
+/// Whether the node can be drained, or will run empty by itself.
+fn may_go(snapshot: &Snapshot, node: &StateNode) -> bool {
+    let Some(pool) = node.pool else { return false };
+    if snapshot.is_disruption_paused() || !node.is_serving() || node.awaits_pods(snapshot) {
+        return false;
+    }
+    let runs_empty = node.movable_pods().all(|pod| pod.profile.is_job);
+    match protection::check(snapshot, node, Purpose::SaveMoney) {
+        Ok(()) => runs_empty || consolidates(pool),
+        Err(Blocker::PodProtected(_) | Blocker::PodUnsafeToEvict(_) | Blocker::PodWithoutController(_)) => runs_empty,
+        Err(_) => false,
+    }
+}

@@ -1,0 +1,205 @@
+//! Finds the launches that gave a node, and yet did not help the pods that they were for.
+//!
+//! Such a pod still needs a node, so without a record of the failure the same launch would follow for ever.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+
+use super::{PoolAnnotation, baseline::InProgress};
+use crate::{
+    api::{
+        Meta, NodeClaim, NodePool, Taint,
+        condition::{self, Cause},
+        names::annotation,
+        records::Reason,
+        span,
+        spending_records::{UnscheduledPod, UnscheduledPods},
+        taint::Effect,
+    },
+    model::{
+        Node, Pod, Snapshot,
+        billing::HOUR,
+        fleet::{Fleet, NodeIndex, StateNode},
+        pod::{NODE_NAME_FIELD, terms_match, tolerates},
+    },
+    plan::capacity::launch_backoff,
+};
+
+/// A node that has served its pods for its first paid hour was a good purchase, whatever becomes of it.
+const TRIAL: Duration = HOUR;
+/// By this long after the next try was due, it has either failed too or has not been needed.
+const FORGOTTEN_AFTER: Duration = HOUR.saturating_mul(2);
+
+/// A pod that needs a node, and why it has left or is leaving its last one, if that was a disruption.
+type Homeless<'a> = (&'a Pod, Option<Reason>);
+
+struct FailedLaunch<'a> {
+    claim: &'a NodeClaim,
+    initialized: Timestamp,
+    pod: &'a Pod,
+    in_rollout: bool,
+    cause: String,
+}
+
+/// The changes to the pools' records of unscheduled pods.
+pub fn records<'a>(fleet: &Fleet<'a>, in_progress: &[InProgress<'a>]) -> Vec<PoolAnnotation> {
+    let snapshot = fleet.snapshot;
+    let homeless = homeless_by_shape(fleet, in_progress);
+    let destinations = in_progress.iter().flat_map(|it| &it.outcome.on_existing_nodes);
+    let destinations: HashSet<NodeIndex> = destinations.map(|(_, index)| *index).collect();
+    let mut changes = Vec::new();
+    for pool in snapshot.pools.values() {
+        let Some(class) = snapshot.class(pool.class_name()) else { continue };
+        let stored = UnscheduledPods::of(pool, class);
+        let mut record = stored.clone();
+        let mut warning = None;
+        let failures = newest_failures(fleet, pool, &homeless, &destinations);
+        record.by_digest.retain(|digest, failed| !is_over(fleet, pool, *digest, failed));
+        for (digest, failure) in failures {
+            let earlier = record.by_digest.get(&digest);
+            let is_news = match stored.by_digest.get(&digest) {
+                Some(known) => launch_backoff::is_later_try(failure.claim, known),
+                None => !record.is_full(),
+            };
+            if is_news {
+                let failed = counted(snapshot, earlier, failure);
+                warning = Some(Cause::new(condition::PODS_NOT_SCHEDULED, failed.describe()));
+                record.by_digest.insert(digest, failed);
+            }
+        }
+        let is_left_over = record.by_digest.is_empty() && pool.annotation(annotation::UNSCHEDULED_PODS).is_some();
+        if record != stored || is_left_over {
+            let record = Some(record).filter(|record| !record.by_digest.is_empty());
+            changes.push(PoolAnnotation { warning, ..PoolAnnotation::new(pool, annotation::UNSCHEDULED_PODS, record) });
+        }
+    }
+    changes
+}
+
+fn homeless_by_shape<'a>(fleet: &Fleet<'a>, in_progress: &[InProgress<'a>]) -> HashMap<u32, Homeless<'a>> {
+    let mut pods: Vec<Homeless> = Vec::new();
+    for node in fleet.state_nodes.iter().filter(|node| node.is_deleting()) {
+        let reason = node.disruption_reason();
+        pods.extend(node.movable_pods().map(|pod| (pod, reason)));
+    }
+    pods.extend(fleet.waiting.iter().map(|pod| (*pod, None)));
+    for InProgress { record, outcome, .. } in in_progress {
+        pods.extend(outcome.unplaced.iter().map(|pod| (*pod, Some(record.reason))));
+    }
+    pods.into_iter().map(|homeless| (homeless.0.shape(), homeless)).collect()
+}
+
+/// For each `Profile::digest`, the latest launch that has failed its pods.
+fn newest_failures<'a>(
+    fleet: &Fleet<'a>,
+    pool: &NodePool,
+    homeless: &HashMap<u32, Homeless<'a>>,
+    destinations: &HashSet<NodeIndex>,
+) -> BTreeMap<u32, FailedLaunch<'a>> {
+    let snapshot = fleet.snapshot;
+    let in_flight = fleet.state_nodes.iter().filter(|node| node.is_in_flight()).filter_map(|node| node.claim);
+    let awaited: HashSet<u32> = in_flight.flat_map(|claim| claim.reservations().into_keys()).collect();
+    let mut failures = Vec::new();
+    for (index, state_node) in fleet.indexed().filter(|(_, node)| node.is_in(pool) && !homeless.is_empty()) {
+        let Some((claim, node, initialized)) = on_trial(snapshot, state_node) else { continue };
+        let landed: HashSet<u32> =
+            state_node.pods.iter().filter(|it| it.deleted.is_none()).map(|it| it.shape()).collect();
+        for shape in claim.reservations().into_keys().filter(|shape| !landed.contains(shape)) {
+            let Some(&(pod, reason)) = homeless.get(&shape) else { continue };
+            // A topology spread may keep the node empty until the other nodes for such pods are there.
+            let stays_unused =
+                || !awaited.contains(&shape) && !destinations.contains(&index) && is_shunned(snapshot, state_node, pod);
+            let for_no_known_reason =
+                || stays_unused().then(|| "the Node stays empty; the pod's events say why".to_owned());
+            if let Some(cause) = mismatch(state_node, node, pod).or_else(for_no_known_reason) {
+                failures.push(FailedLaunch {
+                    claim,
+                    initialized,
+                    pod,
+                    in_rollout: reason == Some(Reason::Drifted),
+                    cause,
+                });
+            }
+        }
+    }
+    failures.sort_by_key(|failure| (failure.claim.created(), failure.claim.name()));
+    failures.into_iter().map(|failure| (failure.pod.profile.digest, failure)).collect()
+}
+
+/// The claim, Node and time of initialization of a new node that was built from the present specs.
+fn on_trial<'a>(snapshot: &Snapshot, node: &StateNode<'a>) -> Option<(&'a NodeClaim, &'a Node, Timestamp)> {
+    let claim = node.claim?;
+    let initialized = claim.conditions().true_since(condition::INITIALIZED)?;
+    // Being removed as empty or dead is what becomes of a failed launch.
+    let is_removed_anyway =
+        node.is_leaving() && !matches!(node.disruption_reason(), Some(Reason::Empty | Reason::Unhealthy));
+    let counts = !snapshot.has_passed(initialized, TRIAL) && !node.has_drifted() && !is_removed_anyway;
+    counts.then_some((claim, node.node?, initialized))
+}
+
+/// Why the pod could not run on the node even if it had the node to itself.
+fn mismatch(state_node: &StateNode, node: &Node, pod: &Pod) -> Option<String> {
+    let constraints = &pod.profile.constraints;
+    let shuts_out = |taint: &&Taint| {
+        taint.effect != Effect::PreferNoSchedule
+            && !taint.is_deliberate()
+            && !tolerates(&constraints.tolerations, taint)
+    };
+    let room =
+        node.allocatable.less(state_node.pods.iter().filter(|it| it.was_made_for_node()).map(|it| it.requests).sum());
+    let mut labels = node.labels.clone();
+    labels.insert(NODE_NAME_FIELD.to_owned(), node.name.clone());
+    if let Some(taint) = node.taints.iter().find(shuts_out) {
+        Some(format!("the Node got the taint {taint}, which the pod does not tolerate"))
+    } else if !pod.requests.fits_in(&room) {
+        Some(format!("the pod asks for {}, and the Node's own pods leave {room}", pod.requests))
+    } else if constraints.nodes.as_ref().is_some_and(|terms| !terms_match(terms, &labels)) {
+        Some("the Node lacks the labels that the pod selects".to_owned())
+    } else {
+        None
+    }
+}
+
+/// Whether the node has been empty for longer than kube-scheduler takes to come back to a pod that was there before it.
+fn is_shunned(snapshot: &Snapshot, node: &StateNode, pod: &Pod) -> bool {
+    let is_to_move_later = pod.node.is_some() && snapshot.is_being_drained(pod);
+    node.movable_pods().all(Pod::was_made_for_node)
+        && !is_to_move_later
+        && node.node.is_some_and(|node| !node.cordoned && pod.created <= node.created)
+        && node.quiet_since(snapshot).is_some_and(|since| snapshot.has_passed(since, snapshot.policy.nomination_window))
+}
+
+fn counted(snapshot: &Snapshot, earlier: Option<&UnscheduledPod>, failure: FailedLaunch) -> UnscheduledPod {
+    let FailedLaunch { claim, initialized, pod, in_rollout, cause } = failure;
+    // A pod that breaks its nodes runs for a while on each, so the next one has to last longer than this one has.
+    let probation = (span::between(initialized, snapshot.now) * 2).max(snapshot.policy.nomination_window);
+    UnscheduledPod {
+        count: earlier.map_or(0, |earlier| earlier.count).saturating_add(1),
+        // Claims have their creation to the second only.
+        last_at: Timestamp::from_second(snapshot.now.as_second()).unwrap_or(snapshot.now),
+        last_claim: claim.name().to_owned(),
+        last_cause: cause,
+        pod: pod.key(),
+        shape: pod.shape(),
+        probation_seconds: probation.as_secs(),
+        in_rollout,
+    }
+}
+
+/// Whether such a pod has since come to stay on a node of the pool, or nothing has been heard of them for long.
+fn is_over(fleet: &Fleet, pool: &NodePool, digest: u32, failed: &UnscheduledPod) -> bool {
+    let snapshot = fleet.snapshot;
+    let next_try = failed.next_try(snapshot.policy.launch_backoff).unwrap_or(failed.last_at);
+    if snapshot.has_passed(next_try, FORGOTTEN_AFTER) && !failed.halts_rollout() {
+        return true;
+    }
+    let probation = Duration::from_secs(failed.probation_seconds);
+    let has_stayed = |start: Timestamp| start >= failed.last_at && snapshot.has_passed(start, probation);
+    let working = fleet.in_pool(pool).filter(|node| node.is_serving() && !node.has_drifted());
+    let mut pods = working.flat_map(StateNode::movable_pods).filter(|pod| pod.profile.digest == digest);
+    pods.any(|pod| pod.deleted.is_none() && pod.started.is_some_and(has_stayed))
+}
