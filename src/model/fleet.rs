@@ -282,6 +282,11 @@ impl<'a> StateNode<'a> {
         self.node.map(|node| node.capacity).or_else(predicted).unwrap_or_default()
     }
 
+    /// Nothing until the Node has registered.
+    pub fn allocatable(&self) -> Amounts {
+        self.node.map(|node| node.allocatable).unwrap_or_default()
+    }
+
     /// The price that was recorded at launch, or that an operator has put on the claim or the Node.
     pub fn recorded_price(&self) -> Option<Price> {
         let on_node = || self.node?.annotations.get(annotation::HOURLY_PRICE).map(String::as_str);

@@ -1,10 +1,10 @@
 //! What it costs to evict a node's pods, in money, so that it can be weighed against a saving.
 //!
-//! A pod's time is valued at its share of its node's price.
+//! A pod's time is valued at its share of its node, at the best price that its pool has for that much room.
 
 use std::time::Duration;
 
-use super::paid_time;
+use super::{paid_time, pass::Pass};
 use crate::{
     api::{Price, span},
     model::{
@@ -13,20 +13,33 @@ use crate::{
         billing::{self, HOUR},
         fleet::StateNode,
     },
+    plan::scheduling::LaunchOption,
 };
 
 /// Where demand comes and goes, a node is soon needed again or runs empty by itself. There, every eviction counts as
 /// this much of the pod's time.
 const RESTART: Duration = HOUR.saturating_mul(2);
+/// Pods that have run this long are not the kind that comes and goes.
+const SETTLED: Duration = HOUR.saturating_mul(24);
 
-pub fn of(snapshot: &Snapshot, node: &StateNode) -> Price {
-    let price = node.price(snapshot).unwrap_or_default();
-    let restart = if paid_time::is_used_by(snapshot, node) { RESTART } else { Duration::ZERO };
+pub fn of(pass: &Pass, node: &StateNode) -> Price {
+    let snapshot = pass.fleet.snapshot;
+    let is_changing = paid_time::is_used_by(snapshot, node) && !has_settled(snapshot, node);
+    let restart = if is_changing { RESTART } else { Duration::ZERO };
+    if restart.is_zero() && !node.runs_jobs() {
+        return Price::default();
+    }
+    let is_own = |option: &LaunchOption| node.is_in(option.pool);
+    let price = pass.simulation().least_price_among(is_own, node.allocatable());
     let of_pod = |pod: &Pod| {
         let lost_work = if pod.profile.is_job { age(snapshot, pod) } else { Duration::ZERO };
         billing::over(price, restart + lost_work).times(share(node, pod))
     };
     node.movable_pods().map(of_pod).sum()
+}
+
+pub fn has_settled(snapshot: &Snapshot, node: &StateNode) -> bool {
+    age_of_services(snapshot, node) >= SETTLED
 }
 
 /// How long the node's pods have run on average, the larger counting for more. A job counts as new, as its age says
@@ -44,7 +57,7 @@ fn age(snapshot: &Snapshot, pod: &Pod) -> Duration {
 
 /// The pod's share of whichever resource of the node it takes the most of.
 fn share(node: &StateNode, pod: &Pod) -> f64 {
-    let allocatable = node.node.map(|node| node.allocatable).unwrap_or_default();
+    let allocatable = node.allocatable();
     let shares = [CPU, MEMORY, PODS].map(|it| pod.requests[it] as f64 / allocatable[it].max(1) as f64);
     shares.into_iter().fold(0.0, f64::max).min(1.0)
 }

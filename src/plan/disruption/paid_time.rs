@@ -20,9 +20,6 @@ use crate::{
 
 /// A drain that begins later than this before the end of a paid hour would start another.
 const DRAIN: Duration = Duration::from_secs(60);
-/// Nodes whose pods have run this long are merged for the long term. That must not wait for their hours to end
-/// together, which they may never do.
-const SETTLED: Duration = HOUR.saturating_mul(24);
 /// Whether held nodes are in the way of pending pods is tried with this many kinds of pod.
 const MOST_PODS_TRIED: usize = 20;
 
@@ -39,7 +36,9 @@ pub fn is_used_by(snapshot: &Snapshot, node: &StateNode) -> bool {
         if node.runs_jobs() || (is_capped && !node.is_empty()) {
             return true;
         }
-        snapshot.holds_paid_hours(pool) && eviction_cost::age_of_services(snapshot, node) < SETTLED
+        // Settled nodes are merged for the long term. That must not wait for their hours to end together, which they
+        // may never do.
+        snapshot.holds_paid_hours(pool) && !eviction_cost::has_settled(snapshot, node)
     })
 }
 

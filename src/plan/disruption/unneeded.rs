@@ -11,14 +11,14 @@ use jiff::Timestamp;
 use super::{
     Blocker, TargetNode,
     consolidatable::{consolidates, removes_empty_nodes},
-    eviction_cost, paid_time,
+    paid_time,
     pass::{Pass, destinations},
     protection::{self, Purpose},
 };
 use crate::{
     api::{Meta, records::Reason},
     model::{
-        Snapshot,
+        Amounts, Snapshot,
         fleet::{Fleet, NodeIndex, StateNode},
     },
     plan::scheduling::Outcome,
@@ -52,13 +52,15 @@ pub fn plan(pass: &Pass, simulated: &[NodeIndex]) -> Vec<Retaint> {
     let is_consolidating = |node: &StateNode| node.pool.is_some_and(|pool| consolidating.contains(&pool.name()));
 
     let mut nodes: Vec<NodeIndex> = simulated.iter().copied().filter(|index| !pass.has_begun(*index)).collect();
-    // Those that have the taint keep it if they can, or two nodes would take turns and neither would run empty.
+    // First to go is the node whose paid time ends first, unless it has a service, which would keep it from running
+    // empty. Among equals, those that have the taint keep it, or they would take turns and none would run empty.
     nodes.sort_by_cached_key(|index| {
         let node = &fleet[*index];
-        let price = node.price(snapshot).unwrap_or_default();
-        let cost_of_going = eviction_cost::of(snapshot, node).0.saturating_mul(1000) / price.0.max(1);
+        let has_services = node.movable_pods().any(|pod| !pod.profile.is_job);
+        let paid_until =
+            node.bill(snapshot).filter(|_| paid_time::is_used_by(snapshot, node)).map(|it| it.paid_until(snapshot.now));
         let since = node.unneeded_since().unwrap_or(Timestamp::MAX);
-        (!node.is_empty(), since, cost_of_going, node.movable_pods().count())
+        (has_services, paid_until, since, node.movable_pods().map(|pod| pod.requests).sum::<Amounts>())
     });
     let mut simulation = pass.simulation().clone();
     simulation.exclude_nodes(|_, node| node.has_drifted());

@@ -70,7 +70,7 @@ pub fn size_for_growth<'a>(fleet: &Fleet, simulation: &mut Simulation<'a>, new_n
             && snapshot.holds_paid_hours(pool)
         {
             let added = fleet.in_pool(pool).filter(|node| was_added_lately(snapshot, node));
-            simulation.enlarge(smallest, added.filter_map(|it| Some(it.node?.allocatable)).sum());
+            simulation.enlarge(smallest, added.map(StateNode::allocatable).sum());
         }
     }
 }

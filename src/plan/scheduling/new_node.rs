@@ -17,6 +17,8 @@ use crate::{
 
 /// Caps the server types that a claim lists to fall back on.
 const MOST_SERVER_TYPES: usize = 60;
+/// Spare room may never be used. It is worth buying only if the same room costs this many times as much in small lots.
+const POOR_BUY: f64 = 1.25;
 
 #[derive(Clone)]
 pub struct NewNode<'a> {
@@ -65,28 +67,31 @@ impl<'a> Simulation<'a> {
         Some(self.new_node(cheapest, &in_stock, Amounts::default(), Vec::new()))
     }
 
-    /// Gives the node room for `extra` too, or for as much of it as it can, by choosing a larger server type. Only a
-    /// type counts whose CPU and memory both cost less than those of the planned one, and that the caps have room for.
+    /// If the node's server type is a poor buy beside a larger one, gives it room for `extra` too, or for as much of
+    /// that as it can. Only a type counts whose CPU and memory both cost less, and that the caps have room for.
     pub fn enlarge(&mut self, node: &mut NewNode<'a>, extra: Amounts) {
         let planned = node.option;
         self.cancel_charge(planned.index);
         let unit_price =
             |option: &LaunchOption, dimension| option.offering.price.as_f64() / option.room[dimension] as f64;
-        let is_better = |option: &&'a LaunchOption<'a>| {
-            option.offering.location == planned.offering.location
-                && [CPU, MEMORY].into_iter().all(|it| unit_price(option, it) < unit_price(planned, it))
-                && self.exceeded_cap(option.index).is_none()
+        let is_cheaper_by = |factor: f64, option: &LaunchOption| {
+            [CPU, MEMORY].into_iter().all(|it| unit_price(option, it) * factor < unit_price(planned, it))
         };
-        let better: Vec<_> = node.alternatives.iter().copied().filter(is_better).collect();
-        let demand = node.requests.less(planned.overhead);
-        let has_room =
-            |option: &&LaunchOption| [CPU, MEMORY].into_iter().all(|it| demand[it] + extra[it] <= option.room[it]);
-        node.option = iter::once(planned)
-            .chain(better.iter().copied())
-            .find(has_room)
-            .or(better.last().copied())
-            .unwrap_or(planned);
-        node.requests = demand + node.option.overhead;
+        let mut better = node.alternatives.clone();
+        better.retain(|option| {
+            option.offering.location == planned.offering.location
+                && !option.offering.is_scarce
+                && is_cheaper_by(1.0, option)
+                && self.exceeded_cap(option.index).is_none()
+        });
+        if better.iter().any(|option| is_cheaper_by(POOR_BUY, option)) {
+            let demand = node.requests.less(planned.overhead);
+            let has_room =
+                |option: &&LaunchOption| [CPU, MEMORY].into_iter().all(|it| demand[it] + extra[it] <= option.room[it]);
+            let large_enough = iter::once(planned).chain(better.iter().copied()).find(has_room);
+            node.option = large_enough.or(better.last().copied()).unwrap_or(planned);
+            node.requests = demand + node.option.overhead;
+        }
         self.charge(node.option.index);
     }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, rc::Rc};
 
 use super::{
-    NewNode, Outcome, Simulation,
+    LaunchOption, NewNode, Outcome, Simulation,
     caps::CapBalance,
     destinations::Destination,
     launch_option::{OptionIndex, OptionSet},
@@ -227,8 +227,15 @@ impl<'a> Simulation<'a> {
 
     /// No set of new nodes that holds the demand can cost less than this.
     pub fn least_price(&self, demand: Amounts) -> Price {
+        self.least_price_among(|_| true, demand)
+    }
+
+    /// The same, with only the launch options that `counts` accepts.
+    pub fn least_price_among(&self, counts: impl Fn(&LaunchOption) -> bool, demand: Amounts) -> Price {
+        let options = &self.scheduler.destinations.options;
         let least_for = |dimension: Dimension| {
-            let containers = self.launchable.iter().map(|option| &self.scheduler.containers[option]);
+            let counted = self.launchable.iter().filter(|option| counts(&options[*option]));
+            let containers = counted.map(|option| &self.scheduler.containers[option]);
             let amount = demand[dimension] as f64;
             containers.map(|it| (it.price as f64 * amount / it.room[dimension].max(1) as f64) as i64).min()
         };

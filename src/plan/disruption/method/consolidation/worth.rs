@@ -8,13 +8,14 @@ use crate::{
         billing::{self, Bill, HOUR},
         fleet::{Fleet, StateNode},
     },
-    plan::disruption::{Blocker, eviction_cost},
+    plan::disruption::{Blocker, eviction_cost, pass::Pass},
 };
 
 /// Under `Balanced`, the share of the pool's price that is saved must be at least this times the share of pods evicted.
 const BALANCE: f64 = 0.5;
 
-pub fn check(fleet: &Fleet, saving: &Saving) -> Result<(), Blocker> {
+pub fn check(pass: &Pass, saving: &Saving) -> Result<(), Blocker> {
+    let fleet = pass.fleet;
     let snapshot = fleet.snapshot;
     let nodes: Vec<&StateNode> = saving.nodes.iter().map(|index| &fleet[*index]).collect();
     let now = snapshot.now;
@@ -23,7 +24,7 @@ pub fn check(fleet: &Fleet, saving: &Saving) -> Result<(), Blocker> {
     if new_bills.map(|bill| bill.for_rest_of_month(now)).sum::<Price>() > if_kept {
         return Err(Blocker::NearMonthlyCap);
     }
-    let cost: Price = nodes.iter().map(|node| eviction_cost::of(snapshot, node)).sum();
+    let cost: Price = nodes.iter().map(|node| eviction_cost::of(pass, node)).sum();
     let saving = expected_saving(snapshot, &nodes, saving);
     if cost > saving { Err(Blocker::EvictionsCostMore { cost, saving }) } else { Ok(()) }
 }
@@ -31,9 +32,10 @@ pub fn check(fleet: &Fleet, saving: &Saving) -> Result<(), Blocker> {
 /// Nobody knows how long a saving will last, so it is counted for as long as it could already have been had, and for
 /// at least the next hour. Waiting then never costs much more than the evictions would have.
 fn expected_saving(snapshot: &Snapshot, nodes: &[&StateNode], saving: &Saving) -> Price {
-    let is_deletion = saving.outcome.new_nodes.is_empty();
+    // Room on other nodes may be free for a moment only, however long the pods that would move there have run.
+    let needs_free_room = !saving.outcome.on_existing_nodes.is_empty();
     let of_node = |node: &&StateNode| {
-        let lasted = if is_deletion {
+        let lasted = if needs_free_room {
             node.unneeded_since().map(|since| span::between(since, snapshot.now)).unwrap_or_default()
         } else {
             eviction_cost::age_of_services(snapshot, node)
