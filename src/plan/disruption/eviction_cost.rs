@@ -13,7 +13,6 @@ use crate::{
         billing::{self, HOUR},
         fleet::StateNode,
     },
-    plan::scheduling::LaunchOption,
 };
 
 /// Where demand comes and goes, a node is soon needed again or runs empty by itself. There, every eviction counts as
@@ -24,18 +23,25 @@ const SETTLED: Duration = HOUR.saturating_mul(24);
 
 pub fn of(pass: &Pass, node: &StateNode) -> Price {
     let snapshot = pass.fleet.snapshot;
-    let is_changing = paid_time::is_used_by(snapshot, node) && !has_settled(snapshot, node);
-    let restart = if is_changing { RESTART } else { Duration::ZERO };
+    let restart = if has_changing_demand(snapshot, node) { RESTART } else { Duration::ZERO };
     if restart.is_zero() && !node.runs_jobs() {
         return Price::default();
     }
-    let is_own = |option: &LaunchOption| node.is_in(option.pool);
-    let price = pass.simulation().least_price_among(is_own, node.allocatable());
+    let price = best_price(pass, node);
     let of_pod = |pod: &Pod| {
         let lost_work = if pod.profile.is_job { age(snapshot, pod) } else { Duration::ZERO };
         billing::over(price, restart + lost_work).times(share(node, pod))
     };
     node.movable_pods().map(of_pod).sum()
+}
+
+/// The least that the node's pool would pay an hour for as much room.
+pub fn best_price(pass: &Pass, node: &StateNode) -> Price {
+    pass.simulation().least_price_among(|option| node.is_in(option.pool), node.allocatable())
+}
+
+pub fn has_changing_demand(snapshot: &Snapshot, node: &StateNode) -> bool {
+    paid_time::is_used_by(snapshot, node) && !has_settled(snapshot, node)
 }
 
 pub fn has_settled(snapshot: &Snapshot, node: &StateNode) -> bool {

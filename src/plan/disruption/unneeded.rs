@@ -11,14 +11,15 @@ use jiff::Timestamp;
 use super::{
     Blocker, TargetNode,
     consolidatable::{consolidates, removes_empty_nodes},
-    paid_time,
+    eviction_cost, paid_time,
     pass::{Pass, destinations},
     protection::{self, Purpose},
 };
 use crate::{
     api::{Meta, records::Reason},
     model::{
-        Amounts, Snapshot,
+        Amounts, Pod, Snapshot,
+        billing::HOUR,
         fleet::{Fleet, NodeIndex, StateNode},
     },
     plan::scheduling::Outcome,
@@ -52,16 +53,7 @@ pub fn plan(pass: &Pass, simulated: &[NodeIndex]) -> Vec<Retaint> {
     let is_consolidating = |node: &StateNode| node.pool.is_some_and(|pool| consolidating.contains(&pool.name()));
 
     let mut nodes: Vec<NodeIndex> = simulated.iter().copied().filter(|index| !pass.has_begun(*index)).collect();
-    // First to go is the node whose paid time ends first, unless it has a service, which would keep it from running
-    // empty. Among equals, those that have the taint keep it, or they would take turns and none would run empty.
-    nodes.sort_by_cached_key(|index| {
-        let node = &fleet[*index];
-        let has_services = node.movable_pods().any(|pod| !pod.profile.is_job);
-        let paid_until =
-            node.bill(snapshot).filter(|_| paid_time::is_used_by(snapshot, node)).map(|it| it.paid_until(snapshot.now));
-        let since = node.unneeded_since().unwrap_or(Timestamp::MAX);
-        (has_services, paid_until, since, node.movable_pods().map(|pod| pod.requests).sum::<Amounts>())
-    });
+    nodes.sort_by_cached_key(|index| order_of_going(pass, &fleet[*index]));
     let mut simulation = pass.simulation().clone();
     simulation.exclude_nodes(|_, node| node.has_drifted());
     let mut receivers = HashSet::new();
@@ -87,6 +79,25 @@ pub fn plan(pass: &Pass, simulated: &[NodeIndex]) -> Vec<Retaint> {
         }
     }
     changes
+}
+
+/// First come the nodes that will soon be empty, by the end of their paid time, and then the others, by what it would
+/// cost to drain them. Among equals, those that have the taint keep it, or they would take turns and none would run empty.
+fn order_of_going(pass: &Pass, node: &StateNode) -> impl Ord + use<> {
+    let snapshot = pass.fleet.snapshot;
+    let is_young_job =
+        |pod: &Pod| pod.profile.is_job && pod.started.is_none_or(|start| !snapshot.has_passed(start, HOUR));
+    let needs_draining = !node.movable_pods().all(is_young_job);
+    let bill = node.bill(snapshot).filter(|_| !needs_draining && paid_time::is_used_by(snapshot, node));
+    let price = node.price(snapshot).unwrap_or_default();
+    let cost_per_price = eviction_cost::of(pass, node).0.saturating_mul(1000) / price.0.max(1);
+    (
+        needs_draining.then_some(cost_per_price),
+        bill.map(|bill| bill.paid_until(snapshot.now)),
+        node.unneeded_since().unwrap_or(Timestamp::MAX),
+        cost_per_price,
+        node.movable_pods().map(|pod| pod.requests).sum::<Amounts>(),
+    )
 }
 
 /// Whether the node can be drained, or will run empty by itself.

@@ -157,6 +157,9 @@ impl<'a> Search<'_, 'a> {
         }
         let max_price = max_price.max(price_after);
         let saving = Saving { nodes: indexes.to_vec(), outcome, price_before, price_after, max_price };
+        if worth::uses_up_spare_room(self.pass, &saving) {
+            return None;
+        }
         if let Err(blocker) = worth::check(self.pass, &saving) {
             if let [index] = indexes {
                 self.not_worth_it.insert(*index, blocker);

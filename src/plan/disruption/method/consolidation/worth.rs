@@ -13,6 +13,8 @@ use crate::{
 
 /// Under `Balanced`, the share of the pool's price that is saved must be at least this times the share of pods evicted.
 const BALANCE: f64 = 0.5;
+/// A node that costs this many times the best price for its room is of another server family, as after a stock-out.
+const DEAR: f64 = 2.0;
 
 pub fn check(pass: &Pass, saving: &Saving) -> Result<(), Blocker> {
     let fleet = pass.fleet;
@@ -44,6 +46,19 @@ fn expected_saving(snapshot: &Snapshot, nodes: &[&StateNode], saving: &Saving) -
     };
     let share_saved = 1.0 - saving.price_after.as_f64() / saving.price_before.as_f64().max(f64::MIN_POSITIVE);
     nodes.iter().map(of_node).sum::<Price>().times(share_saved)
+}
+
+/// Whether the saving swaps a node for a smaller one, and moves the rest of its pods into the pool's spare room, while
+/// demand comes and goes. The next burst would buy that room again. A node of a dear type is worth leaving all the same.
+pub fn uses_up_spare_room(pass: &Pass, saving: &Saving) -> bool {
+    let snapshot = pass.fleet.snapshot;
+    let is_worth_keeping = |node: &StateNode| {
+        eviction_cost::has_changing_demand(snapshot, node)
+            && node.price(snapshot).is_some_and(|price| price < eviction_cost::best_price(pass, node).times(DEAR))
+    };
+    !saving.outcome.new_nodes.is_empty()
+        && !saving.outcome.on_existing_nodes.is_empty()
+        && saving.nodes.iter().any(|index| is_worth_keeping(&pass.fleet[*index]))
 }
 
 pub fn is_balanced(fleet: &Fleet, pool: &NodePool, saving: &Saving) -> bool {
