@@ -19,8 +19,8 @@ use super::{
 
 /// A refusal that comes within this time of the end of the last stock-out continues it.
 const STOCK_OUT_CONTINUES_FOR: Duration = Duration::from_secs(24 * 3600);
-/// Each further refusal makes a stock-out count four times as long, up to this many times.
-const MOST_REPEATS: u32 = 4;
+/// Each further refusal doubles how long a stock-out counts.
+const MOST_DOUBLINGS: u32 = 5;
 
 fn read<Record: DeserializeOwned + Default>(object: &impl Meta, key: &str) -> Record {
     object.annotation(key).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
@@ -158,7 +158,7 @@ impl StockOuts {
     ) -> Self {
         self.0.retain(|_, it| now < span::after(it.until, STOCK_OUT_CONTINUES_FOR));
         let stock_out = self.0.entry(format!("{server_type}/{location}")).or_default();
-        let duration = first_duration.saturating_mul(4_u32.pow(stock_out.refusals.min(MOST_REPEATS)));
+        let duration = first_duration.saturating_mul(1 << stock_out.refusals.min(MOST_DOUBLINGS));
         *stock_out = StockOut { refusals: stock_out.refusals.saturating_add(1), until: span::after(now, duration) };
         self
     }

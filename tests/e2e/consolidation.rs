@@ -128,8 +128,7 @@ async fn an_oversized_node_waits_for_its_pod_disruption_budget_and_is_then_repla
     let evicted = annotated("karpenter.hetzner.cloud/surge", Some("false"));
     let old = oversized("web").class(json!({"locations": ["nbg1"]})).workload(evicted).launch(&sandbox).await;
     assert_eq!(existing(&sandbox, "NodeClaim", &old[0]).await.annotation(HOURLY_PRICE), Some("0.032000"));
-    // The server is from before the price rise, so only what the operator has noted on the Node prices it.
-    sandbox.hetzner.set_created(server_id(&sandbox, &old[0]), "2026-06-14T12:00:00Z".parse().unwrap()).unwrap();
+    // Only what the operator has noted on the Node prices it.
     sandbox.patch("NodeClaim", &old[0], annotated(HOURLY_PRICE, None)).await;
     sandbox.patch("Node", &old[0], annotated(HOURLY_PRICE, Some("0.0102"))).await;
     listings(&sandbox, 2).await;

@@ -110,13 +110,13 @@ pub fn readiness(snapshot: &Snapshot, claim: &NodeClaim, node: &Node, counts: im
         waiting("NodeNotReady", "the Node is not Ready".to_owned())
     } else if let Some(taint) = node.taints.iter().find(is_startup) {
         waiting("StartupTaintsExist", format!("the Node still has the startup taint {taint}"))
-    } else if let Some(taint) = node.taints.iter().find(|taint| taint.is_ephemeral() && counts(taint)) {
-        waiting("KnownEphemeralTaintsExist", format!("the Node still has the taint {taint}"))
     } else if let Some(taint) = node.taints.iter().find(|taint| shuts_out_its_pods(snapshot, claim, taint)) {
         waiting(
             "UnexpectedTaint",
             format!("the Node has the taint {taint}, which its pods do not tolerate; list it in the pool"),
         )
+    } else if let Some(taint) = node.taints.iter().find(|taint| taint.is_ephemeral() && counts(taint)) {
+        waiting("KnownEphemeralTaintsExist", format!("the Node still has the taint {taint}"))
     } else if let Some(dimension) = unreported {
         waiting("ResourceNotRegistered", format!("the Node reports no allocatable {}", NAMES[dimension]))
     } else {

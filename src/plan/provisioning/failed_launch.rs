@@ -110,6 +110,9 @@ fn newest_failures<'a>(
             state_node.pods.iter().filter(|it| it.deleted.is_none()).map(|it| it.shape()).collect();
         for shape in claim.reservations().into_keys().filter(|shape| !landed.contains(shape)) {
             let Some(&(pod, reason)) = homeless.get(&shape) else { continue };
+            if has_come_too_late(state_node, pod) {
+                continue;
+            }
             // A topology spread may keep the node empty until the other nodes for such pods are there.
             let stays_unused =
                 || !awaited.contains(&shape) && !destinations.contains(&index) && is_shunned(snapshot, state_node, pod);
@@ -139,6 +142,19 @@ fn on_trial<'a>(snapshot: &Snapshot, node: &StateNode<'a>) -> Option<(&'a NodeCl
         node.is_leaving() && !matches!(node.disruption_reason(), Some(Reason::Empty | Reason::Unhealthy));
     let counts = !snapshot.has_passed(initialized, TRIAL) && !node.has_drifted() && !is_removed_anyway;
     counts.then_some((claim, node.node?, initialized))
+}
+
+/// Whether the pod is new demand, which came when the node was being removed as empty already. The taints that a Node
+/// gets as its server goes say nothing of its launch.
+fn has_come_too_late(node: &StateNode, pod: &Pod) -> bool {
+    node.disruption_record
+        .as_ref()
+        .is_some_and(|record| record.reason == Reason::Empty && pod.created >= whole_second(record.since))
+}
+
+/// Pods and claims have their creation to the second only.
+fn whole_second(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second()).unwrap_or(time)
 }
 
 /// Why the pod could not run on the node even if it had the node to itself.
@@ -179,8 +195,7 @@ fn counted(snapshot: &Snapshot, earlier: Option<&UnscheduledPod>, failure: Faile
     let probation = (span::between(initialized, snapshot.now) * 2).max(snapshot.policy.nomination_window);
     UnscheduledPod {
         count: earlier.map_or(0, |earlier| earlier.count).saturating_add(1),
-        // Claims have their creation to the second only.
-        last_at: Timestamp::from_second(snapshot.now.as_second()).unwrap_or(snapshot.now),
+        last_at: whole_second(snapshot.now),
         last_claim: claim.name().to_owned(),
         last_cause: cause,
         pod: pod.key(),
@@ -198,8 +213,12 @@ fn is_over(fleet: &Fleet, pool: &NodePool, digest: u32, failed: &UnscheduledPod)
         return true;
     }
     let probation = Duration::from_secs(failed.probation_seconds);
-    let has_stayed = |start: Timestamp| start >= failed.last_at && snapshot.has_passed(start, probation);
-    let working = fleet.in_pool(pool).filter(|node| node.is_serving() && !node.has_drifted());
-    let mut pods = working.flat_map(StateNode::movable_pods).filter(|pod| pod.profile.digest == digest);
-    pods.any(|pod| pod.deleted.is_none() && pod.started.is_some_and(has_stayed))
+    let has_lasted = |since: Timestamp| since >= failed.last_at && snapshot.has_passed(since, probation);
+    fleet.in_pool(pool).filter(|node| node.is_serving() && !node.has_drifted()).any(|node| {
+        // Short jobs never run for long, but their new node can show that it stands them.
+        let initialized = node.claim.and_then(|claim| claim.conditions().true_since(condition::INITIALIZED));
+        let is_new_and_sound = initialized.is_some_and(has_lasted);
+        let mut pods = node.movable_pods().filter(|pod| pod.profile.digest == digest && pod.deleted.is_none());
+        pods.any(|pod| pod.started.is_some_and(has_lasted) || (pod.profile.is_job && is_new_and_sound))
+    })
 }

@@ -240,10 +240,10 @@ fn a_pool_that_holds_its_paid_hours_and_keeps_growing_launches_larger_servers_wi
 
 #[test]
 fn consolidation_and_previews_do_without_a_type_that_stays_sold_out_and_pending_pods_still_try_it() {
-    let refused_thrice = |cluster: &mut TestCluster| {
+    let refused_five_times = |cluster: &mut TestCluster| {
         let now = cluster.snapshot().now;
         let refuse = |stock_outs: StockOuts, _| stock_outs.after_refusal("cx23", "fsn1", now, 3 * MINUTE);
-        let stock_outs = (0..3).fold(StockOuts::default(), refuse);
+        let stock_outs = (0..5).fold(StockOuts::default(), refuse);
         let lasts = |minutes| stock_outs.lasts("cx23", "fsn1", span::after(now, minutes * MINUTE));
         assert!(lasts(47) && !lasts(48));
         let class = Arc::make_mut(&mut cluster.snapshot_mut().classes["web"]);
@@ -253,7 +253,7 @@ fn consolidation_and_previews_do_without_a_type_that_stays_sold_out_and_pending_
         let cx23 = &mut Arc::make_mut(&mut cluster.snapshot_mut().catalogue).server_types[0];
         cx23.locations.get_mut("fsn1").unwrap().flagged_sold_out = true;
     };
-    for make_scarce in [refused_thrice, flagged] as [fn(&mut TestCluster); 2] {
+    for make_scarce in [refused_five_times, flagged] as [fn(&mut TestCluster); 2] {
         let mut cluster = cluster_of(&["cpx22"], None);
         cluster.apply(deployment("web", 1, "1500m", "1Gi"));
         cluster.settle();

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     api::{
         Meta, Taint, condition,
-        names::{annotation, label},
+        names::{annotation, label, taint},
         taint::Effect,
     },
     model::{Pod, billing::HOUR, fleet::Fleet},
@@ -168,4 +168,21 @@ fn what_every_node_gets_unforeseen_costs_one_wrong_launch_even_after_the_pool_ha
         cluster.run_for(30 * MINUTE);
         assert_eq!(cluster.types_of("web"), ["cx23"]);
     }
+}
+
+#[test]
+fn a_pod_that_comes_while_an_empty_node_is_being_removed_is_no_failure_of_that_node() {
+    let mut cluster = cluster_of(1, &["cx23"]);
+    cluster.settle();
+    cluster.scale("web", 0);
+    while cluster.disruption_reasons("web").is_empty() {
+        cluster.tick();
+    }
+    let node = cluster.only_claim_of("web");
+    cluster.node_mut(&node).taints.push(Taint::new(taint::UNREACHABLE, Effect::NoSchedule));
+    cluster.scale("web", 1);
+    let now = cluster.snapshot().now;
+    Arc::make_mut(&mut cluster.snapshot_mut().pods["default/web-0"]).created = now;
+    cluster.tick();
+    assert_eq!(message_of(&cluster, condition::PODS_NOT_SCHEDULED), "");
 }

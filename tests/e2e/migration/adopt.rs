@@ -147,6 +147,8 @@ async fn only_this_clusters_matching_workers_are_adopted_and_they_live_on_as_any
     drop(controller);
 
     let _controller = sandbox.controller().envs(BRISK).start().await;
+    assert_eq!(existing(&sandbox, "HCloudNodeClass", "web").await["spec"]["scaleDown"]["usePaidHour"], true);
+    edit_class(&sandbox, "web", json!({"scaleDown": {"usePaidHour": false}})).await;
     sandbox.scale("web", 1).await;
     sandbox.patch("NodePool", "web", json!({"spec": {"disruption": {"consolidateAfter": "0s"}}})).await;
     sandbox.wait_for("the empty node to go", async || claims_of(&sandbox, "web").await.len() == 1).await;

@@ -128,3 +128,16 @@ fn with_use_paid_hour_an_empty_node_may_go_from_five_minutes_to_one_minute_befor
     };
     assert_eq!((2..=121).filter(may_go).collect::<Vec<_>>(), [55, 56, 57, 58, 59, 115, 116, 117, 118, 119]);
 }
+
+#[test]
+fn a_server_from_before_the_price_rise_is_replaced_only_once_its_node_says_what_it_costs() {
+    let mut world = overpaying(1, 0.01, json!({}));
+    let claim = first_claim(&world);
+    let server = Arc::make_mut(&mut world.snapshot.servers[&claim.server_id().unwrap()]);
+    server.created = "2026-06-14T12:00:00Z".parse().unwrap();
+    let annotations = Arc::make_mut(&mut world.snapshot.claims[claim.name()]).metadata.annotations.as_mut().unwrap();
+    annotations.remove(annotation::HOURLY_PRICE);
+    assert_eq!(reasons(&world), []);
+    Arc::make_mut(&mut world.snapshot.nodes[claim.name()]).annotations = labels([(annotation::HOURLY_PRICE, "0.011")]);
+    assert_eq!(reasons(&world), [Reason::Underutilized]);
+}
