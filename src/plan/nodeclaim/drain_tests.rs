@@ -219,6 +219,21 @@ fn a_deployment_in_a_rollout_of_its_own_is_not_restarted_and_is_waited_for_only_
 }
 
 #[test]
+fn a_deployment_is_not_restarted_while_its_other_replicas_are_on_their_way() {
+    let mut nodes = TwoNodes::new();
+    nodes.add_pod("ReplicaSet", "last", OLD, true);
+    nodes.set_deployment(2, false);
+    nodes.begin(None);
+    assert!(nodes.drain().restart.is_empty() && nodes.evicted().is_empty(), "the other has yet to be created");
+    nodes.add_pod("ReplicaSet", "other", NEW, false);
+    assert!(nodes.drain().restart.is_empty() && nodes.evicted().is_empty());
+    nodes.pod("other").ready_changed = Default::default();
+    assert_eq!(nodes.drain().restart, [deployment()], "it has long been unready");
+    nodes.pod("other").ready = true;
+    assert_eq!(nodes.evicted(), ["last"]);
+}
+
+#[test]
 fn a_service_keeps_a_target_among_its_daemons_and_among_the_nodes() {
     let mut nodes = TwoNodes::new();
     nodes.add_pod("DaemonSet", "old", OLD, true);
