@@ -6,6 +6,7 @@ use std::{
 };
 
 use governor::{DefaultDirectRateLimiter, Quota};
+use jiff::Timestamp;
 use k8s_openapi::{
     api::core::v1 as core, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
@@ -271,11 +272,16 @@ impl Cluster {
 
     /// Whether the CRD of claims or of pools has been deleted since `claim` was made, which takes every claim with it.
     pub async fn is_uninstalling(&self, claim: &NodeClaim) -> Result<bool, ClusterError> {
-        for name in [NodeClaim::crd_name(), NodePool::crd_name()] {
+        self.is_any_crd_deleted([NodeClaim::crd_name(), NodePool::crd_name()], claim.created()).await
+    }
+
+    /// Whether one of these CRDs is being deleted, or has been since then.
+    pub async fn is_any_crd_deleted(&self, names: [&str; 2], since: Timestamp) -> Result<bool, ClusterError> {
+        for name in names {
             match self.call(Api::<CustomResourceDefinition>::all(self.client.clone()).get_metadata_opt(name)).await {
-                Ok(Some(crd)) if crd.deleted().is_none() && crd.created() <= claim.created() => {}
+                Ok(Some(crd)) if crd.deleted().is_none() && crd.created() <= since => {}
                 Ok(_) => return Ok(true),
-                // Without permission to read the CRD, the deletion of the claim is taken as intended.
+                // Without permission to read the CRD, it is taken to be there.
                 Err(ClusterError::Refused { code: 403, .. }) => {}
                 Err(error) => return Err(error),
             }

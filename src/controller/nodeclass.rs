@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use kube::CustomResourceExt;
 use tokio::time::Instant;
 
 use super::{
@@ -10,7 +11,7 @@ use super::{
 };
 use crate::{
     api::{
-        HCloudNodeClass, Meta,
+        HCloudNodeClass, Meta, NodePool,
         condition::{self, Cause, State},
         hash, labels,
         names::{CLASS_FINALIZER, annotation},
@@ -121,7 +122,10 @@ impl Reconciler for NodeClassReconciler {
 async fn keep_while_in_use(context: &Context, snapshot: &Snapshot, class: &HCloudNodeClass) -> anyhow::Result<bool> {
     let has_claims = snapshot.claims.values().any(|claim| claim.class_name() == class.name());
     let has_pools = snapshot.pools.values().any(|pool| pool.class_name() == class.name());
-    if has_claims || (has_pools && !class.is_withdrawn()) {
+    // The cache can outlive the pools' CRD, and nobody can apply a class again whose own CRD is being deleted.
+    let is_uninstalling =
+        context.cluster.is_any_crd_deleted([HCloudNodeClass::crd_name(), NodePool::crd_name()], snapshot.now);
+    if has_claims || (has_pools && !class.is_withdrawn() && !is_uninstalling.await?) {
         let note = "the class is deleted once no NodeClaim or NodePool uses it, and goes on serving until then; delete \
                     its NodePools or point them at another class";
         context.events.note(class, "WaitingOnNodeClaimTermination", note);

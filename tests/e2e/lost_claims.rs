@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::{
     garbage_collection::insert_orphan,
     lifecycle::{claims_in, with_reason},
+    rollout::steps::existing,
     support::*,
 };
 
@@ -139,6 +140,15 @@ async fn a_fleet_survives_the_deletion_of_every_crd_of_the_pools_crd_and_of_the_
 
     // The cache keeps the pools, as it does if their watch breaks first.
     controller.proxy.freeze("nodepools");
+    // A class that is deleted while in use stays for its pools, but must not for those that only the cache has.
+    sandbox.delete("HCloudNodeClass", "web").await;
+    let is_kept = async || {
+        existing(&sandbox, "HCloudNodeClass", "web")
+            .await
+            .annotation("karpenter.hetzner.cloud/deleted-in-use")
+            .is_some()
+    };
+    sandbox.wait_for("the class to be kept for its claims", is_kept).await;
     delete_crds(&sandbox, &crds).await;
     install_crds(&sandbox, &crds).await;
     listings(&sandbox, 2).await;

@@ -133,7 +133,8 @@ impl Sandbox {
     pub async fn try_kubectl(&self, arguments: &[&str]) -> Result<String> {
         let mut command = self.command(tool("kubectl")?);
         command.env("HOME", self.folder()).args(arguments);
-        output_of(command).await
+        let output = tokio::time::timeout(DEADLINE, output_of(command)).await;
+        output.with_context(|| format!("kubectl {} did not end", arguments.join(" ")))?
     }
 
     /// The administrator's kubeconfig.
@@ -267,7 +268,8 @@ fn describe(kind: &str, object: &Value) -> String {
 
 async fn output_of(command: Command) -> Result<String> {
     let program = command.get_program().display().to_string();
-    let output = tokio::process::Command::from(command).output().await.with_context(|| format!("running {program}"))?;
+    let output = tokio::process::Command::from(command).kill_on_drop(true).output().await;
+    let output = output.with_context(|| format!("running {program}"))?;
     let errors = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "{program} ended with {}: {errors}", output.status);
     Ok(String::from_utf8(output.stdout)?)
