@@ -11,6 +11,8 @@ use serde_json::{Value, json};
 use super::european_class;
 use crate::support::*;
 
+const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+
 fn seeds(default: Range<u64>) -> Range<u64> {
     let Ok(seeds) = std::env::var("SEEDS") else { return default };
     let (first, end) = seeds.split_once("..").expect("SEEDS is written like 0..50");
@@ -29,14 +31,17 @@ async fn submit(sandbox: &Sandbox, pod: &Value) {
 /// Stands in for the CSI driver, which makes a volume where kube-scheduler has put its pod.
 async fn provision_volumes(sandbox: &Sandbox) {
     for claim in sandbox.list("PersistentVolumeClaim").await {
-        let selected = claim.annotation("volume.kubernetes.io/selected-node");
-        if let Some(node) = selected.filter(|_| claim["spec"]["volumeName"].is_null())
-            && let Some(node) = sandbox.get("Node", node).await
-        {
+        let selected = claim.annotation(SELECTED_NODE);
+        let Some(node) = selected.filter(|_| claim["spec"]["volumeName"].is_null()) else { continue };
+        if let Some(node) = sandbox.get("Node", node).await {
             let namespace = claim["metadata"]["namespace"].as_str().unwrap();
             let [volume, _] = bound_volume(namespace, claim.name(), node.label(REGION).unwrap());
             let spec = json!({"storageClassName": claim["spec"]["storageClassName"], "claimRef": {"uid": claim.uid()}});
             sandbox.apply(volume.with(json!({"spec": spec}))).await;
+        } else {
+            // The node went before the volume was made, so the choice goes back to kube-scheduler.
+            let unselected = json!({"metadata": {"annotations": {SELECTED_NODE: null}}});
+            sandbox.patch("PersistentVolumeClaim", &key(&claim), unselected).await;
         }
     }
 }
@@ -70,7 +75,7 @@ async fn submit_wave(sandbox: &Sandbox, controller: &Controller, wave: &[Value])
     let are_all_tried = async || {
         provision_volumes(sandbox).await;
         let is_settled = |claim: &Value| {
-            let is_being_made = claim.annotation("volume.kubernetes.io/selected-node").is_some();
+            let is_being_made = claim.annotation(SELECTED_NODE).is_some();
             claim["status"]["phase"] == "Bound" || (claim["spec"]["volumeName"].is_null() && !is_being_made)
         };
         sandbox.list("PersistentVolumeClaim").await.iter().all(is_settled)
@@ -155,7 +160,8 @@ async fn kube_scheduler_runs_every_planned_pod_and_leaves_no_node_empty() {
 #[tokio::test(flavor = "multi_thread")]
 async fn with_kube_scheduler_racing_it_the_planner_still_comes_to_agree() {
     let (sandbox, mut controller) = start(&[]).await;
-    sandbox.apply(european_class()).await;
+    // Otherwise a pool that has lost one race and launched again would keep its empty nodes for their paid hour.
+    sandbox.apply(european_class().with(json!({"spec": {"scaleDown": {"usePaidHour": false}}}))).await;
     let disruption = json!({"consolidationPolicy": "WhenEmpty", "consolidateAfter": "0s", "budgets": []});
     for seed in seeds(0..3) {
         let workload = workload(seed);

@@ -85,6 +85,8 @@ async fn come_to_rest(world: &World) -> Result<(), String> {
     world.scale(CHURN_AT_REST).await;
     // The search for savings backs off, so it could rightly stir the cluster at any later time.
     world.edit("NodePool", CHURN.name, json!({"disruption": {"consolidationPolicy": "WhenEmpty"}})).await;
+    // The pool may have learned by now to keep its empty nodes for their paid hour.
+    world.edit("HCloudNodeClass", CHURN.class, json!({"scaleDown": {"usePaidHour": false}})).await;
     let began = Instant::now();
     while let Some(unrest) = world.unrest().await {
         if began.elapsed() > PATIENCE {
