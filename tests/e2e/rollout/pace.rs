@@ -37,8 +37,9 @@ async fn a_one_node_pool_is_never_left_without_a_node() {
 
 #[tokio::test]
 async fn one_canary_goes_first_and_then_as_many_as_the_budget_allows() {
-    // So that no disruption counts on the room of an evicted pod whose successor is slow to appear.
-    let (sandbox, controller) = start(&[("CONSOLIDATION_VALIDATION_PERIOD", "1h")]).await;
+    // The default, so that no disruption counts on the room of an evicted pod whose successor is slow to appear. A node
+    // waits this long if a pod from another has been bound to its replacement.
+    let (sandbox, controller) = start(&[("CONSOLIDATION_VALIDATION_PERIOD", "15s")]).await;
     let old = Fleet::new("web", 5).budget("2").launch(&sandbox).await;
     let (first, canary) = begin_replacement(&sandbox, "web").await;
     for name in &old {
