@@ -27,7 +27,10 @@ use crate::{
     cluster::{self, Cluster, ClusterError, Events},
     hetzner::{Actions, Hetzner, Placement},
     model::{Snapshot, cloud::Server, identity},
-    plan::provisioning::{PoolAnnotation, planned_claim::PlannedNodeClaim, returning_demand},
+    plan::{
+        nodeclaim::failure,
+        provisioning::{PoolAnnotation, planned_claim::PlannedNodeClaim, returning_demand},
+    },
     runtime::{METRICS, PlanningLock, Settings},
 };
 
@@ -158,6 +161,30 @@ impl Context {
             METRICS.claims_disrupted.with_label_values(&[reason, claim.pool_name().unwrap_or_default()]).inc();
         }
         Ok(())
+    }
+
+    /// Deletes a claim whose Node or server someone else has deleted. If it never became a node, its launch has failed:
+    /// whatever deleted this one may well delete the next.
+    pub(super) async fn delete_lost_claim(&self, claim: &NodeClaim, reason: &str, cause: &str) -> anyhow::Result<()> {
+        if failure::is_still_launching(claim) {
+            self.record_launch_outcome(claim, Some(&format!("{cause} before the node was initialized"))).await?;
+        }
+        self.delete_claim(claim, reason, cause).await
+    }
+
+    /// Counts a failure on the claim's pool, or without one clears the count. Hetzner reports a failure once, so no
+    /// conflict may lose it.
+    pub(super) async fn record_launch_outcome(
+        &self,
+        claim: &NodeClaim,
+        cause: Option<&str>,
+    ) -> Result<(), ClusterError> {
+        cluster::retry_conflicts(|| async {
+            let snapshot = self.snapshot();
+            let Some((pool, record)) = failure::record(&snapshot, claim, cause) else { return Ok(()) };
+            self.cluster.patch_metadata(pool, json!({"annotations": {annotation::LAUNCH_FAILURES: record}})).await
+        })
+        .await
     }
 
     pub(super) fn warn_of_foreign(&self, claim: &NodeClaim, server: &Server) {

@@ -149,7 +149,7 @@ async fn collect_claim(context: &Context, snapshot: &Snapshot, claim: &NodeClaim
             if context.relist_if_token_changed().await? || identity::wrong_project(&context.snapshot()).is_some() {
                 return Ok(());
             }
-            context.delete_claim(claim, "garbage_collected", "its server is gone").await?;
+            context.delete_lost_claim(claim, "garbage_collected", "its server was deleted").await?;
         }
         // No listing has such a server, so the claim's own task may never see it.
         Some(server) if !snapshot.owns(claim, &server) => context.warn_of_foreign(claim, &server),

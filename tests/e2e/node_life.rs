@@ -193,6 +193,29 @@ async fn a_pool_whose_servers_do_not_join_says_why_and_tries_one_at_a_time_until
 }
 
 #[tokio::test]
+async fn a_pool_whose_nodes_or_servers_are_deleted_before_they_are_ready_backs_off() {
+    let (sandbox, controller) = start(&[("LAUNCH_BACKOFF", "1h")]).await;
+    sandbox.kubelets.set_join(|_| Join::NeverReady);
+    Fleet::new("web", 1).apply(&sandbox).await;
+
+    let first = nth_launch(&sandbox, "web", 1).await;
+    sandbox.wait_for("it to register", async || existing(&sandbox, "NodeClaim", &first).await.is("Registered")).await;
+    hold_joins(&sandbox);
+    sandbox.delete("Node", &first).await;
+
+    let second = nth_launch(&sandbox, "web", 2).await;
+    sandbox.wait_for("it to run", async || existing(&sandbox, "NodeClaim", &second).await.is("Launched")).await;
+    sandbox.hetzner.delete_server(sandbox.hetzner.server_named(&second).unwrap().id).unwrap();
+
+    let why = paused(&sandbox, "web").await;
+    assert!(why.contains("2 launches in a row") && why.contains("server was deleted before the node"), "{why}");
+    all_gone(&sandbox, &second).await;
+    passes(&sandbox, &controller, "provisioner", 2).await;
+    assert_eq!(claims_of(&sandbox, "web").await, [""; 0]);
+    assert_eq!(launched_servers(&sandbox, "web").len(), 2);
+}
+
+#[tokio::test]
 async fn keep_failed_server_keeps_one_server_until_its_claim_is_deleted() {
     let (sandbox, mut controller) = start(&[("REGISTRATION_TIMEOUT", "1s")]).await;
     hold_joins(&sandbox);

@@ -119,7 +119,7 @@ impl Run<'_> {
             return Err(error.into());
         }
         // Each try is billed, so the pool must come down to one at a time.
-        self.record_launch_outcome(Some(&error.to_string())).await?;
+        self.context.record_launch_outcome(self.claim, Some(&error.to_string())).await?;
         self.note_lack_of_capacity(&error, &server.server_type, &server.location, None).await?;
         state.discard_server();
         AT_ONCE

@@ -15,7 +15,6 @@ mod unavailable;
 mod update_in_place;
 
 use k8s_openapi::api::core::v1 as core;
-use serde_json::json;
 
 use super::{
     Context,
@@ -29,7 +28,6 @@ use crate::{
         names::{TERMINATION_FINALIZER, annotation},
         node_claim::ClaimStatus,
     },
-    cluster::{self, ClusterError},
     model::{Snapshot, cloud::Server, identity},
     plan::nodeclaim::{failure, launch_state::LaunchState},
 };
@@ -121,8 +119,7 @@ impl Run<'_> {
         let is_certain = result.is_ok() || claim.server_id().is_none();
         if was_overdue && deadline.left.is_zero() && is_unchanged && is_certain {
             let run = Run { context, snapshot: &snapshot, claim };
-            let counts_against_pool = claim.server_id().is_some() && !claim.is_initialized() && !claim.is_kept();
-            return if counts_against_pool {
+            return if failure::is_still_launching(claim) {
                 run.fail(deadline.cause).await
             } else {
                 run.abandon(deadline.cause).await
@@ -172,7 +169,7 @@ impl Run<'_> {
 
     /// Abandons a claim whose failure speaks against its class or pool, and counts it.
     async fn fail(&self, cause: Cause) -> anyhow::Result<Next> {
-        self.record_launch_outcome(Some(&cause.message)).await?;
+        self.context.record_launch_outcome(self.claim, Some(&cause.message)).await?;
         if let Some(server) = self.snapshot.server_of(self.claim) {
             // As long as another try elsewhere can take.
             self.note_failing_location(&server.location, self.snapshot.policy.disruption_timeout());
@@ -186,19 +183,5 @@ impl Run<'_> {
         let note = format!("{}; the server is kept, and billed, until you delete this NodeClaim", cause.message);
         self.context.events.warn(self.claim, "KeptForInspection", note);
         Ok(Next::Idle)
-    }
-
-    /// Counts a failure on the pool, or without one clears the count. Hetzner reports a failure once, so no conflict
-    /// may lose it.
-    async fn record_launch_outcome(&self, cause: Option<&str>) -> Result<(), ClusterError> {
-        cluster::retry_conflicts(|| async {
-            let snapshot = self.context.snapshot();
-            let Some((pool, record)) = failure::record(&snapshot, self.claim, cause) else { return Ok(()) };
-            self.context
-                .cluster
-                .patch_metadata(pool, json!({"annotations": {annotation::LAUNCH_FAILURES: record}}))
-                .await
-        })
-        .await
     }
 }

@@ -35,7 +35,7 @@ impl Run<'_> {
         let Run { context, snapshot, claim } = *self;
         let node = snapshot.node_of(claim).map(|node| &**node);
         if node.is_some_and(|node| node.deleted.is_some()) {
-            context.delete_claim(claim, "node_deleted", "its Node was deleted").await?;
+            context.delete_lost_claim(claim, "node_deleted", "its Node was deleted").await?;
             return Ok(Next::Idle);
         }
         if let Some(foreign) = snapshot.server_of(claim).filter(|server| !self.owns(server)) {
@@ -112,7 +112,7 @@ impl Run<'_> {
             context.events.warn(claim, "JoinTokenNotRevoked", cause.message);
         }
         if has_initialized {
-            self.record_launch_outcome(None).await?;
+            context.record_launch_outcome(claim, None).await?;
         }
         let has_changed = self.save(status.clone()).await?;
 

@@ -20,6 +20,11 @@ use crate::{
     },
 };
 
+/// Whether the claim has a server, and has neither become a node nor failed yet. Its end then counts against its pool.
+pub fn is_still_launching(claim: &NodeClaim) -> bool {
+    claim.server_id().is_some() && !claim.is_initialized() && !claim.is_kept() && claim.deleted().is_none()
+}
+
 /// Whether a claim of the same pool, created no earlier, has become a node. If so, the specs are not to blame.
 fn has_working_sibling(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
     let mut siblings =
