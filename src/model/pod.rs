@@ -234,6 +234,11 @@ impl Pod {
         self.ready && self.node.is_some() && self.deleted.is_none()
     }
 
+    /// Whether it was Ready once and no longer is. A kubelet first reports a pod as unready when it starts the pod.
+    pub fn has_lost_readiness(&self) -> bool {
+        !self.ready && self.started.is_some_and(|started| self.ready_changed > started)
+    }
+
     pub fn is_stuck_terminating(&self, now: Timestamp) -> bool {
         self.deleted.is_some_and(|end| now >= span::after(end, STUCK_AFTER))
     }

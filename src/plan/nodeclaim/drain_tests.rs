@@ -234,6 +234,24 @@ fn a_deployment_is_not_restarted_while_its_other_replicas_are_on_their_way() {
 }
 
 #[test]
+fn a_replica_that_has_lost_its_readiness_is_waited_for_only_where_a_restart_is_not_possible() {
+    let mut nodes = TwoNodes::new();
+    nodes.add_pod("ReplicaSet", "last", OLD, true);
+    nodes.add_pod("ReplicaSet", "other", NEW, false);
+    nodes.pod("other").started = Some(nodes.world.snapshot.now);
+    nodes.set_deployment(2, false);
+    nodes.begin(Some(Reason::Drifted));
+    assert!(nodes.drain().restart.is_empty() && nodes.evicted().is_empty(), "the other is still starting");
+
+    nodes.pod("other").ready_changed = nodes.world.snapshot.now;
+    assert_eq!(nodes.drain().restart, [deployment()]);
+    nodes.world.snapshot.may_restart_deployments = false;
+    assert!(nodes.drain().restart.is_empty() && nodes.evicted().is_empty());
+    nodes.world.wait(10 * MINUTE);
+    assert_eq!(nodes.evicted(), ["last"]);
+}
+
+#[test]
 fn a_service_keeps_a_target_among_its_daemons_and_among_the_nodes() {
     let mut nodes = TwoNodes::new();
     nodes.add_pod("DaemonSet", "old", OLD, true);

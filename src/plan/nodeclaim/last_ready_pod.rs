@@ -115,15 +115,19 @@ impl<'a> LastReadyPods<'a> {
         if snapshot.pods_without_room.contains(&pod.uid) {
             return PodMove::Wait(PodWait::ForRoom(name.clone()));
         }
-        // A restart would replace the replicas that are on their way too.
+        let surge = workload::surge(snapshot, pod);
+        // If something has undone our restart, trying again would be a fight.
+        let may_restart = surge.is_ok() && !is_restarted;
+        // A restart would replace the replicas that are on their way too. One that has lost its readiness may never get
+        // it back, so it is waited for only to avoid a gap.
+        let is_on_its_way = |other: &Pod| self.is_starting(other) && !(may_restart && other.has_lost_readiness());
         let lacks_replicas = deployment.is_some_and(|it| workloads.staying(name).count() < it.replicas);
-        if (lacks_replicas || workloads.unready(name).any(|other| self.is_starting(other))) && !self.has_timed_out() {
+        if (lacks_replicas || workloads.unready(name).any(is_on_its_way)) && !self.has_timed_out() {
             return wait();
         }
         let has_unready_pods = workloads.unready(name).next().is_some();
-        match workload::surge(snapshot, pod) {
-            // If something has undone our restart, trying again would be a fight.
-            Ok(_) if !is_restarted => PodMove::Restart(name.clone()),
+        match surge {
+            Ok(_) if may_restart => PodMove::Restart(name.clone()),
             Err(NoSurge::RollingOut) if !has_unready_pods && !self.has_timed_out() => wait(),
             _ => PodMove::Evict,
         }

@@ -1,5 +1,6 @@
 //! A rollout whose pods do not become Ready halts, and goes on or back when the operator says so.
 
+use jiff::Timestamp;
 use sandbox::*;
 use serde_json::{Value, json};
 
@@ -97,12 +98,22 @@ async fn pods_that_were_unready_already_hold_nothing_up() {
     sandbox.apply(broken).await;
     sandbox.apply(deployment("degraded", 2, "10m", "10Mi")).await;
     running(&sandbox, "degraded", 2).await;
-    let pod = sandbox.ready_pods("degraded").await.remove(0);
+    let pods = sandbox.ready_pods("degraded").await;
+    let (last_ready, pod) = (&pods[0], &pods[1]);
+    // Timestamps count whole seconds, and within its first a pod cannot be told from one that is still starting.
+    let started: Timestamp = pod["status"]["startTime"].as_str().unwrap().parse().unwrap();
+    sandbox.wait_for("its first second to end", async || Timestamp::now().as_second() > started.as_second()).await;
     sandbox.patch("Pod", pod.name(), annotated("sandbox/ready", Some("false"))).await;
     running(&sandbox, "degraded", 1).await;
     let availability = Availability::watch(&sandbox).await;
+    // The last Ready pod's node goes first, because moving the unready pod would heal the workload.
+    let first = last_ready["spec"]["nodeName"].as_str().unwrap();
+    let second = old.iter().find(|name| *name != first).unwrap();
+    sandbox.patch("Node", second, annotated("karpenter.sh/do-not-disrupt", Some("true"))).await;
     revise(&sandbox, &["web"]).await;
 
+    gone(&sandbox, first).await;
+    sandbox.patch("Node", second, annotated("karpenter.sh/do-not-disrupt", None)).await;
     replaced(&sandbox, "web", &old).await;
     availability.assert_no_gap();
 }
