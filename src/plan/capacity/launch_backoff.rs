@@ -35,17 +35,11 @@ impl<'a> LaunchBackoff<'a> {
             return Some(Self { pool, last_cause: failures.last_cause, remaining: i64::from(may_try) });
         }
         let unscheduled = UnscheduledPods::of(pool, class);
-        if unscheduled.is_full() {
-            let last_cause = unscheduled.by_digest.values().max_by_key(|it| it.last_at)?.describe();
-            return Some(Self { pool, last_cause, remaining: i64::from(!is_launching()) });
+        if !unscheduled.is_full() {
+            return None;
         }
-        // The plan that tries again for such pods launches one server. The next plan is free again for all others.
-        let (_, tried) = unscheduled.by_digest.iter().find(|(digest, failed)| {
-            failed.next_try(snapshot.policy.launch_backoff).is_some()
-                && wait(fleet, pool, failed).is_none()
-                && fleet.waiting.iter().any(|pod| pod.profile.digest == **digest)
-        })?;
-        Some(Self { pool, last_cause: tried.describe(), remaining: 1 })
+        let last_cause = unscheduled.by_digest.values().max_by_key(|it| it.last_at)?.describe();
+        Some(Self { pool, last_cause, remaining: i64::from(!is_launching()) })
     }
 
     pub fn cost(&self, usage: &Usage) -> i64 {

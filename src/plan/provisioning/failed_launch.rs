@@ -3,6 +3,7 @@
 //! Such a pod still needs a node, so without a record of the failure the same launch would follow for ever.
 
 use std::{
+    cell::LazyCell,
     collections::{BTreeMap, HashMap, HashSet},
     time::Duration,
 };
@@ -26,13 +27,15 @@ use crate::{
         fleet::{Fleet, NodeIndex, StateNode},
         pod::{NODE_NAME_FIELD, terms_match, tolerates},
     },
-    plan::capacity::launch_backoff,
+    plan::{capacity::launch_backoff, scheduling::NewNode},
 };
 
 /// A node that has served its pods for its first paid hour was a good purchase, whatever becomes of it.
 const TRIAL: Duration = HOUR;
 /// By this long after the next try was due, it has either failed too or has not been needed.
 const FORGOTTEN_AFTER: Duration = HOUR.saturating_mul(2);
+/// A generous time for kube-scheduler to try one pod. By default it sends at most 50 requests a second.
+const SCHEDULING_TIME_PER_POD: Duration = Duration::from_millis(100);
 
 /// A pod that needs a node, and why it has left or is leaving its last one, if that was a disruption.
 type Homeless<'a> = (&'a Pod, Option<Reason>);
@@ -43,6 +46,27 @@ struct FailedLaunch<'a> {
     pod: &'a Pod,
     in_rollout: bool,
     cause: String,
+}
+
+/// Leaves one of the new nodes for pods whose launches keep failing. Other pods that were planned beside them on the
+/// remaining nodes get theirs from the next plan.
+pub fn try_one_server_at_a_time(snapshot: &Snapshot, new_nodes: &mut Vec<NewNode>) {
+    for pool in snapshot.pools.values() {
+        let Some(class) = snapshot.class(pool.class_name()) else { continue };
+        let mut failing = UnscheduledPods::of(pool, class).by_digest;
+        failing.retain(|_, failed| failed.next_try(snapshot.policy.launch_backoff).is_some());
+        let mut tried = HashSet::new();
+        new_nodes.retain(|node| {
+            let digests = node.pods.iter().map(|pod| pod.profile.digest);
+            let tries: HashSet<u32> =
+                digests.filter(|it| node.option.is_in(pool) && failing.contains_key(it)).collect();
+            let is_first_try = tries.is_disjoint(&tried);
+            if is_first_try {
+                tried.extend(tries);
+            }
+            is_first_try
+        });
+    }
 }
 
 /// The changes to the pools' records of unscheduled pods.
@@ -103,6 +127,7 @@ fn newest_failures<'a>(
     let snapshot = fleet.snapshot;
     let in_flight = fleet.state_nodes.iter().filter(|node| node.is_in_flight()).filter_map(|node| node.claim);
     let awaited: HashSet<u32> = in_flight.flat_map(|claim| claim.reservations().into_keys()).collect();
+    let queue = LazyCell::new(|| SchedulerQueue::of(fleet));
     let mut failures = Vec::new();
     for (index, state_node) in fleet.indexed().filter(|(_, node)| node.is_in(pool) && !homeless.is_empty()) {
         let Some((claim, node, initialized)) = on_trial(snapshot, state_node) else { continue };
@@ -114,8 +139,11 @@ fn newest_failures<'a>(
                 continue;
             }
             // A topology spread may keep the node empty until the other nodes for such pods are there.
-            let stays_unused =
-                || !awaited.contains(&shape) && !destinations.contains(&index) && is_shunned(snapshot, state_node, pod);
+            let stays_unused = || {
+                !awaited.contains(&shape)
+                    && !destinations.contains(&index)
+                    && is_shunned(snapshot, state_node, pod, queue.time_needed_since(initialized))
+            };
             let for_no_known_reason =
                 || stays_unused().then(|| "the Node stays empty; the pod's events say why".to_owned());
             if let Some(cause) = mismatch(state_node, node, pod).or_else(for_no_known_reason) {
@@ -180,13 +208,36 @@ fn mismatch(state_node: &StateNode, node: &Node, pod: &Pod) -> Option<String> {
     }
 }
 
+/// The work that kube-scheduler has had. In a large burst, it takes minutes to come back to a pod.
+struct SchedulerQueue {
+    waiting: usize,
+    /// When each pod started, the earliest first.
+    started: Vec<Timestamp>,
+}
+
+impl SchedulerQueue {
+    fn of(fleet: &Fleet) -> Self {
+        let mut started: Vec<Timestamp> = fleet.snapshot.pods.values().filter_map(|pod| pod.started).collect();
+        started.sort_unstable();
+        Self { waiting: fleet.waiting.len(), started }
+    }
+
+    /// How long one try takes for every pod that has been in the queue since then.
+    fn time_needed_since(&self, since: Timestamp) -> Duration {
+        let started_since = self.started.len() - self.started.partition_point(|started| *started < since);
+        SCHEDULING_TIME_PER_POD.saturating_mul(u32::try_from(self.waiting + started_since).unwrap_or(u32::MAX))
+    }
+}
+
 /// Whether the node has been empty for longer than kube-scheduler takes to come back to a pod that was there before it.
-fn is_shunned(snapshot: &Snapshot, node: &StateNode, pod: &Pod) -> bool {
+fn is_shunned(snapshot: &Snapshot, node: &StateNode, pod: &Pod, queue_time: Duration) -> bool {
+    // A node that is being removed gets no more pods, and its failure must be recorded before it is gone.
+    let patience = snapshot.policy.nomination_window + if node.is_leaving() { Duration::ZERO } else { queue_time };
     let is_to_move_later = pod.node.is_some() && snapshot.is_being_drained(pod);
     node.movable_pods().all(Pod::was_made_for_node)
         && !is_to_move_later
         && node.node.is_some_and(|node| !node.cordoned && pod.created <= node.created)
-        && node.quiet_since(snapshot).is_some_and(|since| snapshot.has_passed(since, snapshot.policy.nomination_window))
+        && node.quiet_since(snapshot).is_some_and(|since| snapshot.has_passed(since, patience))
 }
 
 fn counted(snapshot: &Snapshot, earlier: Option<&UnscheduledPod>, failure: FailedLaunch) -> UnscheduledPod {

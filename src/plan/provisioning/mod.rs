@@ -60,6 +60,7 @@ fn plan_once(snapshot: &Snapshot) -> (Provision, Vec<PoolAnnotation>) {
     }
     let scheduler = Scheduler::new(&fleet, &pods);
     let Baseline { simulation, mut outcome, in_progress } = Baseline::new(&scheduler);
+    failed_launch::try_one_server_at_a_time(snapshot, &mut outcome.new_nodes);
     annotations.extend(returning_demand::paying_twice(&fleet, &outcome.new_nodes));
     let stale_nominations = nominations::stale(&fleet, &outcome);
     let mut short = Vec::new();

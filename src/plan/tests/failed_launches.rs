@@ -11,7 +11,7 @@ use crate::{
         names::{annotation, label, taint},
         taint::Effect,
     },
-    model::{Pod, billing::HOUR, fleet::Fleet},
+    model::{Pod, amounts::CPU, billing::HOUR, fleet::Fleet},
     plan::{nodepool, provisioning},
     simulate::{
         test_cluster::{MINUTE, TestCluster, only_types},
@@ -105,6 +105,50 @@ fn a_burst_that_fails_twice_is_tried_again_with_one_server_while_other_pods_get_
     cluster.apply(deployment("other", 30, "1500m", "1Gi").with(tolerant));
     cluster.run_for(3 * MINUTE);
     assert_eq!(cluster.running_pods("other").len(), 30);
+}
+
+#[test]
+fn a_try_that_is_due_and_needs_no_server_does_not_hold_up_other_pods() {
+    let mut cluster = cluster_of(1, &["cx23"]);
+    cluster.on_boot(Some(gets_a_taint));
+    while cluster.launches_of("web") < 3 {
+        cluster.tick();
+    }
+    cluster.run_for(3 * MINUTE);
+    // The pod goes on waiting, and no server type holds it any more.
+    Arc::make_mut(&mut cluster.snapshot_mut().pods["default/web-0"]).requests[CPU] *= 100;
+    cluster.on_boot(None);
+    cluster.run_for(20 * MINUTE);
+    assert!(message_of(&cluster, condition::PODS_NOT_SCHEDULED).contains("launches in a row"));
+
+    cluster.apply(deployment("other", 30, "1500m", "1Gi"));
+    cluster.run_for(3 * MINUTE);
+    assert_eq!(cluster.running_pods("other").len(), 30);
+}
+
+#[test]
+fn a_node_that_stays_empty_has_failed_only_once_kube_scheduler_has_had_time_for_its_queue() {
+    for (other_pods, is_known_after) in [(0, MINUTE), (2000, 4 * MINUTE)] {
+        let mut cluster = cluster_of(1, &["cx23"]);
+        cluster.settle();
+        let world = cluster.world();
+        let now = world.snapshot.now;
+        let pod = Pod::clone(&world.snapshot.pods["default/web-0"]);
+        world.snapshot.pod_activity.insert(pod.node.clone().unwrap(), now);
+        world.put_pod(Pod { node: None, started: None, unschedulable: true, ..pod });
+        let too_large = world.read_pod(sandbox::manifests::pod("other", "1000", "1Mi"));
+        for index in 0..other_pods {
+            let name = format!("other-{index}");
+            world.put_pod(Pod { name, unschedulable: true, ..too_large.clone() });
+        }
+        let has_failed = |world: &World| {
+            provisioning::plan(&world.snapshot).annotations.iter().any(|annotation| annotation.warning.is_some())
+        };
+        world.wait(is_known_after - MINUTE);
+        assert!(!has_failed(world), "{other_pods}");
+        world.wait(MINUTE);
+        assert!(has_failed(world), "{other_pods}");
+    }
 }
 
 #[test]
