@@ -96,6 +96,7 @@ impl Run<'_> {
             self.note_failing_location(request.location, self.context.settings.shortage_duration);
         }
         let failure = if error.remedy() == Remedy::LookUp {
+            state.last_uncertain_create = Some(jiff::Timestamp::now());
             CreateFailure::Uncertain
         } else if self.note_lack_of_capacity(&error, request.server_type, request.location, group).await? {
             CreateFailure::LackOfCapacity

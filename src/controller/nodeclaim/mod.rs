@@ -67,7 +67,7 @@ impl Reconciler for NodeClaimReconciler {
         }
         let run = Run { context, snapshot: &snapshot, claim };
         if claim.deleted().is_some() {
-            return run.terminate(&mut self.termination, self.launch.has_no_server()).await;
+            return run.terminate(&mut self.termination, &self.launch).await;
         }
         if !claim.has_finalizer(TERMINATION_FINALIZER) {
             context.cluster.set_finalizer(claim, TERMINATION_FINALIZER, true).await?;

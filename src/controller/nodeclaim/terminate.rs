@@ -27,7 +27,7 @@ use crate::{
         node::NodeEdit,
         ownership, server_use,
     },
-    plan::nodeclaim::drain,
+    plan::nodeclaim::{drain, launch_state::LaunchState},
     runtime::METRICS,
 };
 
@@ -74,20 +74,13 @@ impl Run<'_> {
     pub(super) async fn terminate(
         &self,
         progress: &mut TerminationProgress,
-        has_no_server: bool,
+        launch: &LaunchState,
     ) -> anyhow::Result<Next> {
         let Run { context, snapshot, claim } = *self;
         if !claim.has_finalizer(TERMINATION_FINALIZER) {
             return Ok(Next::Idle);
         }
-        let Some(id) = claim.server_id() else {
-            let found = if has_no_server { None } else { self.find_by_name().await? };
-            // A copy from a backup has no hold on a working node, which gets a new claim.
-            return match found.filter(|server| self.owns(server) && !ownership::has_joined(snapshot, claim, server)) {
-                Some(server) => self.record_server(&server).await,
-                None => self.remove_finalizer().await,
-            };
-        };
+        let Some(id) = claim.server_id() else { return self.terminate_without_server(launch).await };
         let node = snapshot.node_of(claim).map(|node| &**node);
         if progress.is_server_gone {
             return self.finish(node).await;
@@ -133,6 +126,21 @@ impl Run<'_> {
             return Ok(Next::After(POLL));
         }
         self.delete_server(id, node, progress).await
+    }
+
+    /// A claim that has recorded no server may have one all the same, or be about to get one.
+    async fn terminate_without_server(&self, launch: &LaunchState) -> anyhow::Result<Next> {
+        let Run { context, snapshot, claim } = *self;
+        // A server that came after its claim had gone would be adopted as current, whatever it was built from.
+        let timeout = context.settings.access.hcloud_api_timeout;
+        let wait = launch.last_uncertain_create.map(|at| timeout.saturating_sub(since(at)));
+        let found = if launch.has_no_server() && wait.is_none() { None } else { self.find_by_name().await? };
+        // A copy from a backup has no hold on a working node, which gets a new claim.
+        match (found.filter(|server| self.owns(server) && !ownership::has_joined(snapshot, claim, server)), wait) {
+            (Some(server), _) => self.record_server(&server).await,
+            (None, Some(wait)) if !wait.is_zero() => Ok(Next::After(wait.min(context.settings.inventory_interval))),
+            (None, _) => self.remove_finalizer().await,
+        }
     }
 
     /// A server that is not found may still be running, in the project that the token should be for.

@@ -134,6 +134,23 @@ async fn a_claim_whose_create_request_hangs_holds_up_no_other() {
 }
 
 #[tokio::test]
+async fn a_server_that_comes_late_for_a_deleted_claim_is_deleted_and_not_adopted() {
+    let (sandbox, controller) = start(&[("HCLOUD_API_TIMEOUT", "10m")]).await;
+    sandbox.hetzner.inject(Fault::request("POST", "/servers", Effect::Html502));
+    demand(&sandbox, "web", 1).await;
+    let create = sandbox.wait_for("a create request", async || creates(&sandbox).pop()).await;
+    let name = create.body.unwrap()["name"].as_str().unwrap().to_owned();
+    sandbox.scale("web", 0).await;
+    sandbox.delete("NodeClaim", &name).await;
+    passes(&sandbox, &controller, "provisioner", 2).await;
+    assert!(sandbox.get("NodeClaim", &name).await.is_some(), "the claim has not waited for its server");
+
+    let late = crate::garbage_collection::insert_orphan(&sandbox, &name, CLUSTER_NAME);
+    all_gone(&sandbox, &name).await;
+    assert!(sandbox.hetzner.deleted().iter().any(|record| record.server.id == late));
+}
+
+#[tokio::test]
 async fn a_launch_that_is_refused_as_invalid_is_told_and_counted_though_its_pool_has_just_changed() {
     let (sandbox, controller) = start(&[]).await;
     sandbox.hetzner.inject(Fault::request("POST", "/servers", Effect::error(422, "invalid_input")).times(1));

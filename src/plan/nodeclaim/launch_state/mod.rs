@@ -6,6 +6,8 @@
 #[cfg(test)]
 mod tests;
 
+use jiff::Timestamp;
+
 use super::{
     failure,
     launch::{self, Launch, NoLaunch},
@@ -40,6 +42,8 @@ pub struct LaunchState {
     phase: LaunchPhase,
     has_relisted_placement_groups: bool,
     has_met_an_outage: bool,
+    /// When a create request last ended without a clear answer. Hetzner may still carry it out after that.
+    pub last_uncertain_create: Option<Timestamp>,
     /// The generation of the class that this process created the server from.
     pub class_generation: Option<i64>,
 }
