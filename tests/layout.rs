@@ -23,7 +23,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("runtime", &["api", "model"]),
     ("hetzner", &["api", "model", "runtime"]),
     ("cluster", &["api", "model", "runtime"]),
-    ("simulate", &["api", "model", "plan", "runtime", "cluster"]),
+    ("simulate", &["api", "model", "plan", "preview", "runtime", "cluster"]),
     ("bootstrap", &["api", "model", "runtime", "cluster"]),
     ("controller", &["api", "model", "plan", "runtime", "hetzner", "cluster", "bootstrap"]),
     ("operator", &["api", "model", "plan", "preview", "runtime", "hetzner", "cluster", "controller"]),

@@ -12,6 +12,8 @@ use crate::api::{Price, span};
 pub const HOUR: Duration = Duration::from_secs(3600);
 /// Hetzner's monthly prices are those of about this many hours.
 pub const HOURS_TO_MONTHLY_CAP: u32 = 624;
+/// Servers created before 2026-06-16 UTC may keep a lower price than the API shows: Hetzner raised it the day before.
+pub const PRICE_RISE: Timestamp = Timestamp::constant(1_781_568_000, 0);
 
 /// The net prices of a server, or of several together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use super::{
     Amounts, Node, Pod, Snapshot,
-    billing::{Bill, Tariff},
+    billing::{Bill, PRICE_RISE, Tariff},
     cloud::Server,
     index::{TypedIndex, typed_index},
     pod::Owner,
@@ -312,6 +312,12 @@ impl<'a> StateNode<'a> {
     /// The hourly price of `tariff`.
     pub fn price(&self, snapshot: &Snapshot) -> Option<Price> {
         self.recorded_price().or_else(|| Some(self.listed_tariff(snapshot)?.hourly))
+    }
+
+    /// `None` where we cannot know what the server really costs.
+    pub fn known_price(&self, snapshot: &Snapshot) -> Option<Price> {
+        let pays_list_price = self.server.is_some_and(|server| server.created >= PRICE_RISE);
+        if pays_list_price { self.price(snapshot) } else { self.recorded_price() }
     }
 
     /// `None` without a server. One of unknown price has its hours all the same.

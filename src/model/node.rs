@@ -84,6 +84,21 @@ impl NodeEdit {
         *self == Self::default()
     }
 
+    /// Does in memory what the patch does to the Node.
+    pub fn apply_to(self, node: &mut Node) {
+        for (changes, map) in [(self.labels, &mut node.labels), (self.annotations, &mut node.annotations)] {
+            for (key, value) in changes {
+                match value {
+                    Some(value) => map.insert(key, value),
+                    None => map.remove(&key),
+                };
+            }
+        }
+        node.taints = self.taints.unwrap_or(std::mem::take(&mut node.taints));
+        node.finalizers = self.finalizers.unwrap_or(std::mem::take(&mut node.finalizers));
+        node.owners = self.owners.unwrap_or(std::mem::take(&mut node.owners));
+    }
+
     pub fn label(&mut self, node: &Node, key: &str, value: &str) {
         if node.labels.get(key).is_none_or(|present| present != value) {
             self.labels.insert(key.to_owned(), Some(value.to_owned()));

@@ -189,6 +189,12 @@ pub struct PodRef {
     pub uid: String,
 }
 
+impl PodRef {
+    pub fn key(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+}
+
 /// Equal for the pods that share one `Profile`. A profile has no name and is slow to compare, so its address serves.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct ProfileKey(*const Profile);
@@ -208,6 +214,16 @@ impl Pod {
 
     pub fn key(&self) -> String {
         format!("{}/{}", self.profile.namespace, self.name)
+    }
+
+    /// What users know the pod by: its workload, its Job, or else its own name.
+    pub fn known_as(&self) -> WorkloadName {
+        let Profile { namespace, labels, workload, .. } = &*self.profile;
+        match (workload, labels.get("batch.kubernetes.io/job-name")) {
+            (Some(workload), _) => workload.clone(),
+            (None, Some(job)) => WorkloadName::new("Job", namespace, job),
+            (None, None) => WorkloadName::new("Pod", namespace, &self.name),
+        }
     }
 
     /// Whether the pod comes and goes with its node.

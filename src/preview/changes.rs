@@ -1,42 +1,30 @@
 //! What would follow from applying manifests. The JSON form is part of the public contract.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::gaps::{self, Gap};
+use super::{
+    deleted_pools::{self, PoolDeletion},
+    due,
+    gaps::{self, Gap},
+    projection::{self, Departure, Projection},
+};
 use crate::{
-    api::{Meta, NodeClaim, NodePool, condition, names::annotation},
+    api::{Meta, records::Reason},
     model::{
         Pod, Snapshot,
         billing::Tariff,
         cloud::Unavailable,
-        fleet::{Fleet, NodeIndex},
+        fleet::{Fleet, StateNode},
     },
     plan::{
         capacity::offering::{self, Offering},
-        disruption::{
-            self,
-            method::surplus::{self, SurplusChoice},
-            replacement::{self, Replacement},
-            rollout,
-        },
-        nodeclaim::drift::{self, Drift},
-        nodepool,
-        provisioning::{
-            self,
-            baseline::{self, Baseline},
-            replicas,
-        },
-        scheduling::{NewNode, Scheduler, Simulation, UnschedulableReason},
+        disruption::Blocker,
+        scheduling::{NewNode, UnschedulableReason},
     },
 };
-
-const MOST_REPLICAS: usize = 10_000;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -48,8 +36,12 @@ pub struct Preview {
     /// The workloads that would be without a Ready pod for a while.
     pub gaps: Vec<Gap>,
     pub warnings: Vec<String>,
+    pub deleted_pools: Vec<PoolDeletion>,
     pub currency: String,
+    /// What the nodes cost now.
     pub before: Tariff,
+    /// What they would come to cost without the manifests.
+    pub without_edit: Tariff,
     pub after: Tariff,
 }
 
@@ -73,9 +65,9 @@ pub enum NodeAction {
     Replace,
     #[serde(rename = "mend")]
     UpdateInPlace,
-    /// Its static pool would have too many nodes.
+    /// It goes, and no server is launched in its place.
     Remove,
-    /// The node is drifted now, and would match again.
+    /// It would go without the manifests, and stays with them.
     Keep,
 }
 
@@ -99,45 +91,67 @@ pub struct Unschedulable {
     pub reasons: Vec<UnschedulableReason>,
 }
 
-fn action_for(drift: &Drift) -> NodeAction {
-    if drift.needs_replacement() {
-        NodeAction::Replace
-    } else if drift.needs_update_in_place() {
-        NodeAction::UpdateInPlace
-    } else {
-        NodeAction::Keep
+impl NodeAction {
+    pub fn takes_the_node(self) -> bool {
+        matches!(self, Self::Replace | Self::Remove)
     }
 }
 
-/// `after`, with each claim given the hashes and the Drifted condition that the controller would write.
-pub fn with_claims_judged(before: &Snapshot, after: &Snapshot) -> Snapshot {
-    let judge = |claim: &NodeClaim| {
-        let mut claim = claim.clone();
-        let stamps = drift::restamp(before, &claim);
-        // Adoption takes the image that the server runs for the baseline, whatever its last provider noted.
-        if stamps.contains_key(annotation::ADOPTED)
-            && let Some((id, _)) = before.server_of(&claim).and_then(|server| server.image)
-        {
-            claim.status.get_or_insert_default().image_id = Some(id.to_string());
+impl Servers {
+    pub(super) fn of_new_node(node: &NewNode) -> Self {
+        let offering = &node.option.offering;
+        Self {
+            pool: node.option.pool.name().to_owned(),
+            server_type: offering.server_type.name.clone(),
+            location: offering.location.to_owned(),
+            count: 1,
+            pods: node.pods.len(),
+            cost: node.tariff(),
         }
-        claim.metadata.annotations.get_or_insert_default().extend(stamps);
-        let drifted = drift::of(after, &claim).condition(&claim);
-        let generation = claim.generation();
-        claim.status.get_or_insert_default().conditions.set_or_remove(
-            condition::DRIFTED,
-            drifted,
-            generation,
-            after.now,
-        );
-        Arc::new(claim)
-    };
-    Snapshot {
-        claims: after.claims.iter().map(|(name, claim)| (name.clone(), judge(claim))).collect(),
-        ..after.clone()
+    }
+
+    fn of_node(snapshot: &Snapshot, node: &StateNode) -> Self {
+        Self {
+            pool: node.pool.map(Meta::name).unwrap_or_default().to_owned(),
+            server_type: node.server_type().unwrap_or_default().to_owned(),
+            location: node.location().unwrap_or_default().to_owned(),
+            count: 1,
+            pods: node.movable_pods().count(),
+            cost: node.tariff(snapshot).unwrap_or_default(),
+        }
+    }
+
+    /// One entry for each pool, server type and location.
+    pub(super) fn merged(all: impl Iterator<Item = Self>) -> Vec<Self> {
+        let mut merged: BTreeMap<[String; 3], Self> = BTreeMap::new();
+        for servers in all {
+            let key = [&servers.pool, &servers.server_type, &servers.location].map(String::clone);
+            let Self { count, pods, cost, .. } = servers;
+            let add = |sum: &mut Self| {
+                (sum.count, sum.pods, sum.cost) = (sum.count + count, sum.pods + pods, sum.cost + cost)
+            };
+            merged.entry(key).and_modify(add).or_insert(servers);
+        }
+        merged.into_values().collect()
     }
 }
 
+/// All that follows, until the controller has nothing left to do.
 pub fn of(before: &Snapshot, after: &Snapshot) -> Preview {
+    with_stock_in_mind(before, after, to_the_end)
+}
+
+/// Leaves out expiry, empty nodes and consolidation, and takes only a moment.
+pub fn due_now(snapshot: &Snapshot) -> Preview {
+    with_stock_in_mind(snapshot, snapshot, due::of)
+}
+
+/// Counts on an offering that may be sold out only where no other would do.
+fn with_stock_in_mind(
+    before: &Snapshot,
+    after: &Snapshot,
+    of_offerings_in_stock: fn(&Snapshot, &Snapshot) -> Preview,
+) -> Preview {
     let mut hopeful = of_offerings_in_stock(before, after);
     let fleet = Fleet::new(after);
     let mut scarce: Vec<Offering> =
@@ -172,147 +186,105 @@ pub fn of(before: &Snapshot, after: &Snapshot) -> Preview {
     realistic
 }
 
-/// Takes every offering to be in stock that the snapshot does not list as unavailable.
-fn of_offerings_in_stock(before: &Snapshot, after: &Snapshot) -> Preview {
-    let after = &with_claims_judged(before, after);
+fn to_the_end(before: &Snapshot, edited: &Snapshot) -> Preview {
+    let after = &deleted_pools::followed(edited);
+    let project = |snapshot: &Snapshot| projection::of(&due::with_claims_judged(before, snapshot), |_| {});
+    let unedited = Snapshot { unavailable_offerings: after.unavailable_offerings.clone(), ..before.clone() };
+    let (with_edit, without_edit) = (project(after), project(&deleted_pools::followed(&unedited)));
+    // A node that is blocked is still due, and goes once the block is lifted.
+    let left_due = |projection: &Projection| due::of(&projection.snapshot, &projection.snapshot);
+    let (left, left_without_edit) = (left_due(&with_edit), left_due(&without_edit));
+    let goes_anyway = |claim: &str| {
+        without_edit.departures.contains_key(claim)
+            || left_without_edit.nodes.iter().any(|node| node.claim == claim && node.action.takes_the_node())
+    };
+
+    let now = due::of(before, after);
+    let mut due_by_claim: BTreeMap<String, NodeChange> =
+        now.nodes.into_iter().map(|it| (it.claim.clone(), it)).collect();
     let fleet = Fleet::new(after);
-    let blocked = disruption::plan_without_consolidation(after).blocked;
-    let staying = || fleet.indexed().filter(|(_, state_node)| !state_node.is_deleting());
-    let surplus = surplus::candidates(&fleet);
-    let fleet_before = Fleet::new(before);
-    let mut removed = Vec::new();
-    let mut already_surplus = Vec::new();
-    for pool in after.pools.values() {
-        let SurplusChoice { leaving, passed_over } = surplus::choose(&fleet, pool, &surplus);
-        // If too few nodes can be removed now, the blocked ones follow once they can.
-        let indexes = leaving.into_iter().chain(passed_over.into_iter().map(|(index, _)| index));
-        let indexes: Vec<NodeIndex> = indexes.take(surplus::too_many(&fleet, pool)).collect();
-        let already = before.pools.get(pool.name()).map_or(0, |pool| surplus::too_many(&fleet_before, pool));
-        already_surplus.extend(indexes.iter().copied().take(already));
-        removed.extend(indexes);
-    }
     let mut nodes = Vec::new();
-    let mut replaced = Vec::new();
-    for (index, state_node) in staying() {
-        let Some(claim) = state_node.claim else { continue };
-        let drift = drift::of(after, claim);
-        let was = action_for(&drift::of(before, claim));
-        let action = if removed.contains(&index) { NodeAction::Remove } else { action_for(&drift) };
-        if action == NodeAction::Keep && was == NodeAction::Keep {
-            continue;
+    let mut moved: Vec<&Pod> = Vec::new();
+    for node in fleet.state_nodes.iter().filter(|node| node.claim.is_some() && !node.is_deleting()) {
+        let claim = node.name();
+        let mut change = match (with_edit.departures.get(claim), due_by_claim.remove(claim)) {
+            (Some(departure), due) => departing(after, node, *departure, due),
+            (None, Some(due)) => due,
+            (None, None) if let Some(blocker) = deleted_pools::blocker(&with_edit, claim) => {
+                let departure = Departure { reason: Reason::PoolDeleted, is_replaced: false };
+                NodeChange { blocker: Some(blocker), ..departing(after, node, departure, None) }
+            }
+            (None, None) if goes_anyway(claim) => unchanged(node),
+            (None, None) => continue,
+        };
+        if change.action.takes_the_node() {
+            change.already_due |= goes_anyway(claim);
+            moved.extend(node.movable_pods());
         }
-        if action == NodeAction::Replace {
-            replaced.push(index);
-        }
-        nodes.push(NodeChange {
-            claim: claim.name().to_owned(),
-            node: state_node.node.map(|node| node.name.clone()),
-            pool: claim.pool_name().map(Into::into),
-            action,
-            reason: drift.condition(claim).map(|cause| cause.reason),
-            fields: drift.fields(),
-            already_due: action == was || already_surplus.contains(&index),
-            blocker: blocked
-                .iter()
-                .find(|it| it.target.claim == claim.name() && !it.cause.is_routine())
-                .map(|it| it.cause.to_string()),
-        });
+        nodes.push(change);
     }
 
-    let mut pods = baseline::unsettled(&fleet);
-    let moved: Vec<&Pod> = replaced.iter().chain(&removed).flat_map(|index| fleet[*index].movable_pods()).collect();
-    pods.extend(&moved);
-    let scheduler = Scheduler::new(&fleet, &pods);
-    let Baseline { simulation, outcome, .. } = Baseline::new(&scheduler);
-    let unschedulable = provisioning::explain_alike(&simulation, &outcome.unplaced).into_iter();
-    let unschedulable = unschedulable
-        .filter_map(|(pods, reasons)| Some(Unschedulable { pod: pods.first()?.key(), count: pods.len(), reasons }))
-        .collect();
-
-    let cost_now: Tariff = staying().filter_map(|(_, state_node)| state_node.tariff(after)).sum();
-    let (mut launched, saved) = simulate_changes(&fleet, simulation, &replaced, &removed);
-    launched.extend(outcome.new_nodes);
+    let end = Fleet::new(&with_edit.snapshot);
+    let new_nodes = end.state_nodes.iter().filter(|it| it.claim.is_some() && !after.claims.contains_key(it.name()));
+    let launched = new_nodes.map(|node| Servers::of_node(&with_edit.snapshot, node));
+    let mut warnings = Vec::new();
+    if !with_edit.has_ended {
+        warnings.push("the cluster is too large to follow to the end, so more nodes may go than are listed".to_owned());
+    }
     Preview {
         nodes,
-        servers: group(&launched),
-        unschedulable,
+        servers: Servers::merged(launched.chain(left.servers)),
+        unschedulable: left.unschedulable,
         gaps: gaps::of(after, &moved),
-        warnings: after.pools.values().flat_map(|pool| warnings(&fleet, pool)).collect(),
-        currency: after.catalogue.currency.clone(),
-        before: cost_now,
-        after: cost_now - saved + launched.iter().map(NewNode::tariff).sum(),
+        warnings,
+        deleted_pools: deleted_pools::describe(before, after),
+        without_edit: left_without_edit.after,
+        after: left.after,
+        currency: now.currency,
+        before: now.before,
     }
 }
 
-fn warnings(fleet: &Fleet, pool: &NodePool) -> Vec<String> {
-    nodepool::advice(fleet, pool).into_iter().map(|message| format!("NodePool {}: {message}", pool.name())).collect()
+fn unchanged(node: &StateNode) -> NodeChange {
+    NodeChange {
+        claim: node.name().to_owned(),
+        node: node.node.map(|node| node.name.clone()),
+        pool: node.claim.and_then(|claim| claim.pool_name()).map(Into::into),
+        action: NodeAction::Keep,
+        reason: None,
+        fields: Vec::new(),
+        already_due: false,
+        blocker: None,
+    }
 }
 
-/// The nodes that replacing and removing these nodes would launch, and the price of those that go.
-fn simulate_changes<'a>(
-    fleet: &Fleet<'a>,
-    mut simulation: Simulation<'a>,
-    replaced: &[NodeIndex],
-    removed: &[NodeIndex],
-) -> (Vec<NewNode<'a>>, Tariff) {
-    let mut launched = Vec::new();
-    let mut saved = Tariff::default();
-    simulation.exclude_nodes(|index, _| replaced.contains(&index) || removed.contains(&index));
-    let mut pools_with_replacement: Vec<&NodePool> = Vec::new();
-    for &index in replaced.iter().chain(removed) {
-        let state_node = &fleet[index];
-        if let Some(pool) = state_node.pool
-            && !state_node.is_leaving()
-        {
-            let mut refunded = simulation.clone();
-            refunded.refund(index);
-            if removed.contains(&index) {
-                launched.extend(surplus::remove_node(&mut refunded, fleet, index).new_nodes);
-                simulation = refunded;
-            } else {
-                refunded.remove_node(index);
-                let is_canary =
-                    !pools_with_replacement.iter().any(|it| state_node.is_in(it)) && !rollout::is_proven(fleet, pool);
-                let kind = if is_canary { Replacement::Canary } else { Replacement::Ordinary };
-                let Ok((after, outcome)) = replacement::find_room(refunded, state_node, pool, kind) else { continue };
-                simulation = after;
-                launched.extend(outcome.new_nodes);
-                pools_with_replacement.push(pool);
-            }
-        }
-        saved = saved + state_node.tariff(fleet.snapshot).unwrap_or_default();
+/// `due` tells of the node's drift, and of what holds it up for now.
+fn departing(snapshot: &Snapshot, node: &StateNode, departure: Departure, due: Option<NodeChange>) -> NodeChange {
+    let Departure { reason, is_replaced } = departure;
+    if let Some(due) = due.filter(|due| due.action.takes_the_node()) {
+        return NodeChange { action: if reason == Reason::Empty { NodeAction::Remove } else { due.action }, ..due };
     }
-    for pool in fleet.snapshot.pools.values() {
-        launched.extend(replicas::fill(&mut simulation, fleet, pool, MOST_REPLICAS).0);
+    let is_paused = snapshot.is_disruption_paused() && reason != Reason::Unhealthy;
+    NodeChange {
+        action: if is_replaced || reason.is_rollout() { NodeAction::Replace } else { NodeAction::Remove },
+        reason: Some(reason.to_string()),
+        blocker: is_paused.then(|| Blocker::DisruptionPaused.to_string()),
+        ..unchanged(node)
     }
-    (launched, saved)
-}
-
-fn group(launched: &[NewNode]) -> Vec<Servers> {
-    let mut groups: BTreeMap<(&str, &str, &str), Vec<&NewNode>> = BTreeMap::new();
-    for node in launched {
-        let offering = &node.option.offering;
-        groups.entry((node.option.pool.name(), &offering.server_type.name, offering.location)).or_default().push(node);
-    }
-    let servers = groups.into_iter().map(|((pool, server_type, location), nodes)| Servers {
-        pool: pool.to_owned(),
-        server_type: server_type.to_owned(),
-        location: location.to_owned(),
-        count: nodes.len(),
-        pods: nodes.iter().map(|node| node.pods.len()).sum(),
-        cost: nodes.iter().map(|node| node.tariff()).sum(),
-    });
-    servers.collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
+    use std::{sync::Arc, time::Duration};
 
     use serde_json::json;
 
     use super::*;
-    use crate::simulate::world::{World, server_type};
+    use crate::{
+        api::names::annotation,
+        plan::provisioning,
+        simulate::world::{World, server_type},
+    };
 
     fn static_pool(nodes: u32) -> World {
         let mut world = World::new(vec![server_type("small", 2, 4.0, 0.01)]);

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::changes::{self, NodeAction, NodeChange};
+use super::{
+    changes::{self, NodeAction, NodeChange},
+    due,
+};
 use crate::{
     api::{
         Meta, NodeClaim, Price,
@@ -49,7 +52,7 @@ impl Intent {
 
 /// Lists a whole rollout, but only the next step of consolidation, as each step depends on how the last one ended.
 pub fn of(snapshot: &Snapshot) -> Vec<Intent> {
-    let preview = changes::of(snapshot, snapshot);
+    let preview = changes::due_now(snapshot);
     let launches = preview.servers.iter().map(|it| {
         let object = format!("{} x {} in {}", it.count, it.server_type, it.location);
         let cause = format!("for NodePool {}, with room for {} of the pods that need it", it.pool, it.pods);
@@ -65,7 +68,7 @@ pub fn of(snapshot: &Snapshot) -> Vec<Intent> {
     let adopted =
         snapshot.claims.values().filter(|claim| drift::restamp(snapshot, claim).contains_key(annotation::ADOPTED));
     let adopted = adopted.map(|claim| Intent::new("adopt", claim.name(), "it has no stamp that zimmerer knows"));
-    let commands = disruption::plan(&changes::with_claims_judged(snapshot, snapshot)).commands;
+    let commands = disruption::plan(&due::with_claims_judged(snapshot, snapshot)).commands;
     let changes = preview.nodes.iter().filter_map(of_change).chain(commands.iter().flat_map(of_command));
     let fleet = Fleet::new(snapshot);
     let removals =

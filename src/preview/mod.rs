@@ -2,9 +2,12 @@
 
 pub mod changes;
 pub mod cluster_name;
+pub mod deleted_pools;
+pub mod due;
 pub mod explain;
 pub mod forecast;
 pub mod gaps;
+pub mod projection;
 pub mod report;
 #[cfg(test)]
 mod tests;

@@ -158,22 +158,13 @@ impl VirtualCluster {
     fn edit(&mut self, targets: &[TargetNode], edit: impl Fn(&Node) -> NodeEdit) {
         for target in targets {
             let node = Arc::make_mut(self.world.snapshot.nodes.get_mut(&target.node).unwrap());
-            let NodeEdit { annotations, taints, .. } = edit(node);
-            if let Some(taints) = taints {
-                node.taints = taints;
-            }
-            for (key, value) in annotations {
-                match value {
-                    Some(value) => node.annotations.insert(key, value),
-                    None => node.annotations.remove(&key),
-                };
-            }
+            edit(node).apply_to(node);
         }
     }
 
     fn execute(&mut self, command: Command) {
         match command {
-            Command::Begin { targets, mut record, new_claims, backoff } => {
+            Command::Begin { targets, mut record, new_claims, backoff, .. } => {
                 for planned in new_claims {
                     record.replacements.push(self.store_claim(planned));
                 }

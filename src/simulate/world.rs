@@ -1,6 +1,6 @@
 //! A snapshot to plan on, and the changes that carrying out a plan would make to it. The benchmarks use it too.
 
-use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use clap::Parser;
 use jiff::Timestamp;
@@ -10,17 +10,17 @@ use crate::{
     api::{
         HCloudNodeClass, Meta, NodeClaim, NodePool, Price,
         condition::{self, State},
-        names::{self, label},
-        span,
+        names, span,
     },
     cluster::pod::{self, Profiles},
     model::{
-        Node, Pod, Snapshot,
+        Pod, Snapshot,
         billing::Tariff,
-        cloud::{Catalogue, Listing, Power, Server, ServerType},
+        cloud::{Catalogue, Listing, Server, ServerType},
         fleet::Fleet,
     },
-    plan::{capacity::allocatable::Sizes, nodeclaim::drift, provisioning::planned_claim::PlannedNodeClaim},
+    plan::{nodeclaim::drift, provisioning::planned_claim::PlannedNodeClaim},
+    preview::projection,
     runtime::settings::Planning,
 };
 
@@ -143,67 +143,7 @@ impl World {
 
     /// Gives the claims their servers, and Ready Nodes of their name and of the predicted size.
     pub fn initialize(&mut self, names: &[String]) {
-        let before = self.snapshot.clone();
-        let fleet = Fleet::new(&before);
-        let mut sizes_by_class = BTreeMap::new();
-        for name in names {
-            self.serial += 1;
-            let id = self.serial;
-            let now = before.now;
-            let mut claim = NodeClaim::clone(&before.claims[name]);
-            let class = before.class(claim.class_name()).unwrap();
-            let sizes = sizes_by_class.entry(class.name()).or_insert_with(|| Sizes::new(&fleet, class));
-            let status = claim.status.get_or_insert_default();
-            status.image_id = Some(IMAGE_ID.to_string());
-            status.provider_id = Some(names::provider_id(id));
-            status.node_name = Some(name.clone());
-            for step in [condition::LAUNCHED, condition::REGISTERED, condition::INITIALIZED] {
-                status.conditions.set(step, State::True, 0, now);
-            }
-            let mut labels = claim.metadata.labels.clone().unwrap();
-            labels.insert(label::HOSTNAME.to_owned(), name.clone());
-            let size = sizes.of(before.catalogue.server_type(&labels[label::INSTANCE_TYPE]).unwrap());
-            let mut server_labels = class.spec.labels.clone();
-            server_labels.extend(Server::cluster_labels("world"));
-            server_labels.insert(label::SERVER_CLAIM.to_owned(), name.clone());
-            let mut networks = Vec::new();
-            if let Some(network) = class.spec.network_id {
-                networks.push((network, Some(Ipv4Addr::new(10, 0, 1, 2))));
-            }
-            let server = Server {
-                id,
-                name: name.clone(),
-                power: Power::Running,
-                created: claim.created(),
-                labels: server_labels,
-                server_type: labels[label::INSTANCE_TYPE].clone(),
-                location: labels[label::REGION].clone(),
-                image: Some((IMAGE_ID, now)),
-                networks,
-                firewalls: class.spec.firewall_ids.clone(),
-                type_price: None,
-                ipv4: Some("192.0.2.1".to_owned()),
-                has_ipv6: true,
-                placement_group: None,
-                protected: false,
-                seen: now,
-            };
-            let node = Node {
-                name: name.clone(),
-                uid: name.clone(),
-                created: now,
-                server_id: Some(id),
-                labels,
-                taints: claim.spec.node.taints.clone(),
-                ready: true,
-                capacity: size.capacity,
-                allocatable: size.allocatable,
-                ..Node::default()
-            };
-            self.snapshot.servers.insert(id, Arc::new(server));
-            self.snapshot.nodes.insert(name.clone(), Arc::new(node));
-            self.snapshot.claims.insert(name.clone(), Arc::new(claim));
-        }
+        projection::initialize(&mut self.snapshot, names.iter().map(String::as_str));
     }
 
     /// Launches the claims, and binds their pods as planned.

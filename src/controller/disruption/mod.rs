@@ -92,7 +92,7 @@ async fn carry_out_all(context: &Context, commands: Vec<Command>) {
 
 async fn carry_out(context: &Context, command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Begin { targets, record, new_claims, backoff } => {
+        Command::Begin { targets, record, new_claims, backoff, .. } => {
             if let Some((pool, backoff)) = backoff {
                 store_backoff(context, &pool, &backoff).await?;
             }

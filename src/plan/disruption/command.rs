@@ -3,7 +3,7 @@
 use super::{Blocker, Retaint};
 use crate::{
     api::records::{ConsolidationBackoff, DisruptionRecord, Reason},
-    model::fleet::StateNode,
+    model::{fleet::StateNode, pod::PodRef},
     plan::provisioning::planned_claim::PlannedNodeClaim,
 };
 
@@ -22,6 +22,8 @@ pub enum Command {
         targets: Vec<TargetNode>,
         record: DisruptionRecord,
         new_claims: Vec<PlannedNodeClaim>,
+        /// The pods that need none of the new claims, each with the name of the claim or Node that has room for it.
+        moves: Vec<(PodRef, String)>,
         /// With the name of its pool.
         backoff: Option<(String, ConsolidationBackoff)>,
     },

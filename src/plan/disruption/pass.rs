@@ -134,7 +134,9 @@ impl<'a> Pass<'a> {
             .iter()
             .map(|node| PlannedNodeClaim::new(fleet.snapshot, node).annotated(&annotations))
             .collect();
-        self.push(Command::Begin { targets: self.targets(&nodes), record, new_claims, backoff });
+        let moves = outcome.on_existing_nodes.iter();
+        let moves = moves.map(|(pod, index)| (pod.reference(), fleet[*index].name().to_owned())).collect();
+        self.push(Command::Begin { targets: self.targets(&nodes), record, new_claims, moves, backoff });
         self.simulation = after;
         self.nominate(destinations(&outcome));
         self.begun.extend(nodes.into_iter().map(|index| (index, reason)));

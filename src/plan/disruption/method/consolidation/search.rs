@@ -2,15 +2,10 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use jiff::Timestamp;
-
 use super::worth;
 use crate::{
     api::{NodePool, Price},
-    model::{
-        Snapshot,
-        fleet::{NodeIndex, StateNode},
-    },
+    model::fleet::{NodeIndex, StateNode},
     plan::{
         disruption::{Blocker, pass::Pass},
         scheduling::{NewNode, Outcome, pack::Effort},
@@ -19,8 +14,6 @@ use crate::{
 
 /// This many of the most wasteful nodes are tried alone with some effort, and in pairs. The others get a glance each.
 pub const SHORTLIST: usize = 8;
-/// Servers created before 2026-06-16 UTC may keep a lower price than the API shows: Hetzner raised it the day before.
-const PRICE_RISE: Timestamp = Timestamp::constant(1_781_568_000, 0);
 
 /// A node's waste is the share of its price, in thousandths, that its pods could do without at best.
 pub struct Wastes {
@@ -43,15 +36,9 @@ impl Wastes {
 }
 
 fn waste(pass: &Pass, node: &StateNode) -> i64 {
-    let Some(price) = known_price(pass.fleet.snapshot, node) else { return 0 };
+    let Some(price) = node.known_price(pass.fleet.snapshot) else { return 0 };
     let needed = pass.simulation().least_price(node.movable_pods().map(|pod| pod.requests).sum());
     1000 - needed.0.saturating_mul(1000) / price.0.max(1)
-}
-
-/// `None` where we cannot know what the server really costs.
-fn known_price(snapshot: &Snapshot, node: &StateNode) -> Option<Price> {
-    let pays_list_price = node.server.is_some_and(|server| server.created >= PRICE_RISE);
-    if pays_list_price { node.price(snapshot) } else { node.recorded_price() }
 }
 
 /// Nodes that can go for less than they cost. All prices are hourly.
@@ -127,7 +114,7 @@ impl<'a> Search<'_, 'a> {
         let nodes = || indexes.iter().map(|index| &fleet[*index]);
         let percent = snapshot.class(self.pool.class_name())?.spec.scale_down.min_savings_percent;
         let less_min_savings = |price: Price| Price(price.0 - (price.0.saturating_mul(percent.into()) / 100).max(1));
-        let known_price: Option<Price> = nodes().map(|node| known_price(snapshot, node)).sum();
+        let known_price: Option<Price> = nodes().map(|node| node.known_price(snapshot)).sum();
 
         let mut simulation = self.pass.simulation().clone();
         for index in indexes {
