@@ -52,7 +52,8 @@ const PLAN_LAYERS: &[(&str, &[&str])] = &[
     ("provisioning", &["capacity", "scheduling"]),
     ("nodeclaim", &["capacity", "scheduling", "provisioning"]),
     ("disruption", &["capacity", "scheduling", "provisioning", "nodeclaim"]),
-    ("nodepool", &["capacity", "scheduling", "provisioning", "nodeclaim", "disruption"]),
+    ("findings", &["capacity", "disruption"]),
+    ("nodepool", &["capacity", "scheduling", "provisioning", "nodeclaim", "disruption", "findings"]),
 ];
 
 /// From the crate's root.

@@ -6,6 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub const READY: &str = "Ready";
+/// On a class or a pool that works, but probably not as its author meant.
+pub const HAS_WARNINGS: &str = "HasWarnings";
 
 pub const IMAGES_READY: &str = "ImagesReady";
 pub const LOCATIONS_READY: &str = "LocationsReady";

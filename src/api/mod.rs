@@ -18,6 +18,7 @@ pub mod rollout_records;
 mod schedule;
 mod secret_ref;
 pub mod span;
+pub mod spelling;
 pub mod spending_records;
 pub mod taint;
 pub mod validate;

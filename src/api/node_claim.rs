@@ -116,6 +116,16 @@ impl ClassRef {
     pub fn is_ours(&self) -> bool {
         self.group == names::CLASS_GROUP && self.kind == names::CLASS_KIND
     }
+
+    /// Says so if the reference is not ours only by a slip.
+    pub fn misspelling(&self) -> Option<String> {
+        let parts = [("group", &self.group, names::CLASS_GROUP), ("kind", &self.kind, names::CLASS_KIND)];
+        let is_meant = parts.iter().any(|(_, given, ours)| super::spelling::nearest(given, [*ours]).is_some());
+        let (field, given, ours) = parts.into_iter().find(|(_, given, ours)| is_meant && given != ours)?;
+        Some(format!(
+            "spec.template.spec.nodeClassRef.{field} is {given}, so it launches nothing; did you mean {ours}?"
+        ))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

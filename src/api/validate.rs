@@ -3,6 +3,8 @@
 
 use std::collections::BTreeSet;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
 use super::{
     Labels, Meta, NodePool, Operator,
     bootstrap::{Bootstrap, JoinMethod},
@@ -34,7 +36,34 @@ fn is_label_key(key: &str) -> bool {
         && prefix.is_none_or(|prefix| prefix.len() <= 253 && prefix.split('.').all(is_dns_part))
 }
 
-fn labels(field: &str, labels: &Labels, reserved: impl Fn(&str) -> bool) -> Result<(), String> {
+/// What the API server asks of every object.
+pub fn metadata(metadata: &ObjectMeta) -> Result<(), String> {
+    let name = metadata.name.as_deref().unwrap_or_default();
+    let is_part = |part: &str| {
+        !part.is_empty()
+            && part.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
+            && part.trim_matches('-') == part
+    };
+    if name.len() > 253 || !name.split('.').all(is_part) {
+        let words = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+        let valid: String = Vec::from_iter(words).join("-").to_lowercase().chars().take(63).collect();
+        let example = Some(valid.trim_end_matches('-')).filter(|valid| !valid.is_empty()).unwrap_or("web");
+        return Err(format!(
+            "metadata.name must be at most 253 lower-case letters, digits, - and .; write it like {example}"
+        ));
+    }
+    if metadata.namespace.as_ref().is_some_and(|it| !it.is_empty() && (it.len() > 63 || !is_part(it))) {
+        return Err("metadata.namespace must be at most 63 lower-case letters, digits and -; correct it".to_owned());
+    }
+    if let Some(key) =
+        metadata.annotations.iter().flatten().map(|(key, _)| key).find(|it| !is_label_key(&it.to_lowercase()))
+    {
+        return Err(format!("metadata.annotations: {key:?} is not a valid key; {LABEL_RULE}"));
+    }
+    metadata.labels.iter().try_for_each(|all| labels("metadata.labels", all, |_| false))
+}
+
+pub fn labels(field: &str, labels: &Labels, reserved: impl Fn(&str) -> bool) -> Result<(), String> {
     for (key, value) in labels {
         if !is_label_key(key) || !is_label_value(value) {
             return Err(format!("{field}: {key:?}={value:?} is not a valid label; {LABEL_RULE}"));

@@ -36,6 +36,8 @@ HCLOUD_CLUSTER_CONFIG (JSON, plain or base64), HCLOUD_CLUSTER_CONFIG_FILE, HCLOU
 HCLOUD_NETWORK, HCLOUD_FIREWALL, HCLOUD_SSH_KEY, HCLOUD_PUBLIC_IPV4 and HCLOUD_PUBLIC_IPV6.
 A token, which may be read-only, turns names into IDs and has the classes checked.";
 
+const LARGEST_FILE_MIB: usize = 16;
+
 #[derive(Args)]
 pub struct ImportArguments {
     #[command(subcommand)]
@@ -129,7 +131,8 @@ impl Autoscaler {
             file = file.or(config_file_of(&source).map(PathBuf::from));
         }
         if let Some(file) = file {
-            let text = manifest::read_text(&file).with_context(|| format!("cannot read {}", file.display()))?;
+            let text = manifest::read_text(&file, LARGEST_FILE_MIB)
+                .with_context(|| format!("cannot read {}", file.display()))?;
             anyhow::ensure!(!text.trim().is_empty(), "{} is empty; pass the cluster config", file.display());
             source.variables.insert(CLUSTER_CONFIG.to_owned(), text);
         }
@@ -243,7 +246,11 @@ fn write_private(path: &Path, text: &str) -> anyhow::Result<()> {
     match options.write(true).create_new(true).open(path) {
         Ok(mut file) => Ok(file.write_all(text.as_bytes()).inspect_err(|_| drop(fs::remove_file(path)))?),
         Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error.into()),
-        Err(_) if path.is_file() && manifest::read_text(path).is_ok_and(|present| present == text) => Ok(()),
+        Err(_)
+            if path.is_file() && manifest::read_text(path, LARGEST_FILE_MIB).is_ok_and(|present| present == text) =>
+        {
+            Ok(())
+        }
         Err(_) => bail!("it exists, with other content; remove it or pass another --secrets-file"),
     }
 }

@@ -5,6 +5,7 @@ mod check;
 mod completions;
 mod crds;
 mod deployment;
+mod estimate;
 mod explain;
 mod help;
 mod import;
@@ -35,6 +36,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum CliCommand {
+    /// Show what zimmerer would save on a cluster, before it is installed; changes nothing
+    #[command(after_help = estimate::after_help())]
+    Estimate(Box<estimate::EstimateArguments>),
     /// Run the controller
     Run(Box<Settings>),
     /// Check the token, CRDs, permissions, classes and pools, and look for another autoscaler; changes nothing
@@ -90,6 +94,7 @@ pub fn main() -> ExitCode {
 impl CliCommand {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Estimate(arguments) => estimate::run(*arguments).await?,
             Self::Run(settings) => run::run(*settings).await?,
             Self::Check(arguments) => return check::run(*arguments).await,
             Self::Status(arguments) => status::run(*arguments).await?,

@@ -10,7 +10,10 @@ use serde_json::json;
 use super::{Cluster, ClusterError, pod};
 use crate::{
     api::{Meta, WorkloadName, names::annotation},
-    model::workload::{DeploymentState, UpdateStrategy},
+    model::{
+        amounts::PODS,
+        workload::{DeploymentState, UpdateStrategy},
+    },
 };
 
 /// Flux undoes what kubectl has written, and leaves alone the fields of other managers.
@@ -33,10 +36,12 @@ pub(super) fn trim(deployment: Deployment) -> Option<DeploymentState> {
     } else {
         UpdateStrategy::RollingUpdateWithoutSurge
     };
+    let requests = spec.template.spec.as_ref().map(|pod| pod::split(pod::requests(pod, &Default::default())).0);
     let mut annotations = spec.template.metadata.and_then(|metadata| metadata.annotations).unwrap_or_default();
     Some(DeploymentState {
         resource_version: deployment.metadata.resource_version.unwrap_or_default(),
         replicas: replicas.try_into().unwrap_or_default(),
+        requests: requests.unwrap_or_default().with(PODS, 1),
         strategy,
         paused: spec.paused.unwrap_or_default(),
         is_rolling_out: status.observed_generation.unwrap_or_default() < generation

@@ -77,13 +77,13 @@ macro_rules! built_in {
 }
 
 macro_rules! custom {
-    ($kind:literal => $table:ident, if $is_ours:expr) => {
+    ($kind:literal => $table:ident, if $is_ours:expr $(, unless $fault:expr)?) => {
         const KIND: &'static str = $kind;
         type Wire = DeserializeGuard<Self>;
         type Entry = Self;
 
         fn from_wire(wire: Self::Wire) -> Result<Self, String> {
-            unguard(wire)
+            unguard(wire)$(.and_then(|object| $fault(&object).map_or(Ok(object), Err)))?
         }
 
         fn table(snapshot: &mut Snapshot) -> &mut Objects<Self> {
@@ -110,7 +110,8 @@ impl Cached for HCloudNodeClass {
 }
 
 impl Cached for NodePool {
-    custom!("NodePool" => pools, if |pool| pool.spec.template.spec.node_class_ref.is_ours());
+    custom!("NodePool" => pools, if |pool| pool.spec.template.spec.node_class_ref.is_ours(),
+        unless |pool: &Self| pool.spec.template.spec.node_class_ref.misspelling());
 
     fn change(snapshot: &mut Snapshot, key: &str, old: Option<&Self>, new: Option<&Self>) -> Option<Change> {
         match new.filter(|pool| pool.deleted().is_some()).or(old.filter(|_| new.is_none())) {

@@ -22,4 +22,4 @@ pub use error::ClusterError;
 pub use events::Events;
 pub use kinds::Cached;
 pub use removal::PodRemoval;
-pub use store::{Change, Store};
+pub use store::{Change, Store, key_of};

@@ -229,7 +229,7 @@ fn requested(resources: Option<&core::ResourceRequirements>) -> NamedAmounts {
 }
 
 /// What kube-scheduler reserves for the pod.
-fn requests(spec: &core::PodSpec, status: &core::PodStatus) -> NamedAmounts {
+pub(super) fn requests(spec: &core::PodSpec, status: &core::PodStatus) -> NamedAmounts {
     let of_container = |container: &core::Container| {
         let mut statuses = status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
         let running =

@@ -86,7 +86,7 @@ pub struct PartialListing<K: Cached> {
     latest: u64,
 }
 
-fn key_of(object: &impl Resource) -> String {
+pub fn key_of(object: &impl Resource) -> String {
     let namespace = &object.meta().namespace;
     let name = object.meta().name.as_deref().unwrap_or_default();
     namespace.as_ref().map_or_else(|| name.to_owned(), |namespace| format!("{namespace}/{name}"))

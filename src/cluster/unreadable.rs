@@ -11,6 +11,7 @@ use crate::api::{
     Conditions, Meta,
     condition::{self, Cause, State},
     names::CLASS_GROUP,
+    spelling,
 };
 
 impl Cluster {
@@ -21,7 +22,10 @@ impl Cluster {
         let api = Api::<DynamicObject>::all_with(self.client(), &ApiResource::erase::<K>(&()));
         let Some(object) = self.call(api.get_opt(name)).await? else { return Ok(()) };
         let group = object.data.pointer("/spec/template/spec/nodeClassRef/group");
-        if group.is_some_and(|group| group != CLASS_GROUP) || serde_json::from_value::<K>(json!(object)).is_ok() {
+        let is_readable = serde_json::from_value::<K::Wire>(json!(object)).is_ok_and(|it| K::from_wire(it).is_ok());
+        if is_readable
+            || group.is_some_and(|it| spelling::nearest(it.as_str().unwrap_or_default(), [CLASS_GROUP]).is_none())
+        {
             return Ok(());
         }
         let stored: Conditions =

@@ -22,7 +22,10 @@ use crate::{
     cluster::Cluster,
     hetzner::Hetzner,
     model::{Snapshot, fleet::Fleet},
-    plan::capacity::{allocatable, class_check},
+    plan::{
+        capacity::{allocatable, class_check},
+        findings,
+    },
 };
 
 const CHECKS: [&str; 6] = [
@@ -88,6 +91,9 @@ impl Reconciler for NodeClassReconciler {
         let wanted = |kind: &str| is_due || (is_retry && !class.conditions().is_true(kind));
         let all_answered = check(&context.cluster, &context.hetzner, &snapshot, class, &mut status, wanted).await;
         status.learned = allocatable::learn(&Fleet::new(&snapshot), class);
+        let warnings = findings::of_class(class);
+        let summary = findings::summary(&warnings);
+        status.conditions.set_or_remove(condition::HAS_WARNINGS, summary, class.generation(), snapshot.now);
         if class.status.as_ref() != Some(&status) {
             context.cluster.set_status(class, &status).await?;
             for note in allocatable::surprises(&snapshot.catalogue, class, &status.learned) {
@@ -95,12 +101,10 @@ impl Reconciler for NodeClassReconciler {
             }
             if let State::False(cause) = status.conditions.state(condition::READY) {
                 context.events.warn(class, &cause.reason, &cause.message);
-            } else if class_check::lacks_a_join(&class.spec) {
-                context.events.warn(
-                    class,
-                    "UserDataMissing",
-                    "servers will not join the cluster; set spec.bootstrap, userData or userDataSecretRef",
-                );
+            } else {
+                for warning in warnings.into_iter().filter(findings::deserves_an_event) {
+                    context.events.warn(class, &warning.reason, warning.message);
+                }
             }
         }
         if is_due {

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     api::{NodePool, condition, hash, labels},
     model::{fleet::Fleet, identity},
-    plan::{self, nodeclaim::rollout_state},
+    plan::{self, findings, nodeclaim::rollout_state},
 };
 
 #[derive(Default)]
@@ -45,7 +45,7 @@ impl Reconciler for NodePoolReconciler {
             if let Some(halted) = status.conditions.get(condition::ROLLOUT_HALTED) {
                 context.events.warn(pool, condition::ROLLOUT_HALTED, &halted.message);
             }
-            for warning in plan::nodepool::warnings(&fleet, pool) {
+            for warning in findings::of_pool(&fleet, pool).into_iter().filter(findings::deserves_an_event) {
                 context.events.warn(pool, &warning.reason, warning.message);
             }
         }

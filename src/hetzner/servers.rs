@@ -42,6 +42,10 @@ impl Hetzner {
         self.list_servers(&query, Priority::Refresh).await
     }
 
+    pub async fn all_servers(&self) -> Result<Vec<Server>, HetznerError> {
+        self.list_servers(&[("sort", "id:asc".to_owned())], Priority::Refresh).await
+    }
+
     /// Every server of the project that has the label, whatever its value.
     pub async fn servers_labelled(&self, key: &str) -> Result<Vec<Server>, HetznerError> {
         self.list_servers(&[("label_selector", key.to_owned()), ("sort", "id:asc".to_owned())], Priority::Refresh).await

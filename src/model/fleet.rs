@@ -153,6 +153,12 @@ impl<'a> StateNode<'a> {
         Self::new(snapshot, Some(claim), snapshot.node_of(claim).map(|node| &**node))
     }
 
+    /// A node that has no claim, for its price.
+    pub fn of_server(node: Option<&'a Node>, server: &'a Server) -> Self {
+        let (claim, pool, class, server) = (None, None, None, Some(server));
+        Self { claim, node, pool, class, server, disruption_record: None, pods: Vec::new(), awaited_by: None }
+    }
+
     fn new(snapshot: &'a Snapshot, claim: Option<&'a NodeClaim>, node: Option<&'a Node>) -> Self {
         Self {
             claim,

@@ -46,6 +46,11 @@ impl Node {
         self.taints.iter().any(|taint| taint.key == key)
     }
 
+    pub fn is_control_plane(&self) -> bool {
+        let has_role = |role: &&str| self.labels.contains_key(&format!("node-role.kubernetes.io/{role}"));
+        ["control-plane", "controlplane", "master", "etcd"].iter().any(has_role)
+    }
+
     pub fn is_marked(&self, annotation: &str) -> bool {
         self.annotations.get(annotation).is_some_and(|value| value == "true")
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use thiserror::Error;
 
-use super::{Pod, Snapshot, pod::OptOuts, volume};
+use super::{Amounts, Pod, Snapshot, pod::OptOuts, volume};
 use crate::api::{
     WorkloadName,
     names::{annotation, label},
@@ -15,6 +15,8 @@ use crate::api::{
 pub struct DeploymentState {
     pub resource_version: String,
     pub replicas: usize,
+    /// Those of its template, before admission adds anything.
+    pub requests: Amounts,
     pub strategy: UpdateStrategy,
     pub paused: bool,
     /// It still has pods of an earlier template, or its controller has not seen its latest spec.

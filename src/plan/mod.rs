@@ -4,6 +4,7 @@
 
 pub mod capacity;
 pub mod disruption;
+pub mod findings;
 pub mod nodeclaim;
 pub mod nodepool;
 pub mod provisioning;

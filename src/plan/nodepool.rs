@@ -1,17 +1,15 @@
-//! What the status of a NodePool should say, and what to warn its owner of.
-
-use std::collections::BTreeSet;
+//! What the status of a NodePool should say.
 
 use super::{
-    capacity::{launch_backoff, limit, offering, quota::Quota, readiness, usage::Usage},
+    capacity::{launch_backoff, offering, quota::Quota, readiness, usage::Usage},
     disruption::budget,
+    findings,
     nodeclaim::rollout_state,
 };
 use crate::{
     api::{
-        HCloudNodeClass, Meta, NodePool, Quantity, Requirement,
+        HCloudNodeClass, Meta, NodePool, Quantity,
         condition::{self, Cause, State},
-        names::label,
         node_pool::PoolStatus,
         records::{FAILURES_BEFORE_BACKOFF, LaunchFailures},
         spending_records::UnscheduledPods,
@@ -96,64 +94,10 @@ pub fn status(fleet: &Fleet, pool: &NodePool) -> PoolStatus {
     conditions.set_or_remove(condition::QUOTA_REACHED, quota, generation, snapshot.now);
     let forbidden = (!snapshot.may_restart_deployments).then(|| Cause::new("PermissionMissing", NO_RESTARTS));
     conditions.set_or_remove(condition::RESTARTS_FORBIDDEN, forbidden, generation, snapshot.now);
+    let warnings = findings::summary(&findings::of_pool(fleet, pool));
+    conditions.set_or_remove(condition::HAS_WARNINGS, warnings, generation, snapshot.now);
     conditions.summarize(&[condition::VALIDATION_SUCCEEDED, condition::NODE_CLASS_READY], generation, snapshot.now);
 
     let node_class_observed_generation = class.map(Meta::generation);
     PoolStatus { resources, nodes: nodes.len() as i64, node_class_observed_generation, conditions }
-}
-
-/// The pool's requirements, with one more for each label of its template.
-fn requirements(pool: &NodePool) -> Vec<Requirement> {
-    let template = &pool.spec.template;
-    let pinned = template.metadata.labels.iter().map(|(key, value)| Requirement::equals(key, value));
-    template.spec.requirements.iter().cloned().chain(pinned).collect()
-}
-
-/// The architectures of the servers that the pool could launch. `None` if it cannot launch at all.
-fn architectures<'a>(fleet: &Fleet<'a>, pool: &NodePool) -> Option<BTreeSet<&'a str>> {
-    let class = readiness::usable(fleet.snapshot, pool).ok()?;
-    let requirements = requirements(pool);
-    let offerings = offering::of_class(fleet, class).into_iter().filter(|it| it.meets_all(&requirements));
-    Some(offerings.map(|it| &*it.server_type.architecture).collect())
-}
-
-/// A warning for a pool that no server type suits.
-pub fn nothing_to_launch(fleet: &Fleet, pool: &NodePool) -> Option<String> {
-    let problem = "its requirements match no server type that its class has a location and an image for; widen them";
-    if architectures(fleet, pool)?.is_empty() { Some(problem.to_owned()) } else { None }
-}
-
-/// All that the pool's owner should know and that does not keep it from launching, each with the reason of its event.
-pub fn warnings(fleet: &Fleet, pool: &NodePool) -> Vec<Cause> {
-    let mut warnings = budget::warnings(pool, fleet.snapshot.now);
-    warnings.extend(limit::ignored_keys(pool).map(|message| Cause::new("LimitIgnored", message)));
-    warnings.extend(too_short_expiry(pool).map(|message| Cause::new("ExpiryTooShort", message)));
-    warnings.extend(open_architecture(fleet, pool).map(|message| Cause::new("ArchitectureOpen", message)));
-    warnings
-}
-
-/// The warnings, and what only someone who asks should be told, as it may well be meant.
-pub fn advice(fleet: &Fleet, pool: &NodePool) -> Vec<String> {
-    warnings(fleet, pool).into_iter().map(|warning| warning.message).chain(limit::lack_of_limits(fleet, pool)).collect()
-}
-
-fn too_short_expiry(pool: &NodePool) -> Option<String> {
-    let spec = &pool.spec.template.spec;
-    spec.too_short_lifetime()?;
-    Some(format!(
-        "expireAfter is {}, so each node is replaced about once an hour, the least that Hetzner bills; to turn expiry \
-         off, write Never",
-        spec.expire_after.0
-    ))
-}
-
-/// A warning for a pool that leaves the architecture open. A pod's manifest does not say what its image was built for,
-/// so price alone would decide.
-fn open_architecture(fleet: &Fleet, pool: &NodePool) -> Option<String> {
-    let is_stated = requirements(pool).iter().any(|it| label::canonical(&it.key) == label::ARCH);
-    let problem = "it may launch both x86 and arm servers, and an image built for one crashes on the other";
-    if is_stated || architectures(fleet, pool)?.len() < 2 {
-        return None;
-    }
-    Some(format!("{problem}; add a requirement on {}, with both values if both are fine", label::ARCH))
 }

@@ -78,6 +78,8 @@ pub struct Servers {
     pub server_type: String,
     pub location: String,
     pub count: usize,
+    /// How many of them would be launched without the manifests too.
+    pub already_due: usize,
     pub pods: usize,
     #[serde(flatten)]
     pub cost: Tariff,
@@ -105,6 +107,7 @@ impl Servers {
             server_type: offering.server_type.name.clone(),
             location: offering.location.to_owned(),
             count: 1,
+            already_due: 0,
             pods: node.pods.len(),
             cost: node.tariff(),
         }
@@ -116,16 +119,21 @@ impl Servers {
             server_type: node.server_type().unwrap_or_default().to_owned(),
             location: node.location().unwrap_or_default().to_owned(),
             count: 1,
+            already_due: 0,
             pods: node.movable_pods().count(),
             cost: node.tariff(snapshot).unwrap_or_default(),
         }
+    }
+
+    fn key(&self) -> [String; 3] {
+        [&self.pool, &self.server_type, &self.location].map(String::clone)
     }
 
     /// One entry for each pool, server type and location.
     pub(super) fn merged(all: impl Iterator<Item = Self>) -> Vec<Self> {
         let mut merged: BTreeMap<[String; 3], Self> = BTreeMap::new();
         for servers in all {
-            let key = [&servers.pool, &servers.server_type, &servers.location].map(String::clone);
+            let key = servers.key();
             let Self { count, pods, cost, .. } = servers;
             let add = |sum: &mut Self| {
                 (sum.count, sum.pods, sum.cost) = (sum.count + count, sum.pods + pods, sum.cost + cost)
@@ -190,7 +198,13 @@ fn to_the_end(before: &Snapshot, edited: &Snapshot) -> Preview {
     let after = &deleted_pools::followed(edited);
     let project = |snapshot: &Snapshot| projection::of(&due::with_claims_judged(before, snapshot), |_| {});
     let unedited = Snapshot { unavailable_offerings: after.unavailable_offerings.clone(), ..before.clone() };
-    let (with_edit, without_edit) = (project(after), project(&deleted_pools::followed(&unedited)));
+    let (mut with_edit, without_edit) = (project(after), project(&deleted_pools::followed(&unedited)));
+    // A pod that stays pending either way is not the manifests' doing.
+    for (key, pod) in without_edit.snapshot.pods.iter().filter(|(_, pod)| pod.is_waiting()) {
+        if with_edit.snapshot.pods.get(key).is_some_and(|same| same.is_waiting() && same.uid == pod.uid) {
+            with_edit.snapshot.pods.remove(key);
+        }
+    }
     // A node that is blocked is still due, and goes once the block is lifted.
     let left_due = |projection: &Projection| due::of(&projection.snapshot, &projection.snapshot);
     let (left, left_without_edit) = (left_due(&with_edit), left_due(&without_edit));
@@ -224,16 +238,19 @@ fn to_the_end(before: &Snapshot, edited: &Snapshot) -> Preview {
         nodes.push(change);
     }
 
-    let end = Fleet::new(&with_edit.snapshot);
-    let new_nodes = end.state_nodes.iter().filter(|it| it.claim.is_some() && !after.claims.contains_key(it.name()));
-    let launched = new_nodes.map(|node| Servers::of_node(&with_edit.snapshot, node));
+    let mut servers = launched(before, &with_edit, left.servers);
+    for anyway in launched(before, &without_edit, left_without_edit.servers) {
+        if let Some(same) = servers.iter_mut().find(|it| it.key() == anyway.key()) {
+            same.already_due = same.count.min(anyway.count);
+        }
+    }
     let mut warnings = Vec::new();
     if !with_edit.has_ended {
         warnings.push("the cluster is too large to follow to the end, so more nodes may go than are listed".to_owned());
     }
     Preview {
         nodes,
-        servers: Servers::merged(launched.chain(left.servers)),
+        servers,
         unschedulable: left.unschedulable,
         gaps: gaps::of(after, &moved),
         warnings,
@@ -243,6 +260,13 @@ fn to_the_end(before: &Snapshot, edited: &Snapshot) -> Preview {
         currency: now.currency,
         before: now.before,
     }
+}
+
+/// The servers that are new in the end, and those that are `still_due` then.
+fn launched(before: &Snapshot, projection: &Projection, still_due: Vec<Servers>) -> Vec<Servers> {
+    let fleet = Fleet::new(&projection.snapshot);
+    let new_nodes = fleet.state_nodes.iter().filter(|it| it.claim.is_some() && !before.claims.contains_key(it.name()));
+    Servers::merged(new_nodes.map(|node| Servers::of_node(&projection.snapshot, node)).chain(still_due))
 }
 
 fn unchanged(node: &StateNode) -> NodeChange {
@@ -304,7 +328,8 @@ mod tests {
     fn nodes_that_a_static_pool_is_shedding_anyway_are_already_due() {
         let mut world = static_pool(4);
         let mut due = |replicas| {
-            let nodes = resized(&mut world, replicas).nodes;
+            let mut nodes = resized(&mut world, replicas).nodes;
+            nodes.retain(|node| node.action != NodeAction::Keep);
             assert!(nodes.iter().all(|node| node.action == NodeAction::Remove));
             (nodes.iter().filter(|node| node.already_due).count(), nodes.len())
         };

@@ -4,6 +4,7 @@ pub mod changes;
 pub mod cluster_name;
 pub mod deleted_pools;
 pub mod due;
+pub mod estimate;
 pub mod explain;
 pub mod forecast;
 pub mod gaps;

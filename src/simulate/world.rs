@@ -1,6 +1,6 @@
 //! A snapshot to plan on, and the changes that carrying out a plan would make to it. The benchmarks use it too.
 
-use std::{sync::Arc, time::Duration};
+use std::{net::Ipv4Addr, sync::Arc, time::Duration};
 
 use clap::Parser;
 use jiff::Timestamp;
@@ -144,6 +144,11 @@ impl World {
     /// Gives the claims their servers, and Ready Nodes of their name and of the predicted size.
     pub fn initialize(&mut self, names: &[String]) {
         projection::initialize(&mut self.snapshot, names.iter().map(String::as_str));
+        for id in names.iter().filter_map(|name| self.snapshot.claims[name].server_id()) {
+            for (_, address) in &mut Arc::make_mut(&mut self.snapshot.servers[&id]).networks {
+                address.get_or_insert(Ipv4Addr::new(10, 0, 1, 2));
+            }
+        }
     }
 
     /// Launches the claims, and binds their pods as planned.

@@ -17,11 +17,7 @@ use crate::{
     controller,
     hetzner::Hetzner,
     model::{Pod, Snapshot, cloud::Catalogue, fleet::Fleet},
-    plan::{
-        capacity::{class_check, readiness},
-        disruption::budget,
-        nodepool,
-    },
+    plan::{capacity::readiness, disruption::budget, findings},
     preview::{cluster_name, forecast},
 };
 
@@ -144,20 +140,9 @@ fn of_class(class: &HCloudNodeClass, status: &ClassStatus) -> Vec<CheckResult> {
         State::Unknown(cause) => Some((CheckStatus::Warning, format!("{name}: {kind} is unknown: {}", cause.message))),
         State::True | State::Because(_) => None,
     };
-    let mut problems: Vec<CheckResult> = kinds.filter_map(problem).collect();
-    if class_check::lacks_a_join(&class.spec) {
-        let fix = "set spec.bootstrap, userData or userDataSecretRef";
-        problems.push((CheckStatus::Warning, format!("{name}: its servers will not join the cluster; {fix}")));
-    }
-    let mut results = or_ok(problems, format!("{name} is ready"));
-    if class.spec.scale_down.use_paid_hour == Some(false) {
-        let remove = r#"[{"op": "remove", "path": "/spec/scaleDown/usePaidHour"}]"#;
-        let advice = format!(
-            "{name}: scaleDown.usePaidHour is false, so its pools can pay for the same hour again and again. CRDs before \
-             0.4.0 filled that in; unless you chose it, run: kubectl patch hcloudnodeclass {name} --type json -p '{remove}'"
-        );
-        results.push((CheckStatus::Warning, advice));
-    }
+    let mut results = or_ok(kinds.filter_map(problem).collect(), format!("{name} is ready"));
+    results
+        .extend(findings::of_class(class).iter().map(|it| (CheckStatus::Warning, format!("{name}: {}", it.message))));
     results
 }
 
@@ -170,10 +155,12 @@ fn pools(snapshot: &Snapshot) -> Vec<CheckResult> {
         let unusable = readiness::usable(snapshot, pool).err().map(|cause| {
             about(if cause.reason == "CheckFailed" { CheckStatus::Warning } else { CheckStatus::Failed }, cause.message)
         });
-        let failures = [budget::problem(pool), nodepool::nothing_to_launch(&fleet, pool)].into_iter().flatten();
+        let (fatal, warnings): (Vec<_>, Vec<_>) =
+            findings::of_pool(&fleet, pool).into_iter().partition(|it| it.reason == findings::NOTHING_TO_LAUNCH);
+        let failures = budget::problem(pool).into_iter().chain(fatal.into_iter().map(|finding| finding.message));
         let problems = unusable.into_iter().chain(failures.map(|problem| about(CheckStatus::Failed, problem)));
         results.extend(or_ok(problems.collect(), format!("{name} can launch nodes")));
-        results.extend(nodepool::advice(&fleet, pool).into_iter().map(|warning| about(CheckStatus::Warning, warning)));
+        results.extend(warnings.into_iter().map(|warning| about(CheckStatus::Warning, warning.message)));
     }
     if results.is_empty() {
         results

@@ -26,7 +26,6 @@ use crate::{
     },
 };
 
-const CONTROL_PLANE_ROLES: [&str; 4] = ["control-plane", "controlplane", "master", "etcd"];
 /// The label that the chart gives the controller's pods.
 pub(super) const CONTROLLER: (&str, &str) = ("app.kubernetes.io/name", "zimmerer");
 
@@ -66,9 +65,8 @@ fn check_server<'a>(snapshot: &'a Snapshot, server: &Server) -> Result<(&'a Node
              still joining, or else delete it by hand if it belongs to no other cluster",
         );
     };
-    let has_role = |role: &&str| node.labels.contains_key(&format!("node-role.kubernetes.io/{role}"));
     let name = &server.name;
-    if CONTROL_PLANE_ROLES.iter().any(has_role) {
+    if node.is_control_plane() {
         return refuse("it is a control-plane node");
     } else if server.power != Power::Running {
         return refuse("it is not running");

@@ -4,7 +4,7 @@
 
 use super::usage::Usage;
 use crate::{
-    api::{Meta, NodePool, Price, Quantity, names::MONTHLY_COST, quantity},
+    api::{Meta, NodePool, Price, Quantity, names::MONTHLY_COST, quantity, spelling},
     model::{
         amounts::{self, Dimension, NAMES},
         fleet::{Fleet, StateNode},
@@ -141,8 +141,10 @@ fn is_counted(node: &StateNode) -> bool {
 /// A warning for each key of the pool's limits that limits nothing.
 pub fn ignored_keys(pool: &NodePool) -> impl Iterator<Item = String> {
     pool.spec.limits.keys().filter(|key| Counted::named(key).is_none()).map(|key| {
-        let known = Dimension::NAMED.map(|dimension| NAMES[dimension]).join(", ");
-        format!("spec.limits.{key} is ignored; the limits are {known}, {NODES} and {MONTHLY_COST}")
+        let known = [&NAMES[..], &[NODES, MONTHLY_COST]].concat();
+        let meant = spelling::nearest(key, known.iter().copied()).or(key.contains("cost").then_some(MONTHLY_COST));
+        let hint = meant.map(|meant| format!("did you mean {meant}? The")).unwrap_or("the".to_owned());
+        format!("spec.limits.{key} is ignored; {hint} limits are {}, {NODES} and {MONTHLY_COST}", NAMES.join(", "))
     })
 }
 

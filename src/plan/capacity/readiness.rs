@@ -4,7 +4,7 @@ use crate::{
     api::{
         HCloudNodeClass, Meta, NodePool,
         condition::{Cause, State},
-        validate,
+        spelling, validate,
     },
     model::{Snapshot, identity},
 };
@@ -22,7 +22,14 @@ pub fn ready_class<'a>(snapshot: &'a Snapshot, name: &str) -> Result<&'a HCloudN
     let Some(class) = snapshot.class(name) else {
         return Err(match snapshot.unreadable.get(&format!("HCloudNodeClass/{name}")) {
             Some(problem) => Cause::new("NodeClassUnreadable", format!("HCloudNodeClass {name}: {problem}")),
-            None => Cause::new("NodeClassNotFound", format!("HCloudNodeClass {name} does not exist; create it")),
+            None => {
+                let mut message = format!("HCloudNodeClass {name} does not exist; create it");
+                if !snapshot.classes.is_empty() {
+                    let hint = spelling::hint(name, snapshot.classes.keys().map(String::as_str));
+                    message += &format!(", or {hint}");
+                }
+                Cause::new("NodeClassNotFound", message)
+            }
         });
     };
     match class.readiness() {

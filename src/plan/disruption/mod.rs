@@ -16,7 +16,7 @@ pub mod method;
 mod paid_time;
 mod pass;
 mod progress;
-mod protection;
+pub mod protection;
 pub mod replacement;
 pub mod rollout;
 #[cfg(test)]

@@ -104,6 +104,11 @@ pub fn check_local_volumes<'a>(snapshot: &Snapshot, pods: impl Iterator<Item = &
     Ok(())
 }
 
+/// What keeps this one pod from being evicted to save money.
+pub fn check_eviction(snapshot: &Snapshot, pod: &Pod) -> Result<(), Blocker> {
+    check_pod(snapshot, pod, Purpose::SaveMoney).and_then(|()| check_pod_disruption_budgets(snapshot, pod))
+}
+
 fn check_server(snapshot: &Snapshot, state_node: &StateNode) -> Result<(), Blocker> {
     let server = state_node.server.ok_or(Blocker::ServerUnknown)?;
     if !state_node.claim.is_some_and(|claim| snapshot.owns(claim, server)) {

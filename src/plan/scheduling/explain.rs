@@ -11,7 +11,7 @@ use crate::{
     api::{Meta, NodePool, Requirement, taint::Effect},
     model::{
         Amounts, Pod,
-        amounts::VOLUMES,
+        amounts::{STORAGE, VOLUMES},
         pod::{NodeTerms, terms_match, tolerates},
         volume,
     },
@@ -174,7 +174,7 @@ impl<'a> Simulation<'a> {
 
 fn too_small(demand: Amounts, options: &[&LaunchOption]) -> String {
     let most = options.iter().fold(Amounts::default(), |most, option| most.zip(option.room, i64::max));
-    let shown = most.zip(demand, |most, requested| if requested > 0 { most } else { 0 }).with(VOLUMES, 0);
+    let shown = most.with(STORAGE, if demand[STORAGE] > 0 { most[STORAGE] } else { 0 }).with(VOLUMES, 0);
     format!("no server type has room for {demand} (the most, after DaemonSets, is {shown})")
 }
 

@@ -24,7 +24,7 @@ mod topology;
 
 pub use existing_node::format_reservations;
 pub use explain::UnschedulableReason;
-pub use launch_option::LaunchOption;
+pub use launch_option::{LaunchOption, runs_on};
 pub use new_node::NewNode;
 pub use simulation::{Outcome, Simulation};
 

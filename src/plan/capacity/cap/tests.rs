@@ -12,7 +12,7 @@ use crate::{
     },
     model::{Node, cloud::Unavailable, snapshot::Policy},
     plan::{
-        nodepool,
+        findings,
         provisioning::{self, baseline},
         scheduling::{Outcome, Scheduler},
     },
@@ -189,7 +189,11 @@ fn caps_on_cost_and_on_the_whole_cluster_hold_and_name_themselves() {
 fn a_limit_that_limits_nothing_is_warned_of_with_the_real_keys() {
     let advice = |limits| {
         let world = one_node_and_a_pending_pod(json!({"limits": limits}));
-        nodepool::advice(&Fleet::new(&world.snapshot), &world.snapshot.pools["web"])
+        Vec::from_iter(
+            findings::of_pool(&Fleet::new(&world.snapshot), &world.snapshot.pools["web"])
+                .into_iter()
+                .map(|it| it.message),
+        )
     };
     let [ignored, unlimited] = advice(json!({"cost": 1})).try_into().unwrap();
     assert!(ignored.starts_with("spec.limits.cost is ignored") && ignored.ends_with(MONTHLY_COST), "{ignored}");

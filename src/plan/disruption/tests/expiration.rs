@@ -1,7 +1,7 @@
 //! When nodes expire, and how their replacement is paced.
 
 use super::*;
-use crate::{plan::nodepool, simulate::test_cluster::TestCluster};
+use crate::{plan::findings, simulate::test_cluster::TestCluster};
 
 #[test]
 fn old_nodes_that_are_adopted_together_expire_over_the_following_week() {
@@ -55,7 +55,7 @@ fn a_lifetime_of_nothing_is_warned_of_and_buys_about_one_server_an_hour() {
     }
     assert_eq!(cluster.launches_of("web"), 5, "the first, its replacement, and one after each 55 minutes");
     let snapshot = cluster.snapshot();
-    assert_eq!(nodepool::warnings(&Fleet::new(snapshot), &snapshot.pools["web"])[0].reason, "ExpiryTooShort");
+    assert_eq!(findings::of_pool(&Fleet::new(snapshot), &snapshot.pools["web"])[0].reason, "ExpiryTooShort");
 }
 
 #[test]
