@@ -3,6 +3,7 @@
 mod cases;
 mod consolidation;
 mod day;
+mod estimate;
 mod first_fit;
 mod live;
 mod packing;
@@ -30,6 +31,8 @@ enum Benchmark {
     Consolidation,
     /// Time of one consolidation decision on a large cluster
     Decision,
+    /// Time of `zimmerer estimate` on the dump of a large cluster
+    Estimate,
     /// Billed cost, evictions and pending time over simulated days and months, beside a node group
     Day,
     /// The same jobs on the virtual clock and with the real kube-scheduler
@@ -92,6 +95,7 @@ fn main() -> anyhow::Result<()> {
             Benchmark::Scheduled => runtime.block_on(scheduled::run(&cases))?,
             Benchmark::Consolidation => consolidation::run(&cases),
             Benchmark::Decision => consolidation::decision(&cases[0]),
+            Benchmark::Estimate => runtime.block_on(estimate::run())?,
             Benchmark::Day => day::run(&cases[0], arguments.trace.as_deref())?,
             Benchmark::Replay => runtime.block_on(day::replay::run(&cases[0], arguments.replay_for))?,
             Benchmark::Latency => runtime.block_on(live::latency(subject))?,
