@@ -42,6 +42,8 @@ rbac:
   # Grant patching Deployments in every namespace, so that a single replica can be moved without a gap by restarting its
   # Deployment. Without it, such a pod is evicted, and is down until its successor is Ready.
   restartDeployments: true
+  # Lets zimmerer keep a list of the nodes that are gone, in the ConfigMap kube-system/zimmerer-history.
+  history: true
 
 serviceAccount:
   create: true

@@ -6,6 +6,7 @@ pub mod condition;
 pub mod crds;
 mod drift_reason;
 pub mod hash;
+pub mod history_records;
 pub mod names;
 pub mod node_claim;
 pub mod node_class;

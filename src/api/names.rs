@@ -6,6 +6,8 @@ pub const TERMINATION_FINALIZER: &str = "karpenter.sh/termination";
 pub const CLASS_FINALIZER: &str = "karpenter.hetzner.cloud/termination";
 pub const CSI_DRIVER: &str = "csi.hetzner.cloud";
 pub const SYSTEM_NAMESPACE: &str = "kube-system";
+/// The ConfigMap in `SYSTEM_NAMESPACE` that lists the nodes that are gone.
+pub const HISTORY: &str = "zimmerer-history";
 /// The key in a pool's `limits` for what its servers cost a month.
 pub const MONTHLY_COST: &str = "karpenter.hetzner.cloud/monthly-cost";
 pub const ON_DEMAND: &str = "on-demand";
@@ -91,6 +93,10 @@ pub mod annotation {
     pub const OVERHEAD: &str = "karpenter.hetzner.cloud/overhead";
     pub const STOCK_OUTS: &str = "karpenter.hetzner.cloud/stock-outs";
     pub const PAID_HOURS: &str = "karpenter.hetzner.cloud/paid-hours";
+    /// On a claim: why its server was bought.
+    pub const PURCHASE: &str = "karpenter.hetzner.cloud/purchase";
+    /// On a claim that is being drained: why it goes.
+    pub const REMOVAL: &str = "karpenter.hetzner.cloud/removal";
     pub const DRAIN: &str = "karpenter.hetzner.cloud/drain";
     pub const ROLLOUT: &str = "karpenter.hetzner.cloud/rollout";
     pub const POOL_DELETED: &str = "karpenter.hetzner.cloud/nodepool-deleted";

@@ -42,6 +42,11 @@ pub fn show_time(time: Timestamp) -> String {
     time.strftime("%a %F %R UTC").to_string()
 }
 
+/// To the second.
+pub fn show_moment(time: Timestamp) -> String {
+    time.strftime("%F %T UTC").to_string()
+}
+
 /// `start + duration`, or the end of time.
 pub fn after(start: Timestamp, duration: Duration) -> Timestamp {
     start.checked_add(duration).unwrap_or(Timestamp::MAX)

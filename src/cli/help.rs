@@ -33,7 +33,10 @@ mod tests {
     use super::*;
 
     /// Each command that connects to something, with one of its own options.
-    const COMMANDS: [(&str, &str); 8] = [
+    const COMMANDS: [(&str, &str); 11] = [
+        ("estimate", "--html"),
+        ("history", "--pool"),
+        ("cost", "--output"),
         ("run", "--dry-run"),
         ("check", "--service-account"),
         ("status", "--watch"),

@@ -3,11 +3,13 @@
 mod adopt;
 mod check;
 mod completions;
+mod cost;
 mod crds;
 mod deployment;
 mod estimate;
 mod explain;
 mod help;
+mod history;
 mod import;
 mod installed;
 mod manifest;
@@ -49,8 +51,12 @@ enum CliCommand {
     /// Show what applying manifests would replace, launch and cost; changes nothing
     #[command(after_help = plan::EXIT_CODES)]
     Plan(Box<plan::PlanArguments>),
-    /// Say where a pending pod is headed, or pool by pool why it gets no node
+    /// Say why a pod gets no node, or why a node was bought, is still there or has gone
     Explain(Box<explain::ExplainArguments>),
+    /// List the nodes that are gone, with why and what that saved
+    History(Box<history::HistoryArguments>),
+    /// Show the running rate, this month's cost and its forecast, by pool, namespace and day
+    Cost(Box<cost::CostArguments>),
     /// Have nodes replaced, within their pool's budgets
     Replace(Box<replace::ReplaceArguments>),
     /// Pause or resume the replacement of nodes, in some pools or in the whole cluster
@@ -100,6 +106,8 @@ impl CliCommand {
             Self::Status(arguments) => status::run(*arguments).await?,
             Self::Plan(arguments) => return plan::run(*arguments).await,
             Self::Explain(arguments) => explain::run(*arguments).await?,
+            Self::History(arguments) => history::run(*arguments).await?,
+            Self::Cost(arguments) => cost::run(*arguments).await?,
             Self::Replace(arguments) => replace::run(*arguments).await?,
             Self::Rollout(command) => rollout::run(*command).await?,
             Self::Import(arguments) => import::run(*arguments).await?,

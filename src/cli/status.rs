@@ -14,6 +14,7 @@ use super::{
 use crate::{
     api::span,
     operator::{Connection, OnOutage},
+    plan::disruption::retention::Retention,
     preview::report::{self, NodeReport, NodeState, StatusReport},
     runtime::Access,
 };
@@ -39,14 +40,17 @@ pub async fn run(arguments: StatusArguments) -> anyhow::Result<()> {
     arguments.output.print(&report, as_text)
 }
 
-async fn read(connection: &Connection) -> StatusReport {
+pub async fn read(connection: &Connection) -> StatusReport {
     let mut report = report::of(&connection.cluster.store.snapshot());
     let mut unexplained: Vec<&mut NodeReport> = report.nodes.iter_mut().collect();
     unexplained.retain(|node| node.drift_reason.is_some() && node.state == NodeState::Ready && node.blocker.is_none());
     if !unexplained.is_empty() {
         let causes = view::recent_unavailable_offerings(&connection.cluster, "default", "DisruptionBlocked").await;
         for node in unexplained {
-            node.blocker = causes.get(&node.claim).cloned();
+            if let Some(cause) = causes.get(&node.claim) {
+                node.stays = Retention { reason: "Blocked", message: cause.clone(), until: None };
+                node.blocker = Some(cause.clone());
+            }
         }
     }
     report
@@ -108,6 +112,14 @@ fn note(node: &NodeReport) -> Option<String> {
     blocked.or(node.waiting_for.as_ref().map(|cause| format!("waiting: {cause}")))
 }
 
+/// With the time at which that ends, unless the message has it already.
+pub fn stays(retention: &Retention) -> String {
+    match retention.until.filter(|_| !retention.message.contains("UTC")) {
+        Some(until) => format!("{}, until {}", retention.message, span::show_moment(until)),
+        None => retention.message.clone(),
+    }
+}
+
 fn describe(node: &NodeReport) -> String {
     [Some(format!("{:?}", node.state)), drift(node), note(node)].into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
@@ -116,6 +128,8 @@ fn as_text(report: &StatusReport) -> String {
     let cost = format!("{}/HOUR", report.currency);
     let pools = report.pools.iter().map(|pool| {
         let rollout = match (pool.drifted, &pool.halted) {
+            (0, None) if pool.paused => "paused".to_owned(),
+            (drifted, None) if pool.paused => format!("paused, {drifted} to go"),
             (0, None) => "-".to_owned(),
             (0, Some(_)) => "halted".to_owned(),
             (drifted, None) => format!("{}/{} up to date", pool.nodes - drifted, pool.nodes),
@@ -149,7 +163,18 @@ fn as_text(report: &StatusReport) -> String {
     let windows = report.pools.iter().filter_map(|pool| {
         Some(format!("NodePool {}: its next window opens {}", pool.name, span::show_time(pool.next_window?)))
     });
-    let of_nodes = report.nodes.iter().filter_map(|node| Some(format!("{} {}", node.claim, note(node)?)));
+    let of_nodes = report.nodes.iter().map(|node| {
+        let note = note(node).unwrap_or_else(|| format!("stays: {}", stays(&node.stays)));
+        format!("{} {note}", node.claim)
+    });
+    let paused_classes =
+        report.pools.iter().filter(|pool| pool.paused && !report.disruption_paused).map(|pool| {
+            format!("NodePool {0}: its rollout is paused; `zimmerer rollout resume {0}` ends that", pool.name)
+        });
+    let pending = report
+        .pending_pods
+        .first()
+        .map(|pod| format!("{} pending; `zimmerer explain {pod}` says why.", count(report.pending_pods.len(), "pod")));
     let adopted = report.nodes.iter().filter(|node| node.adopted).count();
     let unpriced = report.nodes.iter().filter(|node| node.hourly_cost.is_none()).count();
     let nodes_in_all = count(report.nodes.len(), "node");
@@ -160,6 +185,7 @@ fn as_text(report: &StatusReport) -> String {
         table(["NODE", "POOL", "TYPE", "LOCATION", "STATE", "PODS", &cost, "DRIFT"], nodes),
         lines(
             of_pools
+                .chain(paused_classes)
                 .chain(windows)
                 .chain(of_nodes)
                 .chain(report.unreadable.iter().map(|object| format!("Cannot read {object}"))),
@@ -167,6 +193,7 @@ fn as_text(report: &StatusReport) -> String {
         report
             .disruption_paused
             .then(|| "All disruption is paused; `zimmerer rollout resume --all` ends that.".to_owned()),
+        pending,
         lines(report.warnings.iter().map(|warning| format!("Warning: {warning}"))),
         (adopted > 0).then(|| {
             format!("{} adopted and unverified; `zimmerer replace --adopted` replaces them.", count(adopted, "node"))

@@ -5,6 +5,7 @@ mod conflicts;
 mod deployment;
 mod error;
 mod events;
+mod history;
 mod kinds;
 pub mod other_autoscalers;
 pub mod permissions;

@@ -9,7 +9,13 @@ use k8s_openapi::api::authorization::v1::{
 use kube::{Api, api::PostParams};
 
 use super::{Cluster, ClusterError};
-use crate::api::node_class::ClassSpec;
+use crate::api::{
+    names::{HISTORY, SYSTEM_NAMESPACE},
+    node_class::ClassSpec,
+};
+
+pub const NO_HISTORY: &str = "may not create, get and update the ConfigMap kube-system/zimmerer-history, so `history`, \
+    `explain` and `cost` know nothing of nodes that are gone; the chart's rbac.history grants that";
 
 /// The verbs, and the resource as `kubectl auth can-i` spells it.
 const EVERYWHERE: [(&str, &str); 20] = [
@@ -104,6 +110,18 @@ pub fn needed<'a>(classes: impl Iterator<Item = &'a ClassSpec>, lease: Option<(&
 pub async fn may_restart(cluster: &Cluster, account: Option<&ServiceAccount>) -> Result<bool, ClusterError> {
     for verb in ["list", "watch", "patch"] {
         if !Permission::everywhere(verb, "deployments.apps").is_granted(cluster, account).await? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// What keeping the history needs.
+pub async fn may_keep_history(cluster: &Cluster, account: Option<&ServiceAccount>) -> Result<bool, ClusterError> {
+    let named = format!("configmaps {HISTORY}");
+    for (verb, resource) in [("get", &*named), ("update", &*named), ("create", "configmaps")] {
+        let target = PermissionTarget { resource: resource.to_owned(), namespace: Some(SYSTEM_NAMESPACE.to_owned()) };
+        if !(Permission { target, verb }).is_granted(cluster, account).await? {
             return Ok(false);
         }
     }

@@ -15,6 +15,8 @@ use tokio::sync::Notify;
 
 use super::{
     batcher::Batcher,
+    history::HistoryWriter,
+    meter::Meter,
     nodeclaim::StockProbes,
     worker::{RETRY, Workers},
 };
@@ -44,6 +46,8 @@ pub struct Context {
     pub(super) actions: Actions,
     pub(super) placement: Placement,
     pub(super) stock_probes: StockProbes,
+    pub(super) history: HistoryWriter,
+    pub(super) meter: Meter,
     /// Held from taking a snapshot until the claims that were decided on it are stored.
     pub(super) planning_lock: PlanningLock,
     /// Claims that this process created and has not asked Hetzner for yet, so that no server needs looking up.
@@ -81,6 +85,8 @@ impl Context {
             actions: Actions::default(),
             placement: Placement::default(),
             stock_probes: StockProbes::default(),
+            history: HistoryWriter::default(),
+            meter: Meter::default(),
             planning_lock: PlanningLock::default(),
             claims_without_server: Mutex::default(),
             may_have_empty_groups: AtomicBool::new(true),
@@ -156,6 +162,7 @@ impl Context {
 
     pub(super) async fn delete_claim(&self, claim: &NodeClaim, reason: &str, cause: &str) -> anyhow::Result<()> {
         if claim.deleted().is_none() {
+            self.history.note_removal(claim, reason, cause);
             self.cluster.delete::<NodeClaim>(claim.name(), &claim.uid().unwrap_or_default()).await?;
             tracing::info!(claim = claim.name(), reason, cause, "deleted a claim");
             METRICS.claims_disrupted.with_label_values(&[reason, claim.pool_name().unwrap_or_default()]).inc();

@@ -11,9 +11,11 @@ use tokio::time::sleep;
 
 use super::{Context, nodeclaim, reclaim, worker};
 use crate::{
+    api::history_records::Removal,
     api::{Meta, NodeClaim},
     model::{Snapshot, cloud::Server, identity, ownership},
     plan::nodeclaim::orphan::{self, OrphanFate},
+    plan::nodeclaim::removal,
     runtime::METRICS,
 };
 
@@ -133,6 +135,8 @@ async fn collect_server(
             }) {
                 context.hetzner.delete_server(server).await?;
                 METRICS.orphans.inc();
+                let cause = Removal::new("Orphaned", "it had neither a NodeClaim nor a Node");
+                context.add_to_history(removal::entry_for_server(&snapshot, server, cause)).await;
                 tracing::info!(server = server.id, name, "deleted an orphaned server");
             }
         }

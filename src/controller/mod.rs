@@ -5,6 +5,8 @@ mod catalogue;
 mod context;
 mod disruption;
 mod garbage_collection;
+mod history;
+mod meter;
 mod nodeclaim;
 mod nodeclass;
 mod nodepool;
@@ -50,6 +52,7 @@ pub fn tasks(
         ("disrupt", disruption::run(shared()).boxed()),
         ("collect", garbage_collection::run(shared()).boxed()),
         ("catalogue", catalogue::run(shared()).boxed()),
+        ("meter", meter::run(shared()).boxed()),
         ("watchdog", watchdog(shared()).boxed()),
     ]
 }

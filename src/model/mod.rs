@@ -3,7 +3,9 @@
 pub mod amounts;
 pub mod billing;
 pub mod cloud;
+pub mod costs;
 pub mod fleet;
+pub mod history;
 pub mod identity;
 pub mod index;
 pub mod node;

@@ -2,10 +2,12 @@
 
 pub mod changes;
 pub mod cluster_name;
+pub mod cost;
 pub mod deleted_pools;
 pub mod due;
 pub mod estimate;
 pub mod explain;
+pub mod explain_node;
 pub mod forecast;
 pub mod gaps;
 pub mod projection;

@@ -1,7 +1,5 @@
 //! The fleet as `zimmerer status` shows it. The JSON form is part of the public contract.
 
-use std::collections::HashMap;
-
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -15,8 +13,11 @@ use crate::{
     },
     plan::{
         capacity::readiness,
-        disruption::{self, Blocked, budget},
-        nodeclaim::drift,
+        disruption::{
+            self, budget,
+            retention::{self, Retention, Retentions},
+        },
+        nodeclaim::{drift, expiry},
         nodepool,
     },
 };
@@ -34,6 +35,8 @@ pub struct StatusReport {
     pub unreadable: Vec<String>,
     /// Whether the switch that halts all voluntary disruption is on.
     pub disruption_paused: bool,
+    /// The pods that kube-scheduler has found no node for, as `namespace/name`.
+    pub pending_pods: Vec<String>,
     pub warnings: Vec<String>,
 }
 
@@ -48,6 +51,8 @@ pub struct PoolReport {
     /// The nodes that are still to be replaced or updated in place, including those that are being drained.
     pub drifted: usize,
     pub halted: Option<String>,
+    /// Whether its class's rollout, or all disruption, is paused.
+    pub paused: bool,
     /// Which pods its launches have not helped, and why.
     pub unscheduled_pods: Option<String>,
     /// If its budgets allow no drifted node to be replaced now, when they next do.
@@ -79,6 +84,10 @@ pub struct NodeReport {
     pub blocker: Option<String>,
     /// A routine wait, which needs no action from the user.
     pub waiting_for: Option<String>,
+    /// Why it is still there.
+    pub stays: Retention,
+    /// When its `expireAfter` has it replaced.
+    pub expires: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -111,20 +120,10 @@ fn state(state_node: &StateNode) -> NodeState {
     }
 }
 
-fn of_node(snapshot: &Snapshot, state_node: &StateNode, blocked: Option<&Blocked>) -> Option<NodeReport> {
+fn of_node(snapshot: &Snapshot, state_node: &StateNode, retentions: &Retentions) -> Option<NodeReport> {
     let claim = state_node.claim?;
     let drift = drift::of(snapshot, claim);
-    let steps = [
-        condition::LAUNCHED,
-        condition::REGISTERED,
-        condition::INITIALIZED,
-        condition::DRAINED,
-        condition::VOLUMES_DETACHED,
-        condition::SERVER_UNUSED,
-        condition::WORKLOADS_READY,
-    ];
-    let pending = steps.iter().filter_map(|step| claim.conditions().get(step)).find(|step| step.status == "Unknown");
-    let cause = blocked.map(|blocked| &blocked.cause);
+    let cause = retentions.blocker(state_node);
     Some(NodeReport {
         claim: claim.name().to_owned(),
         node: state_node.node.map(|node| node.name.clone()),
@@ -138,23 +137,25 @@ fn of_node(snapshot: &Snapshot, state_node: &StateNode, blocked: Option<&Blocked
         adopted: claim.is_adopted(),
         drift_reason: drift.condition(claim).map(|cause| cause.reason),
         drifted_fields: drift.fields(),
-        blocker: cause.filter(|cause| !cause.is_routine()).map(ToString::to_string),
+        blocker: cause
+            .filter(|cause| !cause.is_routine())
+            .map(ToString::to_string)
+            .or_else(|| retention::drain_blocker(snapshot, state_node)),
         waiting_for: cause
             .filter(|cause| cause.is_routine())
             .map(ToString::to_string)
-            .or(pending.map(|step| step.message.clone())),
+            .or_else(|| retention::awaited_step(claim)),
+        stays: retentions.of(state_node, claim),
+        expires: expiry::expires(claim),
     })
 }
 
 pub fn of(snapshot: &Snapshot) -> StatusReport {
     let fleet = Fleet::new(snapshot);
-    let blocked = disruption::plan(snapshot).blocked;
-    let blocked: HashMap<&str, &Blocked> = blocked.iter().map(|blocked| (&*blocked.target.claim, blocked)).collect();
-    let nodes = fleet
-        .state_nodes
-        .iter()
-        .chain(&fleet.kept)
-        .filter_map(|state_node| of_node(snapshot, state_node, blocked.get(state_node.name()).copied()));
+    let decision = disruption::plan(snapshot);
+    let retentions = Retentions::new(&fleet, &decision);
+    let nodes =
+        fleet.state_nodes.iter().chain(&fleet.kept).filter_map(|state_node| of_node(snapshot, state_node, &retentions));
     let mut nodes: Vec<NodeReport> = nodes.collect();
     nodes.sort_by(|one, other| (&one.pool, &one.claim).cmp(&(&other.pool, &other.claim)));
     let of_pool = |pool: &NodePool| {
@@ -170,6 +171,8 @@ pub fn of(snapshot: &Snapshot) -> StatusReport {
             nodes: own().count(),
             drifted: own().filter(|node| node.drift_reason.is_some()).count(),
             halted: halted.map(|halted| halted.message.clone()),
+            paused: snapshot.is_disruption_paused()
+                || snapshot.class(pool.class_name()).is_some_and(|class| class.spec.rollout.paused),
             unscheduled_pods: conditions.get(condition::PODS_NOT_SCHEDULED).map(|it| it.message.clone()),
             next_window: budget::next_window(pool, snapshot.now, Some(BudgetReason::Drifted)),
             hourly_cost: own().filter_map(|node| node.hourly_cost).sum(),
@@ -184,6 +187,7 @@ pub fn of(snapshot: &Snapshot) -> StatusReport {
         pools: snapshot.pools.values().map(|pool| of_pool(pool)).collect(),
         unreadable: snapshot.unreadable.iter().map(|(object, problem)| format!("{object}: {problem}")).collect(),
         disruption_paused: snapshot.is_disruption_paused(),
+        pending_pods: fleet.waiting.iter().map(|pod| pod.key()).collect(),
         warnings: identity::shared_name(snapshot).into_iter().collect(),
         nodes,
     }

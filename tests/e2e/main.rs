@@ -1,6 +1,7 @@
 //! Drives the built binary against a real control plane and the simulated Hetzner API, a module per topic.
 
 mod adoption;
+mod answers;
 mod api_errors;
 mod availability;
 mod bootstrap;

@@ -54,6 +54,13 @@ subjects:
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [cluster-autoscaler], verbs: [get]}
 `) }}
 
+{{- if ne (toString .Values.rbac.history) "false" }}
+{{- include "zimmerer.role" (list . "history" "kube-system" `
+- {apiGroups: [""], resources: [configmaps], verbs: [create]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [zimmerer-history], verbs: [get, update]}
+`) }}
+{{- end }}
+
 {{- $named := .Values.rbac.secretNamespaces }}
 {{- range ternary $named (list .Release.Namespace) (kindIs "slice" $named) | uniq }}
 {{- include "zimmerer.role" (list $ "secrets" (include "zimmerer.text" .) `

@@ -74,5 +74,8 @@ pub async fn permissions(cluster: &Cluster, arguments: &CheckArguments) -> Vec<C
         problems
             .push((CheckStatus::Warning, format!("{who} may not list, watch and patch deployments.apps, {effect}")));
     }
+    if permissions::may_keep_history(cluster, account).await.is_ok_and(|is_granted| !is_granted) {
+        problems.push((CheckStatus::Warning, format!("{who} {}", permissions::NO_HISTORY)));
+    }
     or_ok(problems, format!("{who} may do all that the controller does"))
 }

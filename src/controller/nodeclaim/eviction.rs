@@ -17,7 +17,7 @@ use crate::{
     model::{Node, Pod, pod::Protection, server_use},
     plan::nodeclaim::{
         drain::{self, Drain},
-        successors,
+        removal, successors,
     },
     runtime::{METRICS, NotLeading},
 };
@@ -45,6 +45,11 @@ impl Run<'_> {
         let mut annotations = Labels::new();
         if DrainRecord::of(claim).is_none() && record != DrainRecord::default() {
             annotations.insert(annotation::DRAIN.to_owned(), serde_json::to_string(&record)?);
+        }
+        if claim.annotation(annotation::REMOVAL).is_none() && claim.conditions().get(condition::DRAINED).is_none() {
+            let disruption = node.disruption_record().filter(|_| record.reason.is_some());
+            let removal = removal::of(snapshot, claim, disruption.as_ref(), context.history.noted_removal(claim));
+            annotations.insert(annotation::REMOVAL.to_owned(), serde_json::to_string(&removal)?);
         }
         if let Some(deadline) = deadline {
             annotations.insert(annotation::TERMINATION_DEADLINE.to_owned(), format!("{deadline:.0}"));

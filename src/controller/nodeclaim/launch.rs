@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::{AT_ONCE, Run};
 use crate::{
+    api::history_records::Removal,
     api::{
         Meta,
         condition::{self, Cause, State},
@@ -14,6 +15,7 @@ use crate::{
     controller::worker::Next,
     hetzner::{HetznerError, Remedy},
     model::{cloud::Server, server_use},
+    plan::nodeclaim::removal,
     plan::{
         capacity::readiness,
         nodeclaim::{
@@ -61,7 +63,10 @@ impl Run<'_> {
                 LaunchStep::PowerOn(id) => break context.hetzner.power_on(id).await?,
                 LaunchStep::DeleteServer(server) => {
                     server_use::check(snapshot, &server)?;
-                    break context.hetzner.delete_server(&server).await?;
+                    let actions = context.hetzner.delete_server(&server).await?;
+                    let cause = Removal::new("LaunchFailed", "it could not be started, so another was tried");
+                    context.add_to_history(removal::entry_for_server(snapshot, &server, cause)).await;
+                    break actions;
                 }
                 LaunchStep::MarkLaunched => {
                     self.save_condition(condition::LAUNCHED, State::True).await?;

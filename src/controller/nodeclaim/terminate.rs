@@ -27,7 +27,7 @@ use crate::{
         node::NodeEdit,
         ownership, server_use,
     },
-    plan::nodeclaim::{drain, launch_state::LaunchState},
+    plan::nodeclaim::{drain, launch_state::LaunchState, removal},
     runtime::METRICS,
 };
 
@@ -207,6 +207,10 @@ impl Run<'_> {
         let Some(server) = context.read_server(id).await? else {
             if self.is_project_in_doubt().await? {
                 return Ok(Next::After(RECHECK));
+            }
+            let (last_seen, noted) = (context.meter.last_seen(id), context.history.noted_removal(claim));
+            if let Some(entry) = removal::entry_for_claim(&context.snapshot(), claim, last_seen, noted) {
+                context.add_to_history(entry).await;
             }
             progress.is_server_gone = true;
             // It may have made room under a quota.

@@ -4,6 +4,7 @@
 //! series outlives its object and none takes memory between scrapes.
 
 mod conditions;
+mod costs;
 mod nodes;
 mod pods;
 mod pools;
@@ -40,6 +41,7 @@ pub fn scrape(snapshot: &Snapshot, role: Role) -> Pieces {
     text += &single("karpenter_cluster_state_node_count", "Nodes in the cluster.", &[], snapshot.nodes.len() as f64);
     let fleet = Fleet::new(snapshot);
     text += &pools::describe(&fleet);
+    text += &costs::describe(&fleet);
     let objects = nodes::describe(&fleet).chain(conditions::describe(snapshot)).chain(pods::describe(snapshot));
     Box::new([text].into_iter().chain(objects))
 }

@@ -27,6 +27,7 @@ pub fn seed(snapshot: &Snapshot) {
         }
     }
     for pool in snapshot.pools.keys().map(String::as_str) {
+        METRICS.billed_cost.with_label_values(&[pool]);
         METRICS.adoptions.with_label_values(&[pool]);
         for (counter, reasons) in [
             (&METRICS.claims_created, &["provisioned"][..]),

@@ -18,6 +18,7 @@ mod pass;
 mod progress;
 pub mod protection;
 pub mod replacement;
+pub mod retention;
 pub mod rollout;
 #[cfg(test)]
 mod tests;

@@ -132,7 +132,7 @@ impl<'a> Pass<'a> {
         let new_claims = outcome
             .new_nodes
             .iter()
-            .map(|node| PlannedNodeClaim::new(fleet.snapshot, node).annotated(&annotations))
+            .map(|node| PlannedNodeClaim::new(fleet.snapshot, node).annotated(&annotations).replacing(&record))
             .collect();
         let moves = outcome.on_existing_nodes.iter();
         let moves = moves.map(|(pod, index)| (pod.reference(), fleet[*index].name().to_owned())).collect();

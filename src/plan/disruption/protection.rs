@@ -109,6 +109,11 @@ pub fn check_eviction(snapshot: &Snapshot, pod: &Pod) -> Result<(), Blocker> {
     check_pod(snapshot, pod, Purpose::SaveMoney).and_then(|()| check_pod_disruption_budgets(snapshot, pod))
 }
 
+/// What keeps this one pod on a node that is deleted already.
+pub fn check_drain(snapshot: &Snapshot, pod: &Pod) -> Result<(), Blocker> {
+    check_pod(snapshot, pod, Purpose::ReplaceNode).and_then(|()| check_pod_disruption_budgets(snapshot, pod))
+}
+
 fn check_server(snapshot: &Snapshot, state_node: &StateNode) -> Result<(), Blocker> {
     let server = state_node.server.ok_or(Blocker::ServerUnknown)?;
     if !state_node.claim.is_some_and(|claim| snapshot.owns(claim, server)) {

@@ -13,6 +13,7 @@ pub mod launch_state;
 mod load_balancers;
 pub mod orphan;
 pub mod pool_change;
+pub mod removal;
 pub mod rollout_state;
 pub mod steering;
 pub mod successors;

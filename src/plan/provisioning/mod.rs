@@ -5,6 +5,7 @@ pub mod failed_launch;
 mod nominations;
 pub mod planned_claim;
 mod pool_annotation;
+mod purchase;
 pub mod replicas;
 pub mod returning_demand;
 pub mod takeover;

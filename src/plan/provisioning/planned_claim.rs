@@ -5,11 +5,15 @@ use std::collections::BTreeSet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 
+use super::purchase;
 use crate::{
     api::{
-        Labels, Meta, NodeClaim, NodePool, Operator, Price, Requirement, hash, labels,
+        Labels, Meta, NodeClaim, NodePool, Operator, Price, Requirement, hash,
+        history_records::{MOST_LISTED, Purchase},
+        labels,
         names::{TERMINATION_FINALIZER, annotation, label},
         node_claim::{ClaimResources, ClaimSpec, NodeSpec},
+        records::DisruptionRecord,
     },
     model::{Snapshot, pod::PodRef},
     plan::{
@@ -26,6 +30,7 @@ const MOST_REQUIREMENTS: usize = 100;
 pub struct PlannedNodeClaim {
     /// It has no name yet.
     claim: NodeClaim,
+    purchase: Purchase,
     pub pods: Vec<PodRef>,
 }
 
@@ -55,7 +60,11 @@ impl PlannedNodeClaim {
         claim.metadata.annotations = Some(annotations);
         claim.metadata.finalizers = Some(vec![TERMINATION_FINALIZER.to_owned()]);
         claim.metadata.owner_references = owned_by(pool);
-        Self { claim, pods: node.pods.iter().map(|pod| pod.reference()).collect() }
+        Self {
+            claim,
+            purchase: purchase::of(snapshot, node),
+            pods: node.pods.iter().map(|pod| pod.reference()).collect(),
+        }
     }
 
     pub fn label(&self, key: &str) -> &str {
@@ -71,7 +80,16 @@ impl PlannedNodeClaim {
         self
     }
 
+    /// Notes that it is launched for a disruption.
+    pub fn replacing(mut self, record: &DisruptionRecord) -> Self {
+        self.purchase.reason = record.reason.to_string();
+        self.purchase.replaces = record.leaving.iter().take(MOST_LISTED).cloned().collect();
+        self
+    }
+
     pub fn into_claim(mut self, suffix: &str) -> NodeClaim {
+        let purchase = serde_json::json!(self.purchase).to_string();
+        self.claim.metadata.annotations.get_or_insert_default().insert(annotation::PURCHASE.to_owned(), purchase);
         let prefix = self.label(label::POOL).chars().take(LONGEST_PREFIX).map(|c| if c == '.' { '-' } else { c });
         self.claim.metadata.name = Some(format!("{}-{suffix}", prefix.collect::<String>()));
         self.claim

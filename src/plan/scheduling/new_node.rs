@@ -17,6 +17,7 @@ use crate::{
 
 /// Caps the server types that a claim lists to fall back on.
 const MOST_SERVER_TYPES: usize = 60;
+const MOST_NEXT_BEST: usize = 3;
 /// Spare room may never be used. It is worth buying only if the same room costs this many times as much in small lots.
 const POOR_BUY: f64 = 1.25;
 
@@ -28,6 +29,8 @@ pub struct NewNode<'a> {
     pub requests: Amounts,
     /// The options that would do if the chosen one is sold out, cheapest first. The chosen one is among them.
     pub alternatives: Vec<&'a LaunchOption<'a>>,
+    /// The cheapest option of each of the next few server types, whether or not a launch may fall back on them.
+    pub next_best: Vec<&'a LaunchOption<'a>>,
     pub relaxed_min_values: bool,
 }
 
@@ -91,6 +94,7 @@ impl<'a> Simulation<'a> {
             let large_enough = iter::once(planned).chain(better.iter().copied()).find(has_room);
             node.option = large_enough.or(better.last().copied()).unwrap_or(planned);
             node.requests = demand + node.option.overhead;
+            node.next_best = next_best(node.option, &node.alternatives);
         }
         self.charge(node.option.index);
     }
@@ -126,6 +130,7 @@ impl<'a> Simulation<'a> {
             option,
             pods,
             requests: demand + option.overhead,
+            next_best: next_best(option, &alternatives),
             relaxed_min_values: unmet_min_values(option, &alternatives).is_some(),
             alternatives,
         }
@@ -153,6 +158,12 @@ impl<'a> Simulation<'a> {
         let substitutes: Vec<_> = self.substitutes(option, allowed, demand).map(|it| &options[it]).collect();
         unmet_min_values(&options[option], &substitutes).is_none()
     }
+}
+
+fn next_best<'a>(chosen: &LaunchOption, alternatives: &[&'a LaunchOption<'a>]) -> Vec<&'a LaunchOption<'a>> {
+    let mut server_types = BTreeSet::from([&chosen.offering.server_type.name]);
+    let of_other_types = alternatives.iter().copied().filter(|it| server_types.insert(&it.offering.server_type.name));
+    of_other_types.take(MOST_NEXT_BEST).collect()
 }
 
 /// The first requirement of the option's pool for which `choices` have fewer distinct values than its `minValues`.

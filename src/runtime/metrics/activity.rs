@@ -5,8 +5,8 @@ use std::{collections::HashSet, sync::LazyLock, time::Instant};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use prometheus::{
-    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
-    core::Collector,
+    CounterVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
+    Registry, core::Collector,
 };
 
 use super::{summary::Summary, text::encode};
@@ -50,6 +50,7 @@ pub struct Metrics {
     pub unschedulable_pods: IntGauge,
     pub drifts: IntCounterVec,
     pub adoptions: IntCounterVec,
+    pub billed_cost: CounterVec,
     pub orphans: IntCounter,
     pub stock_outs: IntCounterVec,
     pub quota_refusals: IntCounterVec,
@@ -166,6 +167,13 @@ impl Metrics {
                 "zimmerer_adoptions_total",
                 "NodeClaims whose hash was set without comparing their server.",
                 &["nodepool"],
+            ),
+            billed_cost: register(
+                &registry,
+                CounterVec::new(
+                    Opts::new("zimmerer_billed_cost_total", "What Hetzner bills for the hours that servers start."),
+                    &["nodepool"],
+                ),
             ),
             orphans: register(
                 &registry,

@@ -1,6 +1,6 @@
 //! What a test can see: the present state, and how it came about.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::Hetzner;
@@ -43,6 +43,8 @@ pub struct History {
     pub requests: Vec<Request>,
     pub created: Vec<Record>,
     pub deleted: Vec<Record>,
+    /// Every server that has ceased to exist, in whatever way.
+    pub removed: Vec<Record>,
     pub peak_servers: usize,
 }
 
@@ -73,6 +75,19 @@ impl Hetzner {
     pub fn hourly_cost(&self) -> f64 {
         // `sum` would make an empty project cost -0.0.
         self.project().servers.values().fold(0.0, |total, server| total + server.hourly)
+    }
+
+    /// Net euros for this calendar month so far: every hour that a server has started in it, up to its monthly price.
+    pub fn billed_this_month(&self) -> f64 {
+        let project = self.project();
+        let month = |time: Timestamp| time.strftime("%Y-%m").to_string();
+        let of_server = |(server, end): (&Server, Timestamp)| {
+            let starts = (0..).map(|hour| server.created + SignedDuration::from_hours(hour));
+            let hours = starts.take_while(|start| *start <= end).filter(|start| month(*start) == month(project.now));
+            (hours.count() as f64 * server.hourly).min(server.monthly)
+        };
+        let removed = project.history.removed.iter().map(|record| (&record.server, record.time));
+        project.servers.values().map(|server| (server, project.now)).chain(removed).map(of_server).sum()
     }
 
     /// In order of arrival.

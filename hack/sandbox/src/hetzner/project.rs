@@ -13,7 +13,7 @@ use super::faults::Faults;
 use super::images::{self, Image};
 use super::labels::{self, Labels};
 use super::networks::{Network, Subnet};
-use super::observation::History;
+use super::observation::{History, Record};
 use super::rate_limit::RateLimit;
 use super::server::Server;
 
@@ -150,7 +150,9 @@ impl Project {
     }
 
     pub fn remove_server(&mut self, id: i64) {
-        let group = self.servers.remove(&id).and_then(|server| server.placement_group);
+        let Some(server) = self.servers.remove(&id) else { return };
+        let group = server.placement_group;
+        self.history.removed.push(Record { time: self.now, server });
         if let Some(group) = group.and_then(|id| self.placement_groups.get_mut(&id)) {
             group.servers.retain(|member| *member != id);
         }

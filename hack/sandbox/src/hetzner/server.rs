@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::catalogue::{IPV4_HOURLY, Offering, ServerType};
+use super::catalogue::{IPV4_HOURLY, IPV4_MONTHLY, Offering, ServerType};
 use super::labels::Labels;
 
 pub const FIREWALLS_PER_SERVER: usize = 5;
@@ -37,6 +37,8 @@ pub struct Server {
     pub protected: bool,
     /// Net euros an hour with IPv4, at the price when it was created or last rescaled.
     pub hourly: f64,
+    /// The most that it is billed in one calendar month.
+    pub monthly: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +82,7 @@ impl Server {
         self.dedicated = server_type.dedicated;
         self.location = offering.location.name.into();
         self.hourly = offering.hourly + if self.ipv4.is_some() { IPV4_HOURLY } else { 0.0 };
+        self.monthly = offering.monthly + if self.ipv4.is_some() { IPV4_MONTHLY } else { 0.0 };
     }
 }
 

@@ -3,7 +3,7 @@
 //! A new reason is a file here with its line in `METHODS`, and its stored name in `Reason`. Marking the node, waiting
 //! for replacements, the last check and the drain are the same for all.
 
-mod consolidation;
+pub(super) mod consolidation;
 mod drift;
 mod emptiness;
 mod expiration;

@@ -3,10 +3,13 @@
 //! An attempt can be cancelled, as by a stock-out. It can also be in vain: kube-scheduler may place the evicted pods
 //! less tightly than planned, and a node is then launched for the rest.
 
+use jiff::Timestamp;
+
 use crate::{
     api::{
         NodePool, hash,
         records::{ConsolidationBackoff, Reason},
+        span,
     },
     model::fleet::{Fleet, StateNode},
 };
@@ -19,18 +22,23 @@ const MOST_DOUBLINGS: u32 = 24;
 
 /// The record to store with the pool's next consolidation, or `None` while that has to wait.
 pub fn next(fleet: &Fleet, pool: &NodePool) -> Option<ConsolidationBackoff> {
-    let snapshot = fleet.snapshot;
     if is_consolidating(fleet, pool) {
         return None;
     }
+    let (next, allowed_at) = next_attempt(fleet, pool);
+    (allowed_at <= fleet.snapshot.now).then_some(next)
+}
+
+/// The record of the next attempt, and when that may be made.
+pub fn next_attempt(fleet: &Fleet, pool: &NodePool) -> (ConsolidationBackoff, Timestamp) {
     let mut next = describe(fleet, pool);
-    let Some(last) = ConsolidationBackoff::of(pool) else { return Some(next) };
+    let Some(last) = ConsolidationBackoff::of(pool) else { return (next, Timestamp::MIN) };
     next.doublings = doublings(&last, &next);
     if last.workload == next.workload {
         next.lowest_cost = next.lowest_cost.min(last.lowest_cost);
     }
-    let wait = snapshot.policy.consolidation_backoff.saturating_mul((1 << next.doublings) - 1);
-    snapshot.has_passed(last.at, wait).then_some(next)
+    let wait = fleet.snapshot.policy.consolidation_backoff.saturating_mul((1 << next.doublings) - 1);
+    (next, span::after(last.at, wait))
 }
 
 fn is_consolidating(fleet: &Fleet, pool: &NodePool) -> bool {

@@ -1,6 +1,6 @@
 //! Saves money by deleting nodes whose pods fit elsewhere, and by replacing several nodes with cheaper ones.
 
-mod backoff;
+pub mod backoff;
 mod search;
 mod worth;
 
