@@ -26,7 +26,7 @@ pub struct Purchase {
     pub requests: String,
     /// A launch falls back on another if this one is refused.
     pub planned: ServerChoice,
-    /// The other server types that would have held the same pods, cheapest first.
+    /// Other servers that would have held the same pods, cheapest first.
     pub next_best: Vec<ServerChoice>,
     /// What Hetzner had refused just before.
     pub sold_out: Vec<String>,
@@ -37,6 +37,8 @@ pub struct Purchase {
 pub struct ServerChoice {
     pub server_type: String,
     pub location: String,
+    pub count: usize,
+    /// Of all of them together.
     pub hourly_cost: Price,
 }
 

@@ -11,6 +11,8 @@ pub mod names;
 pub mod node_claim;
 pub mod node_class;
 pub mod node_pool;
+#[cfg(test)]
+mod parser_tests;
 pub mod price;
 pub mod quantity;
 pub mod records;

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::{cloud_init::quote, registration::Registration, talos, token::JoinToken, yaml::Yaml};
@@ -33,7 +33,7 @@ fn patched(worker: &str, claim: &NodeClaim) -> Vec<Value> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 64, ..ProptestConfig::default() })]
+    #![proptest_config(crate::simulate::seeded(64))]
 
     #[test]
     fn a_shell_reads_back_each_quoted_value(values in prop::collection::vec(any_text(), 20)) {

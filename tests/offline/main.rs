@@ -2,6 +2,7 @@
 
 mod chart;
 mod crds;
+mod estimate;
 mod import;
 mod manifests;
 mod manual;

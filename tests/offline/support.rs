@@ -39,6 +39,10 @@ impl Shell {
         command
     }
 
+    pub fn token(&self) -> String {
+        self.hetzner.token()
+    }
+
     pub async fn zimmerer(&self, arguments: &[&str]) -> Ran {
         Ran::of(self.command(BINARY).args(arguments)).await
     }

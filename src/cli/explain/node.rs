@@ -96,7 +96,8 @@ fn why_bought(purchase: Option<&Purchase>, created: &str, launched: [&String; 2]
     lines.extend((unlisted > 0).then(|| format!("  For {}.", count(unlisted, "other pod"))));
     lines.extend((purchase.pods > 0).then(|| format!("  With DaemonSets, they requested {}.", purchase.requests)));
     let planned = &purchase.planned;
-    let show = |it: &ServerChoice| format!("{} in {} at {}", it.server_type, it.location, it.hourly_cost);
+    let show =
+        |it: &ServerChoice| format!("{} x {} in {} at {}", it.count, it.server_type, it.location, it.hourly_cost);
     if launched != [&planned.server_type, &planned.location] {
         lines.push(format!("  The first choice, {}, could not be had.", show(planned)));
     }

@@ -163,6 +163,9 @@ impl Manifest {
 
     /// For an object that an API server has stored, whose version may have fields that we do not know.
     pub fn decode<K: DeserializeOwned>(&self) -> anyhow::Result<K> {
+        if self.object.name.as_ref().is_none_or(String::is_empty) {
+            return Err(self.error("metadata.name is missing; pass what kubectl printed, unedited"));
+        }
         self.decode_value(serde_json::from_str(&self.object.json)?)
     }
 

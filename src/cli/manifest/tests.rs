@@ -2,7 +2,11 @@ use std::io::Write;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 
+use proptest::prelude::*;
+use sandbox::Object;
+
 use super::{documents::DEEPEST, *};
+use crate::api::HCloudNodeClass;
 
 const CLEAN: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\ndata:\n  script: |\n    one\n    # two\n";
 
@@ -66,5 +70,45 @@ fn depth_is_limited_as_stated_and_aliases_cannot_multiply_a_file() {
     ] {
         let error = manifests(&text).err().unwrap().to_string();
         assert!(error.contains(expected), "{error}");
+    }
+}
+
+/// Fields whose keys have no dot, with values of every type.
+fn any_spec() -> impl Strategy<Value = Value> {
+    let leaf = prop_oneof![
+        any::<i32>().prop_map(Value::from),
+        any::<bool>().prop_map(Value::from),
+        "[ -~é\n]{0,12}".prop_map(Value::from)
+    ];
+    leaf.prop_recursive(4, 24, 4, |inner| {
+        let key = "locations|imageSelector|family|labels|kubelet|rollout|[a-z]{1,3}";
+        let fields = prop::collection::btree_map(key, inner.clone(), 1..4).prop_map(|fields| json!(fields));
+        prop_oneof![prop::collection::vec(inner, 1..4).prop_map(Value::from), fields]
+    })
+}
+
+proptest! {
+    #![proptest_config(crate::simulate::seeded(64))]
+
+    #[test]
+    fn yaml_and_json_read_alike_and_a_fault_has_a_line_and_no_rust_type(spec in any_spec()) {
+        let class = sandbox::manifests::class("web").with(json!({"spec": spec}));
+        let outcomes = [serde_saphyr::to_string(&class).unwrap(), format!("{class:#}")].map(|text| {
+            let manifest = of_text("f".to_owned(), text).unwrap().remove(0);
+            assert_eq!(manifest.decode::<Value>().unwrap(), class);
+            let error = manifest.parse_custom::<HCloudNodeClass>().err()?.to_string();
+            let (line, message) = error.strip_prefix("f:").unwrap().split_once(": ").unwrap();
+            assert!(line.parse::<usize>().unwrap() > 0 && !message.contains("invalid type"), "{error}");
+            Some(message.to_owned())
+        });
+        prop_assert_eq!(&outcomes[0], &outcomes[1]);
+    }
+
+    #[test]
+    fn a_field_is_found_on_its_line_whatever_stands_before_it(before in any_spec(), documents in 0..3_usize) {
+        let other = serde_saphyr::to_string(&json!({"a": before})).unwrap();
+        let start = format!("{}{other}z:\n  - first\n  - x.y: ", format!("---\n# empty\n---\n{other}---\n").repeat(documents));
+        let found = position::find(&format!("{start}1.10\n"), documents, "z[1].x.y");
+        prop_assert_eq!((found.line, found.literal.as_deref()), (start.lines().count(), Some("1.10")));
     }
 }

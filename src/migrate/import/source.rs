@@ -176,3 +176,39 @@ impl Fields {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::simulate::seeded(256))]
+
+        #[test]
+        fn a_group_reads_the_same_however_its_flag_is_written(
+            min in 0..50_u32,
+            name in "[a-z][a-z0-9-]{0,8}[a-z]",
+            separator in "=| | \\\\\n  ",
+            quote in "['\"]?",
+            other in "( --[a-m]{1,8}(=[!-~]{0,8})?){0,3}",
+        ) {
+            let command = format!("./autoscaler{other} --nodes{separator}{quote}{min}:50:CX23:fsn1:{name}{quote}{other}");
+            let groups = Source { arguments: vec![command], ..Source::default() }.groups().unwrap();
+            let read: Vec<_> = groups.iter().map(|it| (it.min, it.max, &*it.server_type, &*it.name)).collect();
+            prop_assert_eq!(read, [(min, 50, "cx23", &*name)]);
+        }
+
+        #[test]
+        fn a_config_reads_the_same_plain_or_encoded_and_a_broken_one_is_not_quoted(secret in "[a-z]{12}", times in 0..3) {
+            let read = |text: String| {
+                let text = (0..times).fold(text, |text, _| STANDARD_NO_PAD.encode(text));
+                Source { variables: [(CLUSTER_CONFIG.to_owned(), text)].into(), ..Source::default() }.cluster_config()
+            };
+            prop_assert_eq!(read(format!(r#"{{"key": "{secret}"}}"#)).unwrap().unwrap().text("key"), Ok(Some(secret.clone())));
+            let error = read(format!(r#"{{"key": {secret}"#)).err().unwrap();
+            prop_assert!(!error.contains(&secret));
+        }
+    }
+}

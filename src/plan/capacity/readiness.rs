@@ -9,6 +9,8 @@ use crate::{
     model::{Snapshot, identity},
 };
 
+const MOST_CLASSES_LISTED: usize = 20;
+
 pub fn validation(pool: &NodePool) -> Result<(), Cause> {
     validate::pool(pool).map_err(|problem| Cause::new("NodePoolValidationFailed", problem))
 }
@@ -24,9 +26,12 @@ pub fn ready_class<'a>(snapshot: &'a Snapshot, name: &str) -> Result<&'a HCloudN
             Some(problem) => Cause::new("NodeClassUnreadable", format!("HCloudNodeClass {name}: {problem}")),
             None => {
                 let mut message = format!("HCloudNodeClass {name} does not exist; create it");
-                if !snapshot.classes.is_empty() {
-                    let hint = spelling::hint(name, snapshot.classes.keys().map(String::as_str));
-                    message += &format!(", or {hint}");
+                let others: Vec<&str> = snapshot.classes.keys().take(MOST_CLASSES_LISTED).map(String::as_str).collect();
+                if !others.is_empty() {
+                    message += &format!(", or choose from {}", others.join(", "));
+                }
+                if let Some(meant) = spelling::nearest(name, snapshot.classes.keys().map(String::as_str)) {
+                    message += &format!("; did you mean {meant}?");
                 }
                 Cause::new("NodeClassNotFound", message)
             }

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use crate::{
     api::history_records::{MOST_LISTED, Purchase, ServerChoice},
-    model::{Snapshot, amounts::VOLUMES, cloud::Unavailable},
+    model::{Amounts, Snapshot, amounts::VOLUMES, cloud::Unavailable},
     plan::scheduling::{LaunchOption, NewNode},
 };
 
@@ -23,23 +23,41 @@ pub fn of(snapshot: &Snapshot, node: &NewNode) -> Purchase {
         Unavailable::Location(location) if locations.contains(location) => Some(format!("all of {location}")),
         _ => None,
     });
+    let mut next_best: Vec<ServerChoice> = node.next_best.iter().map(|option| choice(option, 1)).collect();
+    next_best.extend(node.next_smaller.and_then(|option| Some(choice(option, servers_needed(node, option)?))));
+    next_best.sort_by_key(|choice| choice.hourly_cost);
     Purchase {
         reason: if node.option.pool.is_static() { "Replicas" } else { "PendingPods" }.to_owned(),
         replaces: Vec::new(),
         pods: node.pods.len(),
         workloads: workloads.into_iter().take(MOST_LISTED).map(|(name, pods)| (name.to_string(), pods)).collect(),
         requests: node.requests.with(VOLUMES, 0).to_string(),
-        planned: choice(node.option),
-        next_best: node.next_best.iter().map(|option| choice(option)).collect(),
+        planned: choice(node.option, 1),
+        next_best,
         sold_out: sold_out.take(MOST_LISTED).collect(),
     }
 }
 
-fn choice(option: &LaunchOption) -> ServerChoice {
+/// For the node's pods, largest first. `None` if one of them does not fit at all.
+fn servers_needed(node: &NewNode, option: &LaunchOption) -> Option<usize> {
+    let mut requests: Vec<Amounts> = node.pods.iter().map(|pod| pod.requests).collect();
+    requests.sort_by_key(|requests| Reverse(*requests));
+    let mut rooms: Vec<Amounts> = Vec::new();
+    for pod in requests {
+        match rooms.iter_mut().find(|room| pod.fits_in(room)) {
+            Some(room) => *room = *room - pod,
+            None => rooms.push(pod.fits_in(&option.room).then(|| option.room - pod)?),
+        }
+    }
+    Some(rooms.len()).filter(|servers| *servers > 1)
+}
+
+fn choice(option: &LaunchOption, count: usize) -> ServerChoice {
     let offering = &option.offering;
     ServerChoice {
         server_type: offering.server_type.name.clone(),
         location: offering.location.to_owned(),
-        hourly_cost: offering.price,
+        count,
+        hourly_cost: offering.price.times(count as f64),
     }
 }

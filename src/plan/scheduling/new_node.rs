@@ -31,6 +31,8 @@ pub struct NewNode<'a> {
     pub alternatives: Vec<&'a LaunchOption<'a>>,
     /// The cheapest option of each of the next few server types, whether or not a launch may fall back on them.
     pub next_best: Vec<&'a LaunchOption<'a>>,
+    /// The dearest option in the same place that costs less, and is too small for all of the pods.
+    pub next_smaller: Option<&'a LaunchOption<'a>>,
     pub relaxed_min_values: bool,
 }
 
@@ -126,7 +128,12 @@ impl<'a> Simulation<'a> {
         }
         alternatives.sort_unstable();
         let alternatives: Vec<_> = alternatives.into_iter().map(|it| &options[it]).collect();
+        let cheaper = allowed.iter().take_while(|it| *it < chosen).map(|it| &options[it]);
+        let is_smaller = |it: &&LaunchOption| {
+            it.template == option.template && it.offering.location == location && !demand.fits_in(&it.room)
+        };
         NewNode {
+            next_smaller: cheaper.filter(is_smaller).last(),
             option,
             pods,
             requests: demand + option.overhead,

@@ -62,7 +62,7 @@ fn allow(snapshot: &mut Snapshot, key: &str, value: &str) -> bool {
 
 fn both_architectures(snapshot: &mut Snapshot) -> Option<String> {
     let added: Vec<&str> = ["amd64", "arm64"].into_iter().filter(|it| allow(snapshot, label::ARCH, it)).collect();
-    (!added.is_empty()).then(|| format!("Allow {} servers, if your images run on them", added.join(" and ")))
+    (!added.is_empty()).then(|| format!("Allow {} for every worker, if your images run there", added.join(" and ")))
 }
 
 fn shared_cpus(snapshot: &mut Snapshot) -> Option<String> {

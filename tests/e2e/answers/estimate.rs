@@ -54,7 +54,7 @@ async fn assert_reached(sandbox: &Sandbox, estimate: &Value, locations: &[&str],
         {"key": "karpenter.hetzner.cloud/cpu-type", "operator": "In", "values": [cpu_type]},
     ]);
     let pool = steady_pool("workers").with(template_spec(json!({"requirements": requirements})));
-    sandbox.apply(class("workers").with(json!({"spec": {"locations": locations}}))).await;
+    sandbox.apply(impatient_class("workers").with(json!({"spec": {"locations": locations}}))).await;
     sandbox.apply(pool.clone()).await;
     sandbox.wait_for("the pool", async || existing(sandbox, "NodePool", "workers").await.is("Ready")).await;
     let adopted = zimmerer(sandbox, &["adopt", "--confirm"]).await;

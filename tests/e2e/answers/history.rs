@@ -45,7 +45,10 @@ async fn a_node_is_explained_from_its_purchase_to_after_its_end_and_the_cost_agr
         (&bought["reason"], &bought["workloads"]),
         (&json!("PendingPods"), &json!({"Deployment default/web": 2}))
     );
-    assert_eq!(bought["nextBest"], json!([{"serverType": "cpx32", "location": "fsn1", "hourlyCost": 0.0577}]));
+    assert_eq!(
+        bought["nextBest"],
+        json!([{"serverType": "cpx32", "location": "fsn1", "count": 1, "hourlyCost": 0.0577}])
+    );
     assert_eq!(explained["stays"]["reason"], "NeverConsolidated");
 
     let waiting = |time: &str| json!({"spec": {"disruption": {"consolidateAfter": time}}});
@@ -85,7 +88,8 @@ async fn a_node_is_explained_from_its_purchase_to_after_its_end_and_the_cost_agr
     assert_cost_adds_up_to_the_bill(&sandbox).await;
     sandbox.hetzner.delete_server(server_id(&sandbox, &second)).unwrap();
     gone(&sandbox, &second).await;
-    at_rest(&sandbox).await;
+    nth_launch(&sandbox, "web", 3).await;
+    running(&sandbox, "web", 2).await;
     assert_cost_adds_up_to_the_bill(&sandbox).await;
     assert_eq!(items(&answer(&sandbox, &["history"]).await["nodes"]).count(), 2);
 }

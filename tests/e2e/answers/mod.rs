@@ -13,10 +13,15 @@ use serde_json::{Value, json};
 use crate::{commands::zimmerer, rollout::steps::*, support::*};
 
 /// A consolidation takes several seconds for each node.
-const SETTLING: Duration = Duration::from_secs(300);
+const SETTLING: Duration = Duration::from_secs(240);
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
+}
+
+/// A pool that has paid twice for an hour would otherwise keep its nodes until their hours end.
+fn impatient_class(name: &str) -> Value {
+    class(name).with(json!({"spec": {"scaleDown": {"usePaidHour": false}}}))
 }
 
 /// The JSON that a command prints.

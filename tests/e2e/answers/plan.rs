@@ -49,13 +49,13 @@ async fn each_previewed_edit_comes_true() {
     let dear = pool("web", "web").with(only_types(&["cpx22"])).with(policy("WhenEmpty"));
     let wide = dear.clone().with(only_types(&["cpx22", "cx23"])).with(policy("WhenEmptyOrUnderutilized"));
     let renamed = wide.clone().with(json!({"metadata": {"name": "shop"}}));
-    let revised = class("web").with(json!({"spec": {"revision": "2"}}));
+    let revised = impatient_class("web").with(json!({"spec": {"revision": "2"}}));
     let labelled = pool("other", "web")
         .with(only_types(&["cx33"]))
         .with(json!({"spec": {"template": {"metadata": {"labels": {"a": "b"}}}}}));
     for (edit, manifests, code) in [
-        ("a first apply", vec![class("web"), dear.clone(), web(3)], 0),
-        ("the same again", vec![class("web"), dear.clone(), web(3)], 0),
+        ("a first apply", vec![impatient_class("web"), dear.clone(), web(3)], 0),
+        ("the same again", vec![impatient_class("web"), dear.clone(), web(3)], 0),
         ("cheaper types", vec![wide.clone()], 3),
         ("a new name", vec![renamed.clone()], 0),
         ("a new revision", vec![revised, renamed], 3),
