@@ -10,7 +10,7 @@ pub const DEEPEST: usize = 64;
 const MOST_ALIASED_BYTES: usize = 64 << 20;
 
 #[derive(Deserialize)]
-pub struct Document {
+pub struct ParsedDocument {
     #[serde(default)]
     pub items: Option<Vec<CompactObject>>,
     #[serde(flatten)]
@@ -45,7 +45,7 @@ impl<'de> Deserialize<'de> for CompactObject {
 }
 
 /// Leaves out empty documents. An error has the line, if that is known, and the problem.
-pub fn parse(text: &str) -> Result<Vec<Document>, (Option<u64>, String)> {
+pub fn parse(text: &str) -> Result<Vec<ParsedDocument>, (Option<u64>, String)> {
     let mut options = Options::default();
     // A snippet could quote a Secret.
     options.with_snippet = false;

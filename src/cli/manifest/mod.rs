@@ -21,7 +21,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use self::{
-    documents::{CompactObject, Document},
+    documents::{CompactObject, ParsedDocument},
     position::Position,
     schema::{Fault, SchemaCheck},
 };
@@ -77,7 +77,7 @@ fn of_text(name: String, text: String) -> anyhow::Result<Vec<Manifest>> {
 }
 
 /// Hands on the document itself or, if it is a list, each of its items with its path.
-fn unpack(document: Document, path: &str, take: &mut dyn FnMut(CompactObject, String)) {
+fn unpack(document: ParsedDocument, path: &str, take: &mut dyn FnMut(CompactObject, String)) {
     let outer = CompactObject::new(Value::Object(document.fields));
     let (Some(items), Some(kind)) = (document.items, outer.kind.as_deref().and_then(|it| it.strip_suffix("List")))
     else {
