@@ -98,3 +98,9 @@ fn aliases_are_resolved_and_cannot_fill_the_memory() {
     assert!(Yaml::parse(&format!("k0: &a0 x\n{doubling}")).unwrap_err().contains("too large"));
     assert!(Yaml::parse(&"- ".repeat(100)).unwrap_err().contains("too deeply"));
 }
+
+#[test]
+fn a_key_that_looks_like_a_document_marker_stays_a_key() {
+    let written = Yaml::parse("{--- a: 1, ... b: 2}").unwrap()[0].render();
+    assert_eq!(Yaml::parse(&written).unwrap()[0].get(&["... b"]).and_then(Yaml::text), Some("2"), "{written}");
+}

@@ -119,6 +119,8 @@ impl Yaml {
     fn inline(&self) -> String {
         match self {
             Self::Plain(text) if text.is_empty() => "null".to_owned(),
+            // At the start of a line, these would begin or end a document.
+            Self::Plain(text) if text.starts_with("---") || text.starts_with("...") => quote(text),
             Self::Plain(text) if !text.contains('\n') => text.clone(),
             Self::Plain(text) | Self::Text(text) => quote(text),
             Self::List(_) => "[]".to_owned(),
