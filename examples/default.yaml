@@ -22,9 +22,9 @@ spec:
   imageSelector:
     family: ubuntu
     version: "24.04"
-  # networkID: 1234567
-  # firewallIDs: [1234567]
-  # sshKeyIDs: [1234567]
+  # networkSelectorTerms: [{name: my-network}]
+  # firewallSelectorTerms: [{name: my-firewall}]
+  # sshKeySelectorTerms: [{name: my-key}]
   userDataSecretRef:
     namespace: kube-system
     name: worker-user-data

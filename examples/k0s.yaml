@@ -8,12 +8,12 @@ spec:
   imageSelector:
     family: debian
     version: "13"
-  # Set networkID if your nodes talk over a private network. `hcloud network list` shows the ID.
-  # networkID: 1234567
-  # firewallIDs: [1234567]
-  # sshKeyIDs: [1234567]
+  # `zimmerer init` finds these for your cluster. Nodes that talk over a private network need the first.
+  # networkSelectorTerms: [{name: my-network}]
+  # firewallSelectorTerms: [{name: my-firewall}]
+  # sshKeySelectorTerms: [{name: my-key}]
   bootstrap:
-    k0sVersion: v1.34.1+k0s.0 # Use what `k0s version` prints on your controllers.
+    k0sVersion: v1.34.3+k0s.0 # Use what `k0s version` prints on your controllers, or auto to follow the API server.
   kubelet:
     kubeReserved: {cpu: 100m, memory: 300Mi}
     evictionHard: {memory.available: 200Mi}

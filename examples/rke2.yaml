@@ -8,10 +8,10 @@ spec:
   imageSelector:
     family: ubuntu
     version: "24.04"
-  # Set networkID if your nodes talk over a private network. `hcloud network list` shows the ID.
-  # networkID: 1234567
-  # firewallIDs: [1234567]
-  # sshKeyIDs: [1234567]
+  # `zimmerer init` finds these for your cluster. Nodes that talk over a private network need the first.
+  # networkSelectorTerms: [{name: my-network}]
+  # firewallSelectorTerms: [{name: my-firewall}]
+  # sshKeySelectorTerms: [{name: my-key}]
   bootstrap:
     rke2:
       # Use your control plane's version. With `rke2: {}`, each new node gets the API server's current version.

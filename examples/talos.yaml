@@ -9,9 +9,9 @@ spec:
   locations: [fsn1, nbg1, hel1]
   imageSelector:
     family: talos
-  # Set networkID if your nodes talk over a private network. `hcloud network list` shows the ID.
-  # networkID: 1234567
-  # firewallIDs: [1234567]
+  # `zimmerer init` finds these for your cluster. Nodes that talk over a private network need the first.
+  # networkSelectorTerms: [{name: my-network}]
+  # firewallSelectorTerms: [{name: my-firewall}]
   bootstrap:
     talos:
       secretRef: {namespace: kube-system, name: talos-worker, key: worker.yaml}

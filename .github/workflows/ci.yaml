@@ -25,10 +25,15 @@ jobs:
 
   image:
     runs-on: ubuntu-24.04
-    timeout-minutes: 30
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - run: docker buildx build --load --tag zimmerer .
-      - run: docker run --rm --read-only --network none zimmerer --version
+      - name: Install Rust and the compiler for Arm
+        run: |
+          rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+          sudo apt-get update && sudo apt-get install --yes crossbuild-essential-arm64
+      - name: Allow the user namespace that the image runs in
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - run: hack/image --test

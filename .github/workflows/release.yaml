@@ -27,71 +27,29 @@ jobs:
     needs: version
     uses: ./.github/workflows/ci.yaml
 
-  binaries:
-    needs: version
-    strategy:
-      matrix:
-        # The oldest runners, so that the binaries run on older C libraries too.
-        include:
-          - {arch: amd64, runner: ubuntu-22.04}
-          - {arch: arm64, runner: ubuntu-22.04-arm}
-    runs-on: ${{ matrix.runner }}
-    steps:
-      - uses: actions/checkout@v5
-        with:
-          persist-credentials: false
-      - name: Build
-        env:
-          ARCH: ${{ matrix.arch }}
-        run: |
-          rustup toolchain install 1.95 --profile minimal
-          cargo +1.95 build --locked --profile dist --bin zimmerer
-          mkdir dist
-          cp target/dist/zimmerer .
-          ln -s zimmerer kubectl-zimmerer
-          tar -czf "dist/zimmerer-${GITHUB_REF_NAME#v}-linux-$ARCH.tar.gz" zimmerer kubectl-zimmerer LICENSE
-      - uses: actions/upload-artifact@v4
-        with:
-          name: linux-${{ matrix.arch }}
-          path: dist/
-
-  image:
-    needs: [test, binaries]
+  publish:
+    needs: test
     runs-on: ubuntu-24.04
     permissions:
-      contents: read
+      contents: write
       packages: write
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - uses: docker/setup-buildx-action@v3
-      - uses: docker/login-action@v3
-        with:
-          registry: ghcr.io
-          username: ${{ github.actor }}
-          password: ${{ github.token }}
-      - name: Build and push
+      - name: Install Rust and the compiler for Arm
         run: |
-          docker buildx build --platform linux/amd64,linux/arm64 --push \
-            --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" \
-            --label "org.opencontainers.image.revision=$GITHUB_SHA" \
-            --tag "ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/zimmerer:${GITHUB_REF_NAME#v}" .
-
-  publish:
-    needs: [binaries, image]
-    runs-on: ubuntu-24.04
-    permissions:
-      contents: write
-    steps:
-      - uses: actions/checkout@v5
-        with:
-          persist-credentials: false
-      - uses: actions/download-artifact@v4
-        with:
-          pattern: linux-*
-          path: dist
-          merge-multiple: true
+          rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+          sudo apt-get update && sudo apt-get install --yes crossbuild-essential-arm64
+      - name: Build and push the image
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          hack/tools crane
+          .tools/bin/crane auth login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
+          hack/image --push "ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/zimmerer" \
+            --release "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$GITHUB_REF_NAME"
+          mv target/image/release dist
       - name: Package the chart
         run: hack/tools helm && .tools/bin/helm package charts/zimmerer --destination dist
       - name: Publish

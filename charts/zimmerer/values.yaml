@@ -8,8 +8,12 @@ apiServerURL: ""
 # Only log what would be done, and write nothing to Kubernetes or Hetzner.
 dryRun: false
 
+# Approve the serving certificates of zimmerer's own nodes, and grant what that needs. Turn it on if kubelets run with
+# serverTLSBootstrap and nothing else approves them, as with KubeOne and Cluster API.
+approveKubeletCertificates: false
+
 image:
-  # Required. The repository to which you pushed the image that the Dockerfile builds.
+  # Required. The repository to which you pushed the image that hack/image builds.
   repository: ""
   # If it is empty, the chart's appVersion is used.
   tag: ""

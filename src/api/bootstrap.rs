@@ -8,6 +8,9 @@ use super::SecretRef;
 
 const KUBERNETES_VERSION: &str = r"^v?1\.[0-9]+\.[0-9]+$";
 const RELEASE: &str = r"^v1\.[0-9]+\.[0-9]+(-[0-9a-z.]+)?\+[0-9a-z.]+$";
+const RELEASE_OR_AUTO: &str = r"^(auto|v1\.[0-9]+\.[0-9]+(-[0-9a-z.]+)?\+[0-9a-z.]+)$";
+/// As `k0sVersion`: the API server's.
+pub const AUTO: &str = "auto";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -32,9 +35,10 @@ pub struct Bootstrap {
     /// Installs and starts an RKE2 agent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rke2: Option<Agent>,
-    /// Installs and starts a k0s worker of this release, such as v1.34.1+k0s.0.
+    /// Installs and starts a k0s worker of this release, such as v1.34.1+k0s.0. auto means the API server's at the time
+    /// of the launch.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 63), regex(pattern = RELEASE))]
+    #[schemars(length(max = 63), regex(pattern = RELEASE_OR_AUTO))]
     pub k0s_version: Option<String>,
     /// Your Talos worker configuration. Each server gets it patched with its own token, labels and taints.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -127,6 +131,16 @@ impl Bootstrap {
         ];
         parts.into_iter().filter_map(|(field, part)| Some((field, part.as_ref()?)))
     }
+}
+
+/// 34 for v1.34.3+k3s1.
+pub fn minor(version: &str) -> Option<u32> {
+    version.split('.').nth(1)?.parse().ok()
+}
+
+/// The first release of k0s with this Kubernetes version. Its components leave the last number out.
+pub fn k0s_release(version: &str) -> String {
+    if version.ends_with("+k0s") { format!("{version}.0") } else { version.to_owned() }
 }
 
 /// An https URL with a host, and with no credentials, since it is shown to every server.

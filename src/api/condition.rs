@@ -6,6 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub const READY: &str = "Ready";
+/// On a class or a pool that only an edit can make Ready. Flux and Helm then stop waiting for it.
+pub const STALLED: &str = "Stalled";
 /// On a class or a pool that works, but probably not as its author meant.
 pub const HAS_WARNINGS: &str = "HasWarnings";
 
@@ -21,6 +23,7 @@ pub const REGISTRATION_HEALTHY: &str = "NodeRegistrationHealthy";
 pub const ROLLOUT_HALTED: &str = "RolloutHalted";
 pub const RESTARTS_FORBIDDEN: &str = "RestartsForbidden";
 pub const PODS_NOT_SCHEDULED: &str = "PodsNotScheduled";
+pub const OTHER_AUTOSCALER_RUNNING: &str = "OtherAutoscalerRunning";
 pub const QUOTA_REACHED: &str = "QuotaReached";
 
 pub const LAUNCHED: &str = "Launched";
@@ -140,5 +143,7 @@ impl Conditions {
             State::True | State::Because(_) => 2,
         });
         self.set(READY, worst.unwrap_or(State::True), generation, now);
+        let invalid = if let State::False(cause) = self.state(VALIDATION_SUCCEEDED) { Some(cause) } else { None };
+        self.set_or_remove(STALLED, invalid, generation, now);
     }
 }

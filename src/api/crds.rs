@@ -1,13 +1,31 @@
 //! The CustomResourceDefinitions, generated from the Rust types.
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSON};
 use kube::CustomResourceExt;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{HCloudNodeClass, NodeClaim, NodePool};
+use super::{HCloudNodeClass, NodeClaim, NodePool, labels};
+
+/// Deleting a CRD deletes all of its objects, so Flux and Argo CD must never prune one.
+const PRUNE_GUARDS: [(&str, &str); 2] = [
+    ("argocd.argoproj.io/sync-options", "Prune=false,Delete=false"),
+    ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
+];
 
 pub fn all() -> [CustomResourceDefinition; 3] {
-    [HCloudNodeClass::crd(), NodeClaim::crd(), NodePool::crd()]
+    [awaiting_status(HCloudNodeClass::crd()), NodeClaim::crd(), awaiting_status(NodePool::crd())].map(|mut crd| {
+        crd.metadata.annotations = Some(labels(PRUNE_GUARDS));
+        crd
+    })
+}
+
+/// kstatus, by which Flux and Helm wait, takes an object without a status for a healthy one.
+fn awaiting_status(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
+    let schemas = crd.spec.versions.iter_mut().filter_map(|it| it.schema.as_mut()?.open_api_v3_schema.as_mut());
+    for status in schemas.filter_map(|schema| schema.properties.as_mut()?.get_mut("status")) {
+        status.default = Some(JSON(json!({"observedGeneration": -1})));
+    }
+    crd
 }
 
 pub fn to_yaml(crd: &CustomResourceDefinition) -> anyhow::Result<String> {

@@ -20,6 +20,7 @@ pub mod requirement;
 pub mod rollout_records;
 mod schedule;
 mod secret_ref;
+pub mod selector;
 pub mod span;
 pub mod spelling;
 pub mod spending_records;

@@ -48,6 +48,11 @@ pub mod label {
     /// The UID of the namespace kube-system, which tells two clusters of one name apart.
     pub const SERVER_CLUSTER_ID: &str = "karpenter.hetzner.cloud/cluster-id";
 
+    /// The only label that cluster-autoscaler puts on a server. It names no cluster.
+    pub const NODE_GROUP: &str = "hcloud/node-group";
+    /// On the server of `check --launch`, with the cluster's ID.
+    pub const LAUNCH_CHECK: &str = "karpenter.hetzner.cloud/launch-check";
+
     /// The labels whose values follow from the server type and location.
     pub const OF_OFFERING: [&str; 10] =
         [INSTANCE_TYPE, FAMILY, CPU_TYPE, ARCH, OS, REGION, ZONE, CSI_LOCATION, CAPACITY_TYPE, PROVIDED_BY];
@@ -104,6 +109,8 @@ pub mod annotation {
     pub const DELETED_IN_USE: &str = "karpenter.hetzner.cloud/deleted-in-use";
     /// On a pool: outside the schedules of its budgets, no voluntary disruption begins.
     pub const ONLY_DURING_SCHEDULES: &str = "karpenter.hetzner.cloud/only-during-schedules";
+    /// On a pool that grows and shrinks: the fewest nodes that it keeps.
+    pub const MIN_NODES: &str = "karpenter.hetzner.cloud/min-nodes";
     /// On the namespace kube-system: halts all voluntary disruption.
     pub const DISRUPTION_PAUSED: &str = "karpenter.hetzner.cloud/disruption-paused";
     /// "false" on a pod or a Deployment: no disruption waits for the workload.
@@ -126,6 +133,8 @@ pub mod taint {
     pub const STEERING: &str = "karpenter.hetzner.cloud/steering";
     /// Steers new pods away from a node whose pods would fit on the others, so that it can run empty.
     pub const UNNEEDED: &str = "karpenter.hetzner.cloud/unneeded";
+    /// Keeps pods off the node of `check --launch`.
+    pub const LAUNCH_CHECK: &str = "karpenter.hetzner.cloud/launch-check";
     pub const CLOUD_UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
     pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
     pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";

@@ -14,6 +14,7 @@ use super::{
     is_default,
     names::annotation,
     node_claim::Quantities,
+    selector::{SelectedResource, SelectorTerm},
     span::Span,
 };
 
@@ -38,10 +39,25 @@ use super::{
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
     {
-        "rule": "has(self.networkID) || self.enablePublicIPv4 || self.enablePublicIPv6",
-        "message": "a server needs an address: set networkID, enablePublicIPv4 or enablePublicIPv6",
+        "rule": "has(self.networkID) || has(self.networkSelectorTerms) || self.enablePublicIPv4 || self.enablePublicIPv6",
+        "message": "a server needs an address: set networkID, networkSelectorTerms, enablePublicIPv4 or enablePublicIPv6",
     },
-    {"rule": "has(self.networkID) || !has(self.subnet)", "message": "subnet needs networkID"},
+    {
+        "rule": "has(self.networkID) || has(self.networkSelectorTerms) || !has(self.subnet)",
+        "message": "subnet needs networkID or networkSelectorTerms",
+    },
+    {
+        "rule": "!has(self.networkID) || !has(self.networkSelectorTerms)",
+        "message": "set either networkID or networkSelectorTerms",
+    },
+    {
+        "rule": "!has(self.firewallIDs) || size(self.firewallIDs) == 0 || !has(self.firewallSelectorTerms)",
+        "message": "set either firewallIDs or firewallSelectorTerms",
+    },
+    {
+        "rule": "!has(self.sshKeyIDs) || size(self.sshKeyIDs) == 0 || !has(self.sshKeySelectorTerms)",
+        "message": "set either sshKeyIDs or sshKeySelectorTerms",
+    },
     {
         "rule": "!has(self.bootstrap) || !(has(self.userDataSecretRef) || has(self.userData) && self.userData != '')",
         "message": "bootstrap makes the user data: remove userData and userDataSecretRef, or move them to beforeJoin",
@@ -57,6 +73,10 @@ pub struct ClassSpec {
     #[serde(rename = "networkID", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub network_id: Option<i64>,
+    /// Selects the one network by ID, name or labels, in place of networkID.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(min = 1, max = 30))]
+    pub network_selector_terms: Vec<SelectorTerm>,
     /// The range of the network's subnet to take addresses from, such as 10.0.1.0/24. Nodes outside it are replaced.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = r"^([0-9]{1,3}\.){3}[0-9]{1,3}/[0-9]{1,2}$"))]
@@ -65,10 +85,19 @@ pub struct ClassSpec {
     #[serde(rename = "firewallIDs", default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 5))]
     pub firewall_ids: Vec<i64>,
+    /// Selects firewalls by ID, name or labels, in place of firewallIDs. Each term must match.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(min = 1, max = 30))]
+    pub firewall_selector_terms: Vec<SelectorTerm>,
     /// SSH keys for root. Editing the set replaces every node.
     #[serde(rename = "sshKeyIDs", default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 50))]
     pub ssh_key_ids: Vec<i64>,
+    /// Selects SSH keys by ID, name or labels, in place of sshKeyIDs. Each term must match. Every node is replaced when
+    /// the terms come to select other keys.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(min = 1, max = 30))]
+    pub ssh_key_selector_terms: Vec<SelectorTerm>,
     /// spread puts a pool's servers on different hosts, ten to a placement group. Editing it replaces every node.
     #[serde(default)]
     pub placement_group_strategy: PlacementStrategy,
@@ -110,6 +139,17 @@ pub struct ClassSpec {
     /// What happens to nodes that fail. Editing it replaces nothing.
     #[serde(default, skip_serializing_if = "is_default")]
     pub repair: Repair,
+}
+
+impl ClassSpec {
+    pub fn has_public_address(&self) -> bool {
+        self.enable_public_ipv4 || self.enable_public_ipv6
+    }
+
+    /// Hetzner's firewalls filter public traffic only, and cannot be applied to a server that has none.
+    pub fn effective_firewalls(&self) -> &[i64] {
+        if self.has_public_address() { &self.firewall_ids } else { &[] }
+    }
 }
 
 fn enabled() -> bool {
@@ -262,6 +302,21 @@ impl Default for Repair {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClassStatus {
+    /// The generation of the spec that this status describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// What networkSelectorTerms select.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub networks: Vec<SelectedResource>,
+    /// What firewallSelectorTerms select.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub firewalls: Vec<SelectedResource>,
+    /// What sshKeySelectorTerms select.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ssh_keys: Vec<SelectedResource>,
+    /// A digest of the terms that each of those lists is the result of.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub resolved_terms: Labels,
     /// The image per architecture. An architecture without one is not offered.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub resolved_images: Vec<ResolvedImage>,
@@ -345,7 +400,9 @@ impl HCloudNodeClass {
     /// Every edit leaves the class unchecked for a moment.
     pub fn awaits_check(&self) -> bool {
         let checked = self.conditions().get(condition::READY).and_then(|ready| ready.observed_generation);
-        !self.is_withdrawn() && checked != Some(self.generation())
+        // An earlier release calls a class Ready without looking its terms up.
+        let has_skipped_terms = self.conditions().is_true(condition::READY) && self.has_unresolved_terms();
+        !self.is_withdrawn() && (checked != Some(self.generation()) || has_skipped_terms)
     }
 
     /// Only answers for a ready class, so that an image never belongs to an earlier selector.

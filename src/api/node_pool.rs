@@ -162,6 +162,9 @@ pub enum BudgetReason {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PoolStatus {
+    /// The generation of the spec that this status describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
     /// The summed capacity of the pool's nodes, without those being deleted.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub resources: Quantities,
@@ -179,6 +182,12 @@ pub struct PoolStatus {
 impl NodePool {
     pub fn class_name(&self) -> &str {
         &self.spec.template.spec.node_class_ref.name
+    }
+
+    /// Zero for a static pool, and for a value that is no number.
+    pub fn minimum_size(&self) -> usize {
+        let given = super::Meta::annotation(self, super::names::annotation::MIN_NODES).filter(|_| !self.is_static());
+        given.and_then(|text| text.trim().parse().ok()).unwrap_or_default()
     }
 
     pub fn is_static(&self) -> bool {

@@ -11,6 +11,7 @@ use super::{
     names::{ON_DEMAND, label},
     node_class::{ClassSpec, ImageFamily},
     quantity,
+    selector::{ANY_VALUE, ResourceKind},
 };
 
 pub const QUALIFIED_NAME: &str = r"^([a-z0-9]([a-z0-9.-]*[a-z0-9])?/)?[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$";
@@ -155,10 +156,16 @@ pub fn class(spec: &ClassSpec) -> Result<(), String> {
     if spec.locations.is_empty() {
         return Err("spec.locations is empty; name at least one, such as fsn1".to_owned());
     }
-    if spec.network_id.is_none() && (spec.subnet.is_some() || !(spec.enable_public_ipv4 || spec.enable_public_ipv6)) {
-        return Err(
-            "spec.networkID is missing; a subnet needs it, and so does a server with no public address".to_owned()
-        );
+    if !spec.asks_for(ResourceKind::Network) && (spec.subnet.is_some() || !spec.has_public_address()) {
+        let problem = "a subnet needs it or networkSelectorTerms, and so does a server with no public address";
+        return Err(format!("spec.networkID is missing; {problem}"));
+    }
+    for kind in ResourceKind::ALL {
+        for term in spec.terms(kind) {
+            let valid = |value: &str| if value == ANY_VALUE { String::new() } else { value.to_owned() };
+            let wanted = term.labels.iter().map(|(key, value)| (key.clone(), valid(value))).collect();
+            labels(&format!("spec.{}", kind.terms_field()), &wanted, |_| false)?;
+        }
     }
     if let Some(given) = &spec.bootstrap {
         bootstrap(spec, given)?;

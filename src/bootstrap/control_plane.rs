@@ -11,7 +11,10 @@ use webpki::EndEntityCert;
 
 use super::Failure;
 use crate::{
-    api::{bootstrap::parse_url, hash::sha256},
+    api::{
+        bootstrap::{minor, parse_url},
+        hash::sha256,
+    },
     cluster::{Cluster, ClusterError},
 };
 
@@ -49,7 +52,6 @@ impl ControlPlane {
 
     /// The version to install: the class's, or else the API server's if that has the distribution's `mark`.
     pub fn release(&self, field: &str, wanted: Option<&str>, mark: &str) -> Result<String, Failure> {
-        let minor = |version: &str| version.split('.').nth(1).and_then(|minor| minor.parse::<u32>().ok());
         let running = &self.version;
         let problem = match wanted {
             Some(wanted) if minor(running).is_some() && minor(wanted) > minor(running) => {
@@ -103,7 +105,8 @@ async fn advertised(cluster: &Cluster) -> Result<Option<Url>, Failure> {
     let found = cluster.call(Api::<EndpointSlice>::namespaced(cluster.client(), "default").get_opt("kubernetes")).await;
     let Some(slice) = found.map_err(forbidden("EndpointSlice default/kubernetes".to_owned()))? else { return Ok(None) };
     let port = slice.ports.iter().flatten().find_map(|port| u16::try_from(port.port?).ok());
-    let ready = slice.endpoints.iter().filter(|it| it.conditions.as_ref().and_then(|it| it.ready) != Some(false));
+    let ready =
+        slice.endpoints.iter().flatten().filter(|it| it.conditions.as_ref().and_then(|it| it.ready) != Some(false));
     let addresses = ready.flat_map(|endpoint| &endpoint.addresses).filter_map(|it| it.parse::<IpAddr>().ok());
     let is_public = |address: &IpAddr| !matches!(address, IpAddr::V4(address) if address.is_private());
     let address = addresses.filter(|address| !address.is_loopback()).min_by_key(|it| (is_public(it), *it));

@@ -6,7 +6,7 @@ use super::{
     control_plane::ControlPlane,
     token::JoinToken,
 };
-use crate::api::bootstrap::Kubeadm;
+use crate::api::bootstrap::{Kubeadm, minor};
 
 /// The first whose kubeadm reads the `v1beta4` configuration that the script writes.
 const OLDEST_MINOR: u32 = 31;
@@ -14,7 +14,7 @@ const OLDEST_MINOR: u32 = 31;
 pub fn join(kubeadm: &Kubeadm, control_plane: &ControlPlane, token: &JoinToken) -> Result<Join, Failure> {
     let release = control_plane.release("kubeadm.version", kubeadm.version.as_deref(), "")?;
     let version = release.trim_start_matches('v').split(['-', '+']).next().unwrap_or_default();
-    if version.split('.').nth(1).and_then(|minor| minor.parse().ok()) < Some(OLDEST_MINOR) {
+    if minor(version) < Some(OLDEST_MINOR) {
         let problem = format!("{release} is older than 1.{OLDEST_MINOR}; upgrade, or write your own join");
         return Err(Failure::fault("VersionUnusable", format!("spec.bootstrap.kubeadm.version: {problem}")));
     }

@@ -80,19 +80,19 @@ pub async fn user_data(
 }
 
 /// Whether user data can be made for each pool of the class. Writes nothing.
-pub async fn check(
-    cluster: &Cluster,
-    snapshot: &Snapshot,
-    class: &HCloudNodeClass,
-    status: &ClassStatus,
-) -> Result<(), Failure> {
+pub async fn check(cluster: &Cluster, snapshot: &Snapshot, class: &HCloudNodeClass) -> Result<(), Failure> {
     let Some(bootstrap) = &class.spec.bootstrap else { return plain(cluster, &class.spec).await.map(drop) };
-    let sources = Sources::read(cluster, snapshot, &class.spec, Some(status), bootstrap).await?;
+    let sources = Sources::read(cluster, snapshot, &class.spec, class.status.as_ref(), bootstrap).await?;
     token::check_access(cluster).await?;
     for pool in snapshot.pools.values().filter(|pool| pool.class_name() == class.name()) {
         sources.render(&Registration::sample(Some(pool)), &JoinToken::sample())?;
     }
     sources.render(&Registration::sample(None), &JoinToken::sample()).map(drop)
+}
+
+/// Where generated joins reach the API server.
+pub async fn api_server_url(cluster: &Cluster, snapshot: &Snapshot) -> Result<reqwest::Url, Failure> {
+    Ok(ControlPlane::discover(cluster, snapshot.policy.api_server_url.as_deref()).await?.url)
 }
 
 async fn plain(cluster: &Cluster, spec: &ClassSpec) -> Result<SecretString, Failure> {
@@ -122,11 +122,16 @@ impl<'a> Renderer<'a> {
         method: JoinMethod<'a>,
         parts: &Parts,
     ) -> Result<Self, Failure> {
+        let families = rancher::ip_families(snapshot);
         let make_join: MakeJoin<'a> = match method {
             JoinMethod::Talos => return Ok(Self::Talos),
             JoinMethod::Kubeadm(kubeadm) => Box::new(move |plane, token| kubeadm::join(kubeadm, plane, token)),
-            JoinMethod::K3s(agent) => Box::new(move |plane, token| rancher::join(&rancher::K3S, agent, plane, token)),
-            JoinMethod::Rke2(agent) => Box::new(move |plane, token| rancher::join(&rancher::RKE2, agent, plane, token)),
+            JoinMethod::K3s(agent) => {
+                Box::new(move |plane, token| rancher::join(&rancher::K3S, agent, families, plane, token))
+            }
+            JoinMethod::Rke2(agent) => {
+                Box::new(move |plane, token| rancher::join(&rancher::RKE2, agent, families, plane, token))
+            }
             JoinMethod::K0s(version) => Box::new(move |plane, token| k0s::join(version, plane, token)),
             JoinMethod::Custom => {
                 let text = parts.get("join").cloned().unwrap_or_default();
@@ -134,6 +139,9 @@ impl<'a> Renderer<'a> {
             }
         };
         let control_plane = ControlPlane::discover(cluster, snapshot.policy.api_server_url.as_deref()).await?;
+        if let JoinMethod::K0s(version) = method {
+            k0s::check_worker_config(cluster, version, &control_plane).await?;
+        }
         Ok(Self::CloudInit { control_plane, make_join })
     }
 }

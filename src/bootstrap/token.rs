@@ -117,7 +117,16 @@ impl<'a> TokenSecret<'a> {
 }
 
 fn belongs_to(secret: &Secret, claim: &NodeClaim) -> bool {
-    secret.owner_references().iter().any(|owner| Some(&owner.uid) == claim.metadata.uid.as_ref())
+    if is_stored(claim) {
+        secret.owner_references().iter().any(|owner| Some(&owner.uid) == claim.metadata.uid.as_ref())
+    } else {
+        secret.label(label::TOKEN_CLAIM) == Some(claim.name())
+    }
+}
+
+/// The claim of `check --launch` exists in memory only. Kubernetes would delete a token that it owns at once.
+fn is_stored(claim: &NodeClaim) -> bool {
+    claim.metadata.resource_version.is_some()
 }
 
 fn field<'a>(secret: &'a Secret, key: &str) -> Option<&'a str> {
@@ -168,7 +177,7 @@ pub async fn issue(
                 name: Some(stored.name()),
                 labels: Some(labels([(label::TOKEN_CLAIM, claim.name())])),
                 // Kubernetes then deletes the token of a claim that never registers.
-                owner_references: claim.owner_ref(&()).map(|owner| vec![owner]),
+                owner_references: claim.owner_ref(&()).filter(|_| is_stored(claim)).map(|owner| vec![owner]),
                 ..ObjectMeta::default()
             },
             type_: Some("bootstrap.kubernetes.io/token".to_owned()),

@@ -39,9 +39,13 @@ fn expand(text: &str, variables: &Data) -> String {
 }
 
 impl<'a> DeployedPod<'a> {
+    pub fn new(cluster: &'a Cluster, namespace: &'a str, pod: PodSpec) -> Self {
+        Self { cluster, namespace, pod }
+    }
+
     pub async fn read(cluster: &'a Cluster, namespace: &'a str, name: &str) -> anyhow::Result<Option<Self>> {
         let deployment = cluster.call(Api::<Deployment>::namespaced(cluster.client(), namespace).get_opt(name)).await?;
-        Ok(deployment.and_then(|it| it.spec?.template.spec).map(|pod| Self { cluster, namespace, pod }))
+        Ok(deployment.and_then(|it| it.spec.template.spec).map(|pod| Self { cluster, namespace, pod }))
     }
 
     /// No Secret is opened for a value that is not used: a variable that is not `wanted` may be empty or left out.

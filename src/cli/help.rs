@@ -33,7 +33,10 @@ mod tests {
     use super::*;
 
     /// Each command that connects to something, with one of its own options.
-    const COMMANDS: [(&str, &str); 11] = [
+    const COMMANDS: [(&str, &str); 14] = [
+        ("init", "--image"),
+        ("types", "--location"),
+        ("uninstall", "--keep-servers"),
         ("estimate", "--html"),
         ("history", "--pool"),
         ("cost", "--output"),

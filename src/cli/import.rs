@@ -10,15 +10,14 @@ use std::{
 use anyhow::{Context as _, bail};
 use clap::{Args, Subcommand};
 use jiff::Timestamp;
-use serde_json::Value;
 
 use super::{
     deployment::{DeployedPod, words},
     manifest,
-    output::{count, say},
+    output::{count, documents, say},
 };
 use crate::{
-    api::{Meta, validate},
+    api::{Meta, selector::SelectorTerm, validate},
     cluster::Cluster,
     hetzner::{Hetzner, HetznerError},
     migrate::import::{
@@ -27,7 +26,7 @@ use crate::{
     },
     model::cloud::Catalogue,
     operator,
-    plan::capacity::class_check,
+    plan::capacity::{class_check, selection},
     runtime::{Access, LeaderFence},
 };
 
@@ -76,7 +75,7 @@ struct Autoscaler {
     access: Access,
 }
 
-fn dns_name(text: &str) -> Result<String, String> {
+pub fn dns_name(text: &str) -> Result<String, String> {
     let is_valid = !text.is_empty() && validate::is_label_value(text) && import::object_name(text) == text;
     if is_valid { Ok(text.to_owned()) } else { Err("use at most 63 lower-case letters, digits and dashes".to_owned()) }
 }
@@ -163,7 +162,7 @@ pub async fn run(arguments: ImportArguments) -> anyhow::Result<()> {
             Ok(import) => break import,
             Err(ImportError::Invalid(problem)) => bail!(problem),
             Err(ImportError::NeedsLookup(lookup)) => {
-                let id = look_up(hetzner.as_ref(), &lookup).await?;
+                let id = arguments.look_up(hetzner.as_ref(), &lookup).await?;
                 project.ids.insert(lookup, id);
             }
         }
@@ -178,25 +177,52 @@ pub async fn run(arguments: ImportArguments) -> anyhow::Result<()> {
         eprintln!("Wrote {} to {file}. Apply that file, then delete it.", count(import.secrets.len(), "Secret"));
     }
     say(documents(&import.manifests)?.trim_end())?;
+    if !import.secrets.is_empty() {
+        eprintln!("The cloud-init and the image are today's. Import again after each upgrade of the cluster.");
+    }
     if !import.notes.0.is_empty() {
         eprintln!("Not carried over:\n- {}", import.notes.0.join("\n- "));
     }
     Ok(())
 }
 
-async fn look_up(hetzner: Option<&Hetzner>, lookup: &Lookup) -> anyhow::Result<i64> {
-    let wanted = match lookup {
-        Lookup::Named { kind, name } => format!("{} {name:?}", kind.replace("ssh_", "SSH ")),
-        Lookup::Image { text, architecture } => format!("{architecture} image {text:?}"),
-    };
-    let hetzner =
-        hetzner.with_context(|| format!("the {wanted} needs looking up; set HCLOUD_TOKEN, or give its ID"))?;
-    let found = match lookup {
-        Lookup::Named { kind, name } => hetzner.id_named(kind, name).await,
-        Lookup::Image { text, architecture } => hetzner.image_called(text, architecture).await,
-    };
-    let found = found.with_context(|| format!("cannot look up the {wanted}"))?;
-    found.with_context(|| format!("the token's project has no {wanted}; check the name and the token"))
+impl Autoscaler {
+    /// The inner error is for a name that the right project lacks.
+    async fn look_up(&self, hetzner: Option<&Hetzner>, lookup: &Lookup) -> anyhow::Result<Result<i64, String>> {
+        let wanted = match lookup {
+            Lookup::Named { kind, name } => format!("{} {name:?}", kind.noun()),
+            Lookup::Image { text, architecture } => format!("{architecture} image {text:?}"),
+        };
+        let hetzner =
+            hetzner.with_context(|| format!("the {wanted} needs looking up; set HCLOUD_TOKEN, or give its ID"))?;
+        let failed = || format!("cannot look up the {wanted}");
+        let (kind, name) = match lookup {
+            Lookup::Named { kind, name } => (*kind, name),
+            Lookup::Image { text, architecture } => {
+                let found = hetzner.image_called(text, architecture).await.with_context(failed)?;
+                let missing = || format!("the token's project has no {wanted}; check the name and the token");
+                return found.map(Ok).with_context(missing);
+            }
+        };
+        let all = hetzner.resources(kind).await.with_context(failed)?;
+        if let Some(found) = all.iter().find(|resource| resource.name == *name) {
+            return Ok(Ok(found.id));
+        }
+        let choices = selection::choices(&SelectorTerm { name: Some(name.clone()), ..SelectorTerm::default() }, &all);
+        anyhow::ensure!(
+            self.is_project_of_cluster(hetzner).await.unwrap_or(false),
+            "the token's project has no {wanted}, and is not known to be this cluster's, so check the token and \
+             KUBECONFIG; {choices}"
+        );
+        Ok(Err(choices))
+    }
+
+    async fn is_project_of_cluster(&self, hetzner: &Hetzner) -> anyhow::Result<bool> {
+        let (cluster, _) = operator::kubernetes_unchecked(&self.access, LeaderFence::closed()).await?;
+        cluster.watches().start_and_find_gaps().await;
+        let snapshot = cluster.store.snapshot();
+        Ok(hetzner.all_servers().await?.iter().any(|server| snapshot.node_on(server).is_some()))
+    }
 }
 
 /// Notes what would keep a class unready, or a pool from launching.
@@ -231,10 +257,6 @@ async fn check(
         }
     }
     Ok(())
-}
-
-fn documents(manifests: &[Value]) -> anyhow::Result<String> {
-    manifests.iter().map(|manifest| Ok(format!("---\n{}", serde_saphyr::to_string(manifest)?))).collect()
 }
 
 /// Running the same import again finds its own file, and is no error.

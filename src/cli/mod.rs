@@ -11,6 +11,7 @@ mod explain;
 mod help;
 mod history;
 mod import;
+mod init;
 mod installed;
 mod manifest;
 mod output;
@@ -20,6 +21,8 @@ mod replace;
 mod rollout;
 mod run;
 mod status;
+mod types;
+mod uninstall;
 mod view;
 
 use std::{io::ErrorKind, process::ExitCode};
@@ -41,9 +44,13 @@ enum CliCommand {
     /// Show what zimmerer would save on a cluster, before it is installed; changes nothing
     #[command(after_help = estimate::after_help())]
     Estimate(Box<estimate::EstimateArguments>),
+    /// Read the cluster and the Hetzner project, and print a class, a pool and chart values for them; changes nothing
+    Init(Box<init::InitArguments>),
+    /// List Hetzner's server types with their size, price and stock
+    Types(Box<types::TypesArguments>),
     /// Run the controller
     Run(Box<Settings>),
-    /// Check the token, CRDs, permissions, classes and pools, and look for another autoscaler; changes nothing
+    /// Check the token, CRDs, permissions, classes and pools, and look for another autoscaler; --launch tries a server
     #[command(after_help = check::AFTER_HELP)]
     Check(Box<check::CheckArguments>),
     /// Show pools, nodes, cost, drift and what holds up a rollout
@@ -66,6 +73,8 @@ enum CliCommand {
     Import(Box<import::ImportArguments>),
     /// Preview, or with --confirm take over, the running servers of cluster-autoscaler
     Adopt(Box<adopt::AdoptArguments>),
+    /// Preview, or with --confirm carry out, the removal of all that zimmerer has made, with or without its servers
+    Uninstall(Box<uninstall::UninstallArguments>),
     /// Print the CustomResourceDefinitions
     Crds(crds::CrdsArguments),
     /// Print a shell completion script
@@ -101,6 +110,9 @@ impl CliCommand {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Estimate(arguments) => estimate::run(*arguments).await?,
+            Self::Init(arguments) => init::run(*arguments).await?,
+            Self::Types(arguments) => types::run(*arguments).await?,
+            Self::Uninstall(arguments) => uninstall::run(*arguments).await?,
             Self::Run(settings) => run::run(*settings).await?,
             Self::Check(arguments) => return check::run(*arguments).await,
             Self::Status(arguments) => status::run(*arguments).await?,

@@ -30,6 +30,10 @@ pub fn say(text: &str) -> anyhow::Result<()> {
     Ok(writeln!(io::stdout(), "{text}")?)
 }
 
+pub fn documents(manifests: &[serde_json::Value]) -> anyhow::Result<String> {
+    manifests.iter().map(|manifest| Ok(format!("---\n{}", serde_saphyr::to_string(manifest)?))).collect()
+}
+
 /// Returns `None` if there is no row.
 pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Option<String> {
     let mut table = Table::new();

@@ -8,7 +8,8 @@ use std::{
 use governor::{DefaultDirectRateLimiter, Quota};
 use jiff::Timestamp;
 use k8s_openapi::{
-    api::core::v1 as core, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+    api::{coordination::v1::Lease, core::v1 as core},
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube::{
     Api, Client, CustomResourceExt,
@@ -287,6 +288,17 @@ impl Cluster {
             }
         }
         Ok(false)
+    }
+
+    /// `None` if the Lease does not exist, is released or has run out.
+    pub async fn lease_holder(&self, namespace: &str, name: &str) -> Result<Option<String>, ClusterError> {
+        let lease = self.call(Api::<Lease>::namespaced(self.client(), namespace).get_opt(name)).await?;
+        Ok(lease.and_then(|lease| {
+            let spec = lease.spec?;
+            let is_held =
+                Timestamp::now().duration_since(spec.renew_time?.0).as_secs() <= spec.lease_duration_seconds?.into();
+            spec.holder_identity.filter(|holder| is_held && !holder.is_empty())
+        }))
     }
 
     /// `None` if the Secret or the key does not exist.

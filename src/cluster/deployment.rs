@@ -22,7 +22,7 @@ const FIELD_MANAGER: &str = "zimmerer";
 pub(super) fn trim(deployment: Deployment) -> Option<DeploymentState> {
     let opt_outs = pod::opt_outs(&deployment);
     let generation = deployment.generation();
-    let spec = deployment.spec?;
+    let spec = deployment.spec;
     let status = deployment.status.unwrap_or_default();
     let replicas = i64::from(spec.replicas.unwrap_or(1));
     let strategy = spec.strategy.unwrap_or_default();

@@ -77,7 +77,7 @@ macro_rules! built_in {
 }
 
 macro_rules! custom {
-    ($kind:literal => $table:ident, if $is_ours:expr $(, unless $fault:expr)?) => {
+    ($kind:literal => $table:ident, keep $keep:expr $(, unless $fault:expr)?) => {
         const KIND: &'static str = $kind;
         type Wire = DeserializeGuard<Self>;
         type Entry = Self;
@@ -96,13 +96,13 @@ macro_rules! custom {
 
         fn trim(mut self, _: &mut Profiles) -> Option<Self> {
             self.metadata.managed_fields = None;
-            Some(self).filter($is_ours)
+            $keep(self)
         }
     };
 }
 
 impl Cached for HCloudNodeClass {
-    custom!("HCloudNodeClass" => classes, if |_| true);
+    custom!("HCloudNodeClass" => classes, keep |class: Self| Some(class.resolved()));
 
     fn change(_: &mut Snapshot, key: &str, _: Option<&Self>, _: Option<&Self>) -> Option<Change> {
         Some(Change::Class(key.to_owned()))
@@ -110,7 +110,7 @@ impl Cached for HCloudNodeClass {
 }
 
 impl Cached for NodePool {
-    custom!("NodePool" => pools, if |pool| pool.spec.template.spec.node_class_ref.is_ours(),
+    custom!("NodePool" => pools, keep |pool: Self| pool.spec.template.spec.node_class_ref.is_ours().then_some(pool),
         unless |pool: &Self| pool.spec.template.spec.node_class_ref.misspelling());
 
     fn change(snapshot: &mut Snapshot, key: &str, old: Option<&Self>, new: Option<&Self>) -> Option<Change> {
@@ -126,7 +126,7 @@ impl Cached for NodePool {
 }
 
 impl Cached for NodeClaim {
-    custom!("NodeClaim" => claims, if |claim| claim.spec.node.node_class_ref.is_ours());
+    custom!("NodeClaim" => claims, keep |claim: Self| claim.spec.node.node_class_ref.is_ours().then_some(claim));
 
     fn change(_: &mut Snapshot, key: &str, old: Option<&Self>, new: Option<&Self>) -> Option<Change> {
         let claim = new.or(old)?;
@@ -160,7 +160,11 @@ impl Cached for core::Node {
         let addresses = status.addresses.unwrap_or_default();
         let address = |kind: &str| addresses.iter().find(|address| address.type_ == kind).map(|it| it.address.clone());
         let (allocatable, extended) = pod::split(pod::amounts(status.allocatable.as_ref()));
+        let system = status.node_info.unwrap_or_default();
         Some(model::Node {
+            kubelet_version: system.kubelet_version,
+            runs_talos: system.os_image.starts_with("Talos"),
+            pod_cidrs: spec.pod_cidrs.iter().flatten().filter_map(|range| range.parse().ok()).collect(),
             name: metadata.name?,
             uid: metadata.uid.unwrap_or_default(),
             resource_version: metadata.resource_version.unwrap_or_default(),
@@ -208,10 +212,21 @@ impl Cached for core::Pod {
         Some(pod::trim(self, profiles))
     }
 
-    fn change(snapshot: &mut Snapshot, _: &str, old: Option<&model::Pod>, new: Option<&model::Pod>) -> Option<Change> {
+    fn change(
+        snapshot: &mut Snapshot,
+        key: &str,
+        old: Option<&model::Pod>,
+        new: Option<&model::Pod>,
+    ) -> Option<Change> {
         METRICS.pod_changed(old, new);
         if let Some(old) = old.filter(|old| new.is_none_or(|new| new.uid != old.uid)) {
             snapshot.evictions.remove(&old.uid);
+        }
+        let is_autoscaler = new.is_some_and(|pod| pod.profile.is_cluster_autoscaler);
+        if is_autoscaler != snapshot.cluster_autoscaler_pods.contains(key) {
+            let pods = &mut snapshot.cluster_autoscaler_pods;
+            _ = if is_autoscaler { pods.insert(key.to_owned()) } else { pods.remove(key) };
+            return Some(Change::OtherAutoscaler);
         }
         if new.is_some_and(model::Pod::is_waiting) {
             return (!old.is_some_and(model::Pod::is_waiting)).then_some(Change::PodWaiting);
@@ -233,7 +248,7 @@ impl Cached for DaemonSet {
         if self.deleted().is_some() {
             return None;
         }
-        Some(pod::of_template(self.spec?.template, &self.metadata.namespace?, &self.metadata.name?, profiles))
+        Some(pod::of_template(self.spec.template, &self.metadata.namespace?, &self.metadata.name?, profiles))
     }
 }
 
@@ -270,9 +285,9 @@ impl Cached for PodDisruptionBudget {
                 namespace_labels: None,
                 labels: spec.selector.map(pod::selector),
             },
-            allowed: status.disruptions_allowed,
+            allowed: status.disruptions_allowed.unwrap_or_default(),
             allows_unready: spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow")
-                || (1..=status.current_healthy).contains(&status.desired_healthy),
+                || status.desired_healthy.is_some_and(|desired| desired > 0 && status.current_healthy >= Some(desired)),
             never_allows: is(spec.max_unavailable, &["0", "0%"]) || is(spec.min_available, &["100%"]),
         })
     }

@@ -1,5 +1,6 @@
 //! Kubernetes: watches and our own unseen writes, turned into a `Snapshot`, and the calls that change it.
 
+mod certificates;
 mod client;
 mod conflicts;
 mod deployment;

@@ -12,6 +12,8 @@ const PAGE_SIZE: u32 = 100;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Product {
     ClusterAutoscaler,
+    /// With a cloud provider such as Cluster API, it adds nodes of its own, and cannot delete ours.
+    ClusterAutoscalerOfOtherProvider,
     Karpenter,
 }
 
@@ -30,11 +32,23 @@ enum Evidence {
     Lease { name: String, holder: String },
 }
 
+impl OtherAutoscaler {
+    pub fn can_delete_our_servers(&self) -> bool {
+        self.product != Product::ClusterAutoscalerOfOtherProvider
+    }
+
+    /// As `namespace/name`, if a Deployment runs it.
+    pub fn deployment(&self) -> Option<String> {
+        let Evidence::Workload(workload) = &self.evidence else { return None };
+        Some(format!("{}/{}", self.namespace, workload.strip_prefix("deployment/")?))
+    }
+}
+
 impl fmt::Display for OtherAutoscaler {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let Self { product, namespace, evidence } = self;
         let product = match product {
-            Product::ClusterAutoscaler => "cluster-autoscaler",
+            Product::ClusterAutoscaler | Product::ClusterAutoscalerOfOtherProvider => "cluster-autoscaler",
             Product::Karpenter => "a Karpenter provider",
         };
         match evidence {
@@ -77,12 +91,21 @@ fn product_of(container: &Container) -> Option<Product> {
         // It may have been put into its predecessor's Deployment, or pushed to its repository.
         None
     } else if names.iter().any(is_autoscaler) {
-        Some(Product::ClusterAutoscaler)
+        let words = container.command.iter().chain(&container.args).flatten();
+        let mut words = words.flat_map(|word| word.split([' ', '=', '"', '\''])).filter(|word| !word.is_empty());
+        let provider = words.find(|word| word.trim_start_matches('-') == "cloud-provider").and_then(|_| words.next());
+        // A variable may well stand for hetzner.
+        let is_other = provider.is_some_and(|name| !name.starts_with("hetzner") && !name.starts_with('$'));
+        Some(if is_other { Product::ClusterAutoscalerOfOtherProvider } else { Product::ClusterAutoscaler })
     } else if names.iter().any(is_karpenter) || is_karpenters_controller {
         Some(Product::Karpenter)
     } else {
         None
     }
+}
+
+pub(super) fn is_cluster_autoscaler(container: &Container) -> bool {
+    product_of(container) == Some(Product::ClusterAutoscaler)
 }
 
 fn workload(pod: &Pod) -> String {
@@ -107,17 +130,13 @@ fn of_pod(pod: &Pod) -> Option<OtherAutoscaler> {
 async fn of_lease(cluster: &Cluster) -> Result<Option<OtherAutoscaler>, ClusterError> {
     let namespace = "kube-system";
     let name = "cluster-autoscaler";
-    let leases = Api::<k8s_openapi::api::coordination::v1::Lease>::namespaced(cluster.client(), namespace);
-    let spec = match cluster.call(leases.get_opt(name)).await {
+    let holder = match cluster.lease_holder(namespace, name).await {
         Err(ClusterError::Refused { code: 403, .. }) => None,
-        lease => lease?.and_then(|lease| lease.spec),
+        holder => holder?,
     };
-    Ok(spec.and_then(|spec| {
-        let age = jiff::Timestamp::now().duration_since(spec.renew_time?.0);
-        let is_held = age.as_secs() <= spec.lease_duration_seconds?.into();
-        let holder = spec.holder_identity.filter(|holder| is_held && !holder.is_empty())?;
+    Ok(holder.map(|holder| {
         let evidence = Evidence::Lease { name: name.to_owned(), holder };
-        Some(OtherAutoscaler { product: Product::ClusterAutoscaler, namespace: namespace.to_owned(), evidence })
+        OtherAutoscaler { product: Product::ClusterAutoscaler, namespace: namespace.to_owned(), evidence }
     }))
 }
 
@@ -132,7 +151,7 @@ pub async fn find(cluster: &Cluster) -> Result<Vec<OtherAutoscaler>, ClusterErro
         let Some(token) = list.metadata.continue_.filter(|token| !token.is_empty()) else { break };
         page = page.continue_token(&token);
     }
-    if !found.iter().any(|autoscaler| autoscaler.product == Product::ClusterAutoscaler) {
+    if !found.iter().any(|autoscaler| autoscaler.product != Product::Karpenter) {
         found.extend(of_lease(cluster).await?);
     }
     Ok(found.into_iter().collect())

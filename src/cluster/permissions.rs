@@ -116,6 +116,10 @@ pub async fn may_restart(cluster: &Cluster, account: Option<&ServiceAccount>) ->
     Ok(true)
 }
 
+pub async fn may_list_certificate_requests(cluster: &Cluster) -> Result<bool, ClusterError> {
+    Permission::everywhere("list", "certificatesigningrequests.certificates.k8s.io").is_granted(cluster, None).await
+}
+
 /// What keeping the history needs.
 pub async fn may_keep_history(cluster: &Cluster, account: Option<&ServiceAccount>) -> Result<bool, ClusterError> {
     let named = format!("configmaps {HISTORY}");

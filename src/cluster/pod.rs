@@ -109,6 +109,7 @@ pub fn trim(pod: core::Pod, profiles: &mut Profiles) -> Pod {
         is_expendable,
         is_pinned,
         is_node_helper,
+        is_cluster_autoscaler: spec.containers.iter().any(super::other_autoscalers::is_cluster_autoscaler),
         never_preempts: spec.preemption_policy.as_deref() == Some("Never"),
         critical: matches!(
             spec.priority_class_name.as_deref(),

@@ -44,6 +44,8 @@ pub enum Change {
     PodWaiting,
     /// A pod that was waiting has got this node.
     PodBound(String),
+    /// A pod of cluster-autoscaler has come or gone.
+    OtherAutoscaler,
     Other,
 }
 

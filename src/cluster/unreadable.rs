@@ -32,12 +32,14 @@ impl Cluster {
             serde_json::from_value(object.data["status"]["conditions"].clone()).unwrap_or_default();
         let message = format!("zimmerer cannot read it: {problem}; its nodes are left alone until you correct that");
         let mut conditions = stored.clone();
-        for kind in [condition::VALIDATION_SUCCEEDED, condition::READY] {
-            conditions.set(kind, State::False(Cause::new("Unreadable", &message)), object.generation(), snapshot.now);
-        }
+        let generation = object.generation();
+        let unreadable = State::False(Cause::new("Unreadable", &message));
+        conditions.set(condition::VALIDATION_SUCCEEDED, unreadable, generation, snapshot.now);
+        conditions.summarize(&[condition::VALIDATION_SUCCEEDED], generation, snapshot.now);
         if conditions != stored {
             let version = &object.metadata.resource_version;
-            let patch = json!({"metadata": {"resourceVersion": version}, "status": {"conditions": conditions}});
+            let status = json!({"observedGeneration": generation, "conditions": conditions});
+            let patch = json!({"metadata": {"resourceVersion": version}, "status": status});
             self.write(api.patch_status(name, &PatchParams::default(), &Patch::Merge(patch))).await?;
         }
         Ok(())

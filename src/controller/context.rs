@@ -2,14 +2,13 @@
 
 use std::{
     collections::HashSet,
-    sync::atomic::{AtomicBool, AtomicUsize, Ordering},
+    sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering},
 };
 
 use anyhow::Context as _;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use parking_lot::Mutex;
-use rand::seq::IndexedRandom;
 use serde_json::json;
 use tokio::sync::Notify;
 
@@ -31,7 +30,11 @@ use crate::{
     model::{Snapshot, cloud::Server, identity},
     plan::{
         nodeclaim::failure,
-        provisioning::{PoolAnnotation, planned_claim::PlannedNodeClaim, returning_demand},
+        provisioning::{
+            PoolAnnotation,
+            planned_claim::{self, PlannedNodeClaim},
+            returning_demand,
+        },
     },
     runtime::{METRICS, PlanningLock, Settings},
 };
@@ -57,6 +60,8 @@ pub struct Context {
     pub(super) eviction_lock: Mutex<()>,
     /// How often the token had changed when the servers were last listed.
     listed_with_token: AtomicUsize,
+    /// Counts up from a random number.
+    names_drawn: AtomicU32,
     pub(super) classes: Workers,
     pub(super) pools: Workers,
     pub(super) claims: Workers,
@@ -64,14 +69,6 @@ pub struct Context {
     pub(super) provision_due: Notify,
     pub(super) steer_due: Notify,
     pub(super) disrupt_due: Notify,
-}
-
-/// No vowels, so that no name spells a word.
-fn random_suffix() -> String {
-    (0..5)
-        .filter_map(|_| b"bcdfghjklmnpqrstvwxz2456789".choose(&mut rand::rng()))
-        .map(|byte| char::from(*byte))
-        .collect()
 }
 
 impl Context {
@@ -92,6 +89,7 @@ impl Context {
             may_have_empty_groups: AtomicBool::new(true),
             eviction_lock: Mutex::default(),
             listed_with_token: AtomicUsize::new(0),
+            names_drawn: AtomicU32::new(rand::random()),
             classes: Workers::default(),
             pools: Workers::default(),
             claims: Workers::default(),
@@ -122,8 +120,15 @@ impl Context {
         }
     }
 
-    pub(super) fn name_claim(planned: PlannedNodeClaim) -> NodeClaim {
-        planned.into_claim(&random_suffix())
+    pub(super) fn name_claim(&self, planned: PlannedNodeClaim) -> NodeClaim {
+        let snapshot = self.snapshot();
+        loop {
+            let suffix = planned_claim::suffix(self.names_drawn.fetch_add(1, Ordering::Relaxed));
+            let name = planned.name(&suffix);
+            if !snapshot.claims.contains_key(&name) && !snapshot.nodes.contains_key(&name) {
+                return planned.into_claim(&suffix);
+            }
+        }
     }
 
     pub(super) async fn create_claim(&self, claim: &NodeClaim, reason: &str) -> anyhow::Result<()> {

@@ -2,6 +2,8 @@
 
 mod batcher;
 mod catalogue;
+mod certificates;
+mod class_check;
 mod context;
 mod disruption;
 mod garbage_collection;
@@ -18,9 +20,9 @@ mod worker;
 
 use std::sync::Arc;
 
+pub use class_check::{check as check_class, learn_surroundings};
 pub use context::Context;
 use futures::{FutureExt, future::BoxFuture};
-pub use nodeclass::check as check_class;
 pub use reclaim::reclaim;
 pub use restart_permission::learn_restart_permission;
 use tokio::sync::mpsc;
@@ -52,6 +54,7 @@ pub fn tasks(
         ("disrupt", disruption::run(shared()).boxed()),
         ("collect", garbage_collection::run(shared()).boxed()),
         ("catalogue", catalogue::run(shared()).boxed()),
+        ("certificates", certificates::run(shared()).boxed()),
         ("meter", meter::run(shared()).boxed()),
         ("watchdog", watchdog(shared()).boxed()),
     ]
@@ -96,6 +99,11 @@ async fn dispatch(context: Arc<Context>, mut changes: mpsc::UnboundedReceiver<Ch
                 wake_claims(&|claim| {
                     claim.status.as_ref().is_some_and(|status| status.node_name.as_ref() == Some(node))
                 });
+            }
+            Change::OtherAutoscaler => {
+                for pool in snapshot.pools.keys() {
+                    context.pools.wake(pool);
+                }
             }
             Change::PodWaiting | Change::Other => {}
         }

@@ -7,35 +7,20 @@ use tokio::time::Instant;
 
 use super::{
     Context,
+    class_check::{check, learn_surroundings},
     worker::{Next, Reconciler},
 };
 use crate::{
     api::{
         HCloudNodeClass, Meta, NodePool,
-        condition::{self, Cause, State},
+        condition::{self, State},
         hash, labels,
         names::{CLASS_FINALIZER, annotation},
         node_class::ClassStatus,
-        validate,
     },
-    bootstrap::{self, Failure},
-    cluster::Cluster,
-    hetzner::Hetzner,
     model::{Snapshot, fleet::Fleet},
-    plan::{
-        capacity::{allocatable, class_check},
-        findings,
-    },
+    plan::{capacity::allocatable, findings},
 };
-
-const CHECKS: [&str; 6] = [
-    condition::VALIDATION_SUCCEEDED,
-    condition::LOCATIONS_READY,
-    condition::IMAGES_READY,
-    condition::NETWORK_READY,
-    condition::RESOURCES_READY,
-    condition::USER_DATA_READY,
-];
 
 #[derive(Default)]
 pub struct NodeClassReconciler {
@@ -71,7 +56,7 @@ impl Reconciler for NodeClassReconciler {
             (hash::CLASS.hash_key, &*hash::CLASS.hash(&class.spec)),
             (hash::CLASS.version_key, hash::CLASS.current.name),
         ];
-        if context.cluster.annotate(class, &labels(stamp)).await? {
+        if !class.has_unresolved_terms() && context.cluster.annotate(class, &labels(stamp)).await? {
             return Ok(Next::Idle);
         }
         let settings = &context.settings;
@@ -90,12 +75,20 @@ impl Reconciler for NodeClassReconciler {
         let mut status = class.status.clone().unwrap_or_default();
         let wanted = |kind: &str| is_due || (is_retry && !class.conditions().is_true(kind));
         let all_answered = check(&context.cluster, &context.hetzner, &snapshot, class, &mut status, wanted).await;
-        status.learned = allocatable::learn(&Fleet::new(&snapshot), class);
-        let warnings = findings::of_class(class);
+        if !class.has_unresolved_terms() {
+            status.learned = allocatable::learn(&Fleet::new(&snapshot), class);
+        }
+        if is_due {
+            learn_surroundings(&context.cluster, &context.hetzner, &[&class.spec]).await;
+        }
+        let warnings = findings::of_class(&context.snapshot(), class);
         let summary = findings::summary(&warnings);
         status.conditions.set_or_remove(condition::HAS_WARNINGS, summary, class.generation(), snapshot.now);
+        // A CRD of an earlier release drops observedGeneration, so its absence alone is no reason to write.
+        status.observed_generation = status.observed_generation.and(Some(class.generation()));
         if class.status.as_ref() != Some(&status) {
-            context.cluster.set_status(class, &status).await?;
+            let observed = ClassStatus { observed_generation: Some(class.generation()), ..status.clone() };
+            context.cluster.set_status(class, &observed).await?;
             for note in allocatable::surprises(&snapshot.catalogue, class, &status.learned) {
                 context.events.warn(class, "AllocatableBelowPrediction", note);
             }
@@ -139,81 +132,4 @@ async fn keep_while_in_use(context: &Context, snapshot: &Snapshot, class: &HClou
         context.cluster.set_finalizer(class, CLASS_FINALIZER, false).await?;
     }
     Ok(false)
-}
-
-/// Runs the wanted checks. One that cannot be made keeps its last result, and `false` is returned.
-pub async fn check(
-    cluster: &Cluster,
-    hetzner: &Hetzner,
-    snapshot: &Snapshot,
-    class: &HCloudNodeClass,
-    status: &mut ClassStatus,
-    wanted: impl Fn(&str) -> bool,
-) -> bool {
-    let generation = class.generation();
-    let mut all_answered = true;
-    for kind in CHECKS.into_iter().filter(|kind| wanted(kind)) {
-        let state = match check_one(kind, cluster, hetzner, snapshot, class, status).await {
-            Ok(result) => result.into(),
-            Err(error) => {
-                tracing::warn!(
-                    class = class.name(),
-                    check = kind,
-                    error = format!("{error:#}"),
-                    "cannot check a class"
-                );
-                all_answered = false;
-                if status.conditions.if_true(kind).is_some_and(|last| last.observed_generation == Some(generation)) {
-                    continue;
-                }
-                State::Unknown(Cause::new("CheckFailed", format!("{error:#}")))
-            }
-        };
-        status.conditions.set(kind, state, generation, snapshot.now);
-    }
-    status.conditions.summarize(&CHECKS, generation, snapshot.now);
-    all_answered
-}
-
-async fn check_one(
-    kind: &str,
-    cluster: &Cluster,
-    hetzner: &Hetzner,
-    snapshot: &Snapshot,
-    class: &HCloudNodeClass,
-    status: &mut ClassStatus,
-) -> anyhow::Result<Result<(), Cause>> {
-    let spec = &class.spec;
-    Ok(match (kind, spec.network_id) {
-        (condition::VALIDATION_SUCCEEDED, _) => {
-            validate::class(spec).map_err(|problem| Cause::new("InvalidSpec", problem))
-        }
-        (condition::LOCATIONS_READY, _) => class_check::locations(spec, &snapshot.catalogue),
-        // An invalid label would change the meaning of the query.
-        (condition::IMAGES_READY, _) if validate::class(spec).is_err() => {
-            Err(Cause::new("InvalidSpec", "the spec is invalid"))
-        }
-        (condition::IMAGES_READY, _) => {
-            let resolved =
-                class_check::images(&spec.image_selector, &hetzner.images(&spec.image_selector).await?, snapshot.now);
-            status.resolved_images = resolved.clone().unwrap_or_default();
-            resolved.map(drop)
-        }
-        (condition::NETWORK_READY, Some(id)) => {
-            let network = hetzner.network(id).await?;
-            status.network_gateway = network.as_ref().and_then(|network| network.gateway.clone());
-            class_check::network(spec, id, network.as_ref(), &snapshot.catalogue)
-        }
-        (condition::RESOURCES_READY, _) => {
-            if let Some(id) = hetzner.first_missing("firewall", &spec.firewall_ids).await? {
-                Err(class_check::missing("FirewallNotFound", "firewallIDs", "firewall", id))
-            } else if let Some(id) = hetzner.first_missing("ssh_key", &spec.ssh_key_ids).await? {
-                Err(class_check::missing("SSHKeyNotFound", "sshKeyIDs", "SSH key", id))
-            } else {
-                Ok(())
-            }
-        }
-        (condition::USER_DATA_READY, _) => Failure::split(bootstrap::check(cluster, snapshot, class, status).await)?,
-        _ => Ok(()),
-    })
 }

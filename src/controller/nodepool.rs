@@ -7,7 +7,7 @@ use super::{
     worker::{Next, Reconciler},
 };
 use crate::{
-    api::{NodePool, condition, hash, labels},
+    api::{NodePool, condition, hash, labels, node_pool::PoolStatus},
     model::{fleet::Fleet, identity},
     plan::{self, findings, nodeclaim::rollout_state},
 };
@@ -40,7 +40,14 @@ impl Reconciler for NodePoolReconciler {
         }
         let fleet = Fleet::new(&snapshot);
         let status = plan::nodepool::status(&fleet, pool);
-        if pool.status.as_ref() != Some(&status) {
+        // A CRD of an earlier release drops observedGeneration, so its absence alone is no reason to write.
+        let is_stored = |stored: &PoolStatus| {
+            PoolStatus {
+                observed_generation: stored.observed_generation.or(status.observed_generation),
+                ..stored.clone()
+            } == status
+        };
+        if !pool.status.as_ref().is_some_and(is_stored) {
             context.cluster.set_status(pool, &status).await?;
             if let Some(halted) = status.conditions.get(condition::ROLLOUT_HALTED) {
                 context.events.warn(pool, condition::ROLLOUT_HALTED, &halted.message);

@@ -57,7 +57,7 @@ pub async fn run(context: Arc<Context>) {
 
 async fn create(context: &Context, mut planned: PlannedNodeClaim) -> anyhow::Result<()> {
     let pods = std::mem::take(&mut planned.pods);
-    let claim = Context::name_claim(planned);
+    let claim = context.name_claim(planned);
     context.create_claim(&claim, "provisioned").await?;
     for pod in &pods {
         context.events.note(pod, "Nominated", format!("Pod should schedule on NodeClaim {}", claim.name()));

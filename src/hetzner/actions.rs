@@ -29,11 +29,13 @@ pub struct Actions {
 }
 
 impl Actions {
-    /// `None` while they run. One failure fails them all at once.
+    /// `None` while they run. One failure fails them all at once. A cancellation only follows from another failure, so
+    /// it is reported last.
     pub fn outcome(&self, ids: &[i64], owner: &str) -> Option<Result<(), HetznerError>> {
         let mut followed = self.followed.lock();
         let now = Instant::now();
         let mut outcome = Some(Ok(()));
+        let mut cancelled = None;
         for id in ids {
             let action = followed.entry(*id).or_insert_with(|| {
                 self.added.notify_one();
@@ -41,6 +43,7 @@ impl Actions {
             });
             action.asked = now;
             match &action.result {
+                Some(Err(error)) if error.code() == "canceled" => cancelled = Some(error.clone()),
                 Some(Err(error)) => return Some(Err(error.clone())),
                 Some(Ok(())) => {}
                 // The others wait for the first, so polling them now would only spend requests.
@@ -48,7 +51,20 @@ impl Actions {
                 None => outcome = None,
             }
         }
-        outcome
+        outcome.map(|succeeded| cancelled.map_or(succeeded, Err))
+    }
+
+    /// For a command, which has nothing else to do meanwhile.
+    pub async fn wait(hetzner: &Hetzner, ids: &[i64], interval: Duration) -> Result<(), HetznerError> {
+        let actions = Self::default();
+        let following = actions.follow(hetzner, interval, |_| ());
+        tokio::pin!(following);
+        loop {
+            if let Some(outcome) = actions.outcome(ids, "") {
+                return outcome;
+            }
+            _ = tokio::time::timeout(interval / 4, &mut following).await;
+        }
     }
 
     pub async fn follow(&self, hetzner: &Hetzner, interval: Duration, wake: impl Fn(&str)) {
@@ -88,7 +104,9 @@ impl Actions {
     fn record(&self, hetzner: &Hetzner, action: wire::ActionJson) -> Option<String> {
         let result = match (action.status.as_str(), action.error) {
             ("success", _) => Ok(()),
-            ("error", problem) => Err(problem.unwrap_or_default().into_error(None, |text| hetzner.scrub(text))),
+            ("error", problem) => {
+                Err(problem.unwrap_or_default().of_action(&action.command).into_error(None, |text| hetzner.scrub(text)))
+            }
             _ => return None,
         };
         let mut followed = self.followed.lock();

@@ -3,6 +3,7 @@
 use thiserror::Error;
 
 pub(super) const RATE_LIMITED: &str = "rate_limit_exceeded";
+const NETWORK_FULL: &str = "network_full";
 
 /// No variant holds any part of a token, or quotes user data.
 #[derive(Clone, Debug, Error)]
@@ -31,6 +32,12 @@ pub enum Remedy<'a> {
 }
 
 impl HetznerError {
+    /// What attaching another server to a full network would come to.
+    pub fn of_full_network() -> Self {
+        let (code, message) = ("no_subnet_available".to_owned(), "the network is full".to_owned());
+        Self::Refused { status: Some(422), code, message, limit: None }
+    }
+
     pub fn code(&self) -> &str {
         match self {
             Self::Refused { code, .. } => code,
@@ -57,6 +64,7 @@ impl HetznerError {
             "placement_error" => Remedy::OtherGroupOrOffering,
             "placement_group_member_limit_reached" => Remedy::OtherGroup,
             "resource_limit_exceeded" => Remedy::RaiseQuota(limit.as_deref().unwrap_or("resource_limit")),
+            "no_subnet_available" => Remedy::RaiseQuota(NETWORK_FULL),
             "uniqueness_error" | "service_error" => Remedy::LookUp,
             "conflict" | "locked" | RATE_LIMITED | "maintenance" => Remedy::Retry,
             _ if status.is_some_and(|status| status >= 500) => Remedy::LookUp,

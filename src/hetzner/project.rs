@@ -4,8 +4,8 @@ use futures::future::try_join_all;
 
 use super::{Hetzner, HetznerError, Priority::Refresh, wire};
 use crate::{
-    api::{Labels, node_class::ImageSelector},
-    model::cloud::{Catalogue, Image, Network},
+    api::{Labels, node_class::ImageSelector, selector::ResourceKind},
+    model::cloud::{Catalogue, Image, Network, ProjectResource},
 };
 
 pub(super) fn selector(labels: &Labels) -> (&'static str, String) {
@@ -47,14 +47,22 @@ impl Hetzner {
         Ok(network.map(|mut network| {
             network.subnets.retain(|subnet| subnet.kind != "vswitch");
             let gateway = network.subnets.iter().find_map(|subnet| subnet.gateway.clone());
-            Network { subnets: network.subnets.into_iter().map(|it| (it.ip_range, it.network_zone)).collect(), gateway }
+            Network {
+                subnets: network.subnets.into_iter().map(|it| (it.ip_range, it.network_zone)).collect(),
+                gateway,
+                servers: network.servers.len(),
+            }
         }))
     }
 
-    /// `kind` is `network`, `firewall` or `ssh_key`.
-    pub async fn id_named(&self, kind: &str, name: &str) -> Result<Option<i64>, HetznerError> {
-        let found: Vec<wire::IdJson> = self.list(&format!("{kind}s"), &[("name", name.to_owned())], Refresh).await?;
-        Ok(found.first().map(|it| it.id))
+    pub async fn resources(&self, kind: ResourceKind) -> Result<Vec<ProjectResource>, HetznerError> {
+        let collection = match kind {
+            ResourceKind::Network => "networks",
+            ResourceKind::Firewall => "firewalls",
+            ResourceKind::SshKey => "ssh_keys",
+        };
+        let all: Vec<wire::ResourceJson> = self.list(collection, &[], Refresh).await?;
+        Ok(all.into_iter().map(Into::into).collect())
     }
 
     /// The image with this name, or else the newest snapshot that the text selects by its labels.
@@ -68,16 +76,6 @@ impl Hetzner {
             let usable = images.into_iter().map(Image::from).filter(|image| image.available);
             if let Some(newest) = usable.max_by_key(|image| (image.created, image.id)) {
                 return Ok(Some(newest.id));
-            }
-        }
-        Ok(None)
-    }
-
-    /// The first of `ids` that the project lacks. `kind` is `firewall` or `ssh_key`.
-    pub async fn first_missing(&self, kind: &str, ids: &[i64]) -> Result<Option<i64>, HetznerError> {
-        for id in ids {
-            if self.get::<wire::IdJson>(&format!("{kind}s/{id}"), kind, Refresh).await?.is_none() {
-                return Ok(Some(*id));
             }
         }
         Ok(None)

@@ -68,10 +68,11 @@ impl Hetzner {
         Ok(server.map(|server| server.into_model(asked)))
     }
 
-    /// A server with a subnet is created stopped and unattached, as only attaching can choose the range.
+    /// A server in a network is created stopped, as one that starts while it is attached may boot without the interface.
+    /// With a subnet it is also unattached, as only attaching can choose the range.
     pub async fn create_server(&self, new: &NewServer<'_>) -> Result<(Server, Vec<i64>), HetznerError> {
         let class = new.class;
-        let firewalls = BTreeSet::from_iter(&class.firewall_ids).into_iter().map(|id| json!({"firewall": id}));
+        let firewalls = BTreeSet::from_iter(class.effective_firewalls()).into_iter().map(|id| json!({"firewall": id}));
         // The crate's request model would send SSH keys as strings, which Hetzner reads as names.
         let mut body = json!({
             "name": new.name,
@@ -84,7 +85,7 @@ impl Hetzner {
             "firewalls": firewalls.collect::<Vec<_>>(),
             "networks": Vec::from_iter(class.network_id.filter(|_| class.subnet.is_none())),
             "public_net": {"enable_ipv4": class.enable_public_ipv4, "enable_ipv6": class.enable_public_ipv6},
-            "start_after_create": class.subnet.is_none(),
+            "start_after_create": class.network_id.is_none(),
         });
         if let Some(group) = new.placement_group {
             body["placement_group"] = group.into();

@@ -13,6 +13,7 @@ use crate::{
     model::{
         billing::Tariff,
         cloud::{self, Listing, Power},
+        label_selector::LabelSelector,
     },
 };
 
@@ -38,6 +39,10 @@ pub struct ErrorJson {
 }
 
 impl ErrorJson {
+    pub fn of_action(self, command: &str) -> Self {
+        Self { message: format!("{} (in the action {command})", self.message), ..self }
+    }
+
     pub fn into_error(self, status: Option<u16>, scrub: impl Fn(&str) -> String) -> HetznerError {
         let clean = |text: &str| scrub(text).chars().take(LONGEST_MESSAGE).collect::<String>();
         let fields = self.details["fields"].as_array().into_iter().flatten();
@@ -122,7 +127,7 @@ struct PrivateNet {
 #[derive(Deserialize)]
 struct PublicNet {
     ipv4: Option<Address>,
-    ipv6: Option<serde::de::IgnoredAny>,
+    ipv6: Option<Address>,
     #[serde(default, deserialize_with = "or_default")]
     firewalls: Vec<IdJson>,
 }
@@ -158,6 +163,7 @@ impl ServerJson {
             firewalls: self.public_net.firewalls.iter().map(|firewall| firewall.id).collect(),
             ipv4: self.public_net.ipv4.map(|address| address.ip),
             has_ipv6: self.public_net.ipv6.is_some(),
+            ipv6_range: self.public_net.ipv6.and_then(|range| range.ip.parse().ok()),
             placement_group: self.placement_group.map(|group| group.id),
             protected: self.protection.delete,
             seen,
@@ -175,6 +181,8 @@ pub struct ImageJson {
     created: Timestamp,
     disk_size: f64,
     description: Option<String>,
+    #[serde(default, deserialize_with = "or_default")]
+    labels: Labels,
     os_flavor: Option<String>,
     os_version: Option<String>,
     deprecation: Option<Deprecation>,
@@ -189,6 +197,7 @@ impl From<ImageJson> for cloud::Image {
             flavor: image.os_flavor.unwrap_or_default(),
             version: image.os_version.unwrap_or_default(),
             description: image.description.unwrap_or_default(),
+            labels: image.labels,
             disk_gb: image.disk_size.ceil() as i64,
             created: image.created,
             available: image.status == "available",
@@ -282,8 +291,27 @@ impl PricingJson {
 }
 
 #[derive(Deserialize)]
+pub struct ResourceJson {
+    id: i64,
+    name: String,
+    #[serde(default, deserialize_with = "or_default")]
+    labels: Labels,
+    #[serde(default, deserialize_with = "or_default")]
+    applied_to: Vec<Value>,
+}
+
+impl From<ResourceJson> for cloud::ProjectResource {
+    fn from(ResourceJson { id, name, labels, applied_to }: ResourceJson) -> Self {
+        let selectors = applied_to.iter().filter_map(|target| target["label_selector"]["selector"].as_str());
+        Self { id, name, labels, server_selectors: selectors.map(LabelSelector::parse).collect() }
+    }
+}
+
+#[derive(Deserialize)]
 pub struct NetworkJson {
     pub subnets: Vec<SubnetJson>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub servers: Vec<i64>,
 }
 
 #[derive(Deserialize)]

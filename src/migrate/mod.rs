@@ -1,6 +1,8 @@
-//! Migrating from another autoscaler: importing its configuration, and taking over its servers.
+//! Coming and going: a first class for a cluster, another autoscaler's configuration and servers, and uninstalling.
 
 pub mod import;
+pub mod init;
 pub mod takeover;
 #[cfg(test)]
 mod tests;
+pub mod uninstall;

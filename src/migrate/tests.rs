@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 
 use super::takeover::{self, GROUP};
 use crate::{
-    api::names::label,
+    api::names::{annotation, label},
     model::cloud::Server,
+    plan::provisioning,
     simulate::test_cluster::{TestCluster, disruption_settings},
 };
 
@@ -48,4 +49,33 @@ fn a_server_is_skipped_if_its_pool_would_disrupt_it_at_once() {
             assert!(printed["action"] == action && printed["notes"].to_string().contains(note), "{printed}");
         }
     }
+}
+
+fn set_minimum(cluster: &mut TestCluster, minimum: &str) {
+    let pool = std::sync::Arc::make_mut(cluster.snapshot_mut().pools.get_mut("web").unwrap());
+    pool.metadata.annotations.get_or_insert_default().insert(annotation::MIN_NODES.to_owned(), minimum.to_owned());
+}
+
+#[test]
+fn a_minimum_size_counts_the_groups_nodes_before_they_are_adopted() {
+    for (minimum, launches) in [("3", 0), ("5", 2)] {
+        let (mut cluster, _) = left_by_autoscaler();
+        let group = json!({"spec": {"template": {"metadata": {"labels": {GROUP: "web"}}}}});
+        cluster.patch("NodePool", "web", group);
+        set_minimum(&mut cluster, minimum);
+        assert_eq!(provisioning::plan(cluster.snapshot()).claims.len(), launches);
+    }
+}
+
+#[test]
+fn consolidation_stops_at_the_minimum_size() {
+    let mut cluster = TestCluster::running(4, "cx23");
+    let small = json!({"name": "main", "resources": {"requests": {"cpu": "100m"}}});
+    cluster.scale("web", 0);
+    cluster.patch("Deployment", "web", template_spec(json!({"containers": [small]})));
+    cluster.scale("web", 8);
+    cluster.patch("NodePool", "web", disruption_settings(json!({"consolidateAfter": "0s"})));
+    set_minimum(&mut cluster, "2");
+    cluster.run_for(std::time::Duration::from_secs(3 * 3600));
+    assert_eq!((cluster.claims_of("web").len(), cluster.launches_of("web")), (2, 4));
 }

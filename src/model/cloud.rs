@@ -2,9 +2,10 @@
 
 use std::{collections::BTreeMap, net::Ipv4Addr};
 
+use ipnet::Ipv6Net;
 use jiff::Timestamp;
 
-use super::billing::Tariff;
+use super::{billing::Tariff, label_selector::LabelSelector};
 use crate::api::{Labels, labels, names::label};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -86,6 +87,8 @@ pub struct Server {
     /// The public address.
     pub ipv4: Option<String>,
     pub has_ipv6: bool,
+    /// The public IPv6 network, if Hetzner has told it.
+    pub ipv6_range: Option<Ipv6Net>,
     pub placement_group: Option<i64>,
     pub protected: bool,
     /// When the request that returned this was sent.
@@ -120,6 +123,7 @@ pub struct Image {
     pub flavor: String,
     pub version: String,
     pub description: String,
+    pub labels: Labels,
     pub disk_gb: i64,
     pub created: Timestamp,
     pub available: bool,
@@ -131,6 +135,24 @@ pub struct Network {
     /// The range and the network zone of each subnet.
     pub subnets: Vec<(String, String)>,
     pub gateway: Option<String>,
+    pub servers: usize,
+}
+
+impl Network {
+    /// By the limit that Hetzner documents for every project.
+    pub fn is_full(&self) -> bool {
+        self.servers >= 100
+    }
+}
+
+/// A network, a firewall or an SSH key.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ProjectResource {
+    pub id: i64,
+    pub name: String,
+    pub labels: Labels,
+    /// Of a firewall: it applies to every server that one of these selects.
+    pub server_selectors: Vec<LabelSelector>,
 }
 
 /// Something that Hetzner refused, and that is not asked for again for a while.

@@ -2,12 +2,14 @@
 
 pub mod amounts;
 pub mod billing;
+pub mod certificate;
 pub mod cloud;
 pub mod costs;
 pub mod fleet;
 pub mod history;
 pub mod identity;
 pub mod index;
+pub mod label_selector;
 pub mod node;
 pub mod ownership;
 pub mod pod;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use ipnet::IpNet;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
@@ -36,6 +37,9 @@ pub struct Node {
     /// When `ready` last changed.
     pub ready_changed: Timestamp,
     pub address: Option<String>,
+    pub pod_cidrs: Vec<IpNet>,
+    pub kubelet_version: String,
+    pub runs_talos: bool,
     pub capacity: Amounts,
     pub allocatable: Amounts,
     pub extended: BTreeMap<String, i64>,

@@ -69,6 +69,8 @@ pub struct Profile {
     pub is_node_helper: bool,
     /// Its priority is below `EXPENDABLE_PODS_PRIORITY_CUTOFF`.
     pub is_expendable: bool,
+    /// It runs a cluster-autoscaler that can delete Hetzner servers.
+    pub is_cluster_autoscaler: bool,
     pub extended: BTreeMap<String, i64>,
     pub constraints: Constraints,
     /// Something that the pod asks for and that zimmerer cannot plan.

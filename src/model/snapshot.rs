@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::{
     Node, Pod, RefusedClaim,
-    cloud::{Catalogue, Server, Unavailable},
+    cloud::{Catalogue, ProjectResource, Server, Unavailable},
     pod::DisruptionBudget,
     volume::{Attachment, StorageClass, Volume, VolumeClaim},
     workload::DeploymentState,
@@ -57,9 +57,12 @@ pub struct Snapshot {
     pub evictions: OrdSet<String>,
     /// The UIDs of the pods for which provisioning last found no node.
     pub pods_without_room: Arc<HashSet<String>>,
+    /// The pods of a cluster-autoscaler that can delete our servers, by `namespace/name`.
+    pub cluster_autoscaler_pods: OrdSet<String>,
     /// Each pool that this process has seen deleted, as it was last seen.
     pub deleted_pools: Objects<NodePool>,
 
+    pub surroundings: Arc<Surroundings>,
     pub catalogue: Arc<Catalogue>,
     pub servers: OrdMap<i64, Arc<Server>>,
     /// When the last listing of the servers began.
@@ -78,6 +81,15 @@ pub struct NamespaceState {
     pub created: Timestamp,
     pub labels: Labels,
     pub pauses_disruption: bool,
+}
+
+/// What the warnings about a class depend on, and no watch tells. Each is `None` until it has been read.
+#[derive(Clone, Debug, Default)]
+pub struct Surroundings {
+    pub api_server_version: Option<String>,
+    /// The host at which generated joins reach the API server.
+    pub api_server_host: Option<String>,
+    pub firewalls: Option<Vec<ProjectResource>>,
 }
 
 /// The settings that decisions depend on.
@@ -195,6 +207,11 @@ impl Snapshot {
 
     pub fn is_disruption_paused(&self) -> bool {
         self.system_namespace().is_some_and(|namespace| namespace.pauses_disruption)
+    }
+
+    /// The ranges of a Node that has one of each IP family, the primary one first.
+    pub fn dual_stack_ranges(&self) -> Option<&[ipnet::IpNet]> {
+        self.nodes.values().map(|node| &node.pod_cidrs[..]).find(|ranges| ranges.len() > 1)
     }
 
     pub fn node_on(&self, server: &Server) -> Option<&Node> {

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{Connection, OnOutage};
 use crate::{
-    api::{HCloudNodeClass, Meta, Price, condition::READY, node_class::ClassStatus},
+    api::{Meta, Price, condition::READY, node_class::ClassStatus},
     controller,
     model::{Snapshot, fleet::Fleet},
     plan::capacity::allocatable,
@@ -48,8 +48,8 @@ impl CheckedClasses {
                 checked.at = Instant::now();
             }
             let learned = allocatable::learn(&Fleet::new(snapshot), class);
-            let status = Some(ClassStatus { learned, ..checked.status.clone() });
-            snapshot.classes.insert(class.name().to_owned(), Arc::new(HCloudNodeClass { status, ..(**class).clone() }));
+            let status = ClassStatus { learned, ..checked.status.clone() };
+            snapshot.classes.insert(class.name().to_owned(), Arc::new(class.with_status(status)));
             self.0.insert(key, checked);
         }
     }

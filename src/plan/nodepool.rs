@@ -2,7 +2,7 @@
 
 use super::{
     capacity::{launch_backoff, offering, quota::Quota, readiness, usage::Usage},
-    disruption::budget,
+    disruption::{budget, method::other_autoscaler},
     findings,
     nodeclaim::rollout_state,
 };
@@ -94,10 +94,13 @@ pub fn status(fleet: &Fleet, pool: &NodePool) -> PoolStatus {
     conditions.set_or_remove(condition::QUOTA_REACHED, quota, generation, snapshot.now);
     let forbidden = (!snapshot.may_restart_deployments).then(|| Cause::new("PermissionMissing", NO_RESTARTS));
     conditions.set_or_remove(condition::RESTARTS_FORBIDDEN, forbidden, generation, snapshot.now);
+    let other = other_autoscaler(snapshot).map(|blocker| Cause::new("ClusterAutoscaler", blocker.to_string()));
+    conditions.set_or_remove(condition::OTHER_AUTOSCALER_RUNNING, other, generation, snapshot.now);
     let warnings = findings::summary(&findings::of_pool(fleet, pool));
     conditions.set_or_remove(condition::HAS_WARNINGS, warnings, generation, snapshot.now);
     conditions.summarize(&[condition::VALIDATION_SUCCEEDED, condition::NODE_CLASS_READY], generation, snapshot.now);
 
     let node_class_observed_generation = class.map(Meta::generation);
-    PoolStatus { resources, nodes: nodes.len() as i64, node_class_observed_generation, conditions }
+    let observed_generation = Some(generation);
+    PoolStatus { observed_generation, resources, nodes: nodes.len() as i64, node_class_observed_generation, conditions }
 }

@@ -21,7 +21,7 @@ use crate::{
     },
     plan::{
         capacity::offering::{self, Offering},
-        disruption::Blocker,
+        disruption::method,
         scheduling::{NewNode, UnschedulableReason},
     },
 };
@@ -288,11 +288,11 @@ fn departing(snapshot: &Snapshot, node: &StateNode, departure: Departure, due: O
     if let Some(due) = due.filter(|due| due.action.takes_the_node()) {
         return NodeChange { action: if reason == Reason::Empty { NodeAction::Remove } else { due.action }, ..due };
     }
-    let is_paused = snapshot.is_disruption_paused() && reason != Reason::Unhealthy;
+    let pause = method::pause(snapshot).filter(|_| reason != Reason::Unhealthy);
     NodeChange {
         action: if is_replaced || reason.is_rollout() { NodeAction::Replace } else { NodeAction::Remove },
         reason: Some(reason.to_string()),
-        blocker: is_paused.then(|| Blocker::DisruptionPaused.to_string()),
+        blocker: pause.map(|blocker| blocker.to_string()),
         ..unchanged(node)
     }
 }

@@ -182,7 +182,8 @@ fn simulate_changes<'a>(
         saved = saved + state_node.tariff(fleet.snapshot).unwrap_or_default();
     }
     for pool in fleet.snapshot.pools.values() {
-        launched.extend(replicas::fill(&mut simulation, fleet, pool, MOST_REPLICAS).0);
+        let (filling, _) = replicas::fill(&mut simulation, fleet, pool, &launched, MOST_REPLICAS);
+        launched.extend(filling);
     }
     (launched, saved)
 }

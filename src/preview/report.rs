@@ -180,6 +180,7 @@ pub fn of(snapshot: &Snapshot) -> StatusReport {
         }
     };
     let billed = fleet.state_nodes.iter().chain(&fleet.kept).filter(|node| node.claim.is_some() && !node.is_gone());
+    let other_autoscaler = disruption::method::other_autoscaler(snapshot).map(|blocker| blocker.to_string());
     StatusReport {
         monthly_cost: billed.filter_map(|node| node.tariff(snapshot)).sum::<Tariff>().monthly,
         currency: snapshot.catalogue.currency.clone(),
@@ -188,7 +189,7 @@ pub fn of(snapshot: &Snapshot) -> StatusReport {
         unreadable: snapshot.unreadable.iter().map(|(object, problem)| format!("{object}: {problem}")).collect(),
         disruption_paused: snapshot.is_disruption_paused(),
         pending_pods: fleet.waiting.iter().map(|pod| pod.key()).collect(),
-        warnings: identity::shared_name(snapshot).into_iter().collect(),
+        warnings: identity::shared_name(snapshot).into_iter().chain(other_autoscaler).collect(),
         nodes,
     }
 }

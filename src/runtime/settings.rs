@@ -37,7 +37,7 @@ pub fn join_url(text: &str) -> Result<String, String> {
 #[derive(Args, Clone)]
 #[command(next_help_heading = CONNECTION_HEADING)]
 pub struct Access {
-    /// A Hetzner Cloud API token. A read-only one is enough, except for `run`, `check` and `adopt --confirm`
+    /// A Hetzner Cloud API token. A read-only one is enough, except for `run`, `check` and whatever takes `--confirm`
     #[arg(long, env, hide_env_values = true)]
     pub hcloud_token: Option<SecretString>,
     /// A file with the token, read again when it changes; takes precedence
@@ -242,6 +242,10 @@ pub struct Settings {
     #[arg(long, env, action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
     #[arg(value_parser = BoolishValueParser::new())]
     pub dry_run: bool,
+    /// Approve a kubelet's serving certificate if the name and addresses are those of its own server
+    #[arg(long, env, action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    #[arg(value_parser = BoolishValueParser::new())]
+    pub approve_kubelet_certificates: bool,
     #[command(flatten)]
     pub access: Access,
 

@@ -81,7 +81,7 @@ impl World {
             json!({"metadata": {"name": name, "generation": 1}, "spec": spec, "status": {"resolvedImages": images}});
         let mut class: HCloudNodeClass = serde_json::from_value(class).unwrap();
         class.status.get_or_insert_default().conditions.set(condition::READY, State::True, 1, self.snapshot.now);
-        self.snapshot.classes.insert(name.to_owned(), Arc::new(class));
+        self.snapshot.classes.insert(name.to_owned(), Arc::new(class.resolved()));
     }
 
     /// Creates or edits a pool of the class `default`. `spec` needs no `nodeClassRef` or `requirements`.

@@ -8,13 +8,13 @@ use tokio::process::Command;
 
 use crate::support::*;
 
-const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/charts/zimmerer");
+pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/charts/zimmerer");
 const ACCOUNT: &str = "system:serviceaccount:kube-system:zimmerer";
 const REQUIRED: [&str; 4] = ["--set", "clusterName=sandbox", "--set", "image.repository=example.org/zimmerer"];
 const POOL_CRD: &str = "nodepools.karpenter.sh";
 
 /// Runs helm with a home of its own.
-async fn run_helm(sandbox: &Sandbox, arguments: &[&str]) -> Result<String, String> {
+pub async fn run_helm(sandbox: &Sandbox, arguments: &[&str]) -> Result<String, String> {
     let home = tempfile::tempdir().unwrap();
     let mut helm = Command::new(tool("helm").unwrap());
     helm.env_clear()
@@ -41,7 +41,7 @@ fn environment(pod_spec: &Value) -> Vec<(&str, &str)> {
 }
 
 /// A kubeconfig that acts as the chart's ServiceAccount through the proxy, which sees every refusal, logged or not.
-fn account_kubeconfig(sandbox: &Sandbox, proxy: &Proxy) -> PathBuf {
+pub fn account_kubeconfig(sandbox: &Sandbox, proxy: &Proxy) -> PathBuf {
     let mut config: Value = serde_json::from_slice(&fs::read(proxy.kubeconfig()).unwrap()).unwrap();
     config["users"][0]["user"] = json!({"as": ACCOUNT});
     sandbox.write_file("account.kubeconfig", config.to_string())
@@ -65,7 +65,7 @@ async fn succeeds(command: &mut Command) {
     assert!(status.success(), "{}{}", String::from_utf8_lossy(&stdout), String::from_utf8_lossy(&stderr));
 }
 
-fn secret(namespace: &str, name: &str, key: &str, text: &str) -> Value {
+pub fn secret(namespace: &str, name: &str, key: &str, text: &str) -> Value {
     let metadata = json!({"namespace": namespace, "name": name});
     json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {key: text}})
 }

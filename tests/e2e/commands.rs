@@ -46,7 +46,9 @@ async fn plan_reads_manifests_however_they_were_saved_and_names_what_is_wrong(sa
     assert_eq!(clean.code, 3, "{}", clean.error);
     let list = json!({"apiVersion": "v1", "kind": "List", "items": [edited, {"apiVersion": "v1", "kind": "Secret"}]});
     for variant in [format!("\u{feff}# note\r\n---\r\n---\r\n{edited}\r\n---\r\n# end\r\n"), list.to_string()] {
-        assert_eq!(plan(sandbox, &variant, &["-o", "json"]).await.out, clean.out, "{variant}");
+        // Warnings name the line of their object, which is the fourth in the first variant.
+        let out = plan(sandbox, &variant, &["-o", "json"]).await.out.replace(".yaml:4:", ".yaml:1:");
+        assert_eq!(out, clean.out, "{variant}");
     }
 
     // The faults that are found without a cluster are in `tests/offline`.

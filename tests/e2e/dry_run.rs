@@ -70,5 +70,5 @@ async fn a_dry_run_tells_what_it_would_do_and_writes_nothing() {
     let requests = &sandbox.hetzner.requests()[asked..];
     assert!(requests.iter().all(|request| request.method == "GET"));
     assert_eq!(requests.iter().filter(|request| request.path == "/images").count(), 4, "one check for each class");
-    assert!(sandbox.get("HCloudNodeClass", "new").await.unwrap()["status"].is_null());
+    assert_eq!(sandbox.get("HCloudNodeClass", "new").await.unwrap()["status"], json!({"observedGeneration": -1}));
 }

@@ -12,6 +12,7 @@ mod consolidation;
 mod crash_points;
 mod drift;
 mod dry_run;
+mod first_day;
 mod garbage_collection;
 mod gitops;
 mod identity;

@@ -99,7 +99,7 @@ fn exported(scrape: &str) -> Names {
 
 /// Every word of the query must be PromQL's own, an exported metric, or a label of a metric that the query reads.
 fn assert_is_answerable(Query { expression, shown }: &Query, exported: &Names) {
-    const PROMQL: &str = "absent by count histogram_quantile increase last_over_time max max_over_time min offset or rate sum unless vector";
+    const PROMQL: &str = "absent by count histogram_quantile increase label_replace last_over_time max max_over_time min offset or rate sum unless vector";
     let (selectors, around) = selectors(expression);
     let mut available = BTreeSet::new();
     for (name, mut labels) in selectors {

@@ -13,12 +13,12 @@ use crate::{
 };
 
 #[track_caller]
-fn assert_finds(report: &Value, check: &str, status: &str, text: &str) {
+pub fn assert_finds(report: &Value, check: &str, status: &str, text: &str) {
     let is_it = |it: &Value| it["check"] == check && it["status"] == status && it["message"].to_string().contains(text);
     assert!(report["checks"].as_array().unwrap().iter().any(is_it), "no {status} {check} says {text:?}: {report:#}");
 }
 
-fn running_image(name: &str, image: &str) -> Value {
+pub fn running_image(name: &str, image: &str) -> Value {
     deployment(name, 1, "1m", "1Mi").with(template_spec(json!({"containers": [{"name": "main", "image": image}]})))
 }
 
@@ -97,7 +97,7 @@ async fn check_names_every_problem_at_once_and_changes_nothing() {
         ("classes", "bad: spec.locations"),
         ("classes", "bad: spec.firewallIDs"),
         ("pools", "lost: HCloudNodeClass absent does not exist"),
-        ("pools", "narrow: its requirements match no server type"),
+        ("pools", "narrow: it can launch nothing, as its requirements match no server type"),
         ("other-autoscalers", "kubectl -n default scale deployment/scaler --replicas=0"),
     ] {
         assert_finds(&report, name, "failed", text);

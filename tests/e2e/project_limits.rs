@@ -10,7 +10,6 @@ use crate::{rollout::steps::*, support::*};
 
 /// `spec` is that of a class in the network that is full.
 async fn a_full_network_holds_up_only_its_own_classes(spec: Value) {
-    let is_billed = spec["subnet"].is_string();
     let (sandbox, controller) = start(&[]).await;
     sandbox.kubelets.set_join(|server| if server.labels.is_empty() { Join::NeverRegisters } else { Join::Joins });
     for index in 0..99 {
@@ -25,10 +24,10 @@ async fn a_full_network_holds_up_only_its_own_classes(spec: Value) {
     Fleet::new("outside", 1).class(json!({"networkID": null})).launch(&sandbox).await;
     assert_eq!(controller.metric("zimmerer_quota_refusals_total", &[]).await, 1.0);
     assert_eq!(controller.metric("zimmerer_stock_outs_total", &[]).await, 0.0);
-    assert_eq!(sandbox.hetzner.servers().len(), 101, "no server is left that could not be attached");
+    assert_eq!(sandbox.hetzner.created().len(), 2, "no server is bought that could not be attached");
     let pool = existing(&sandbox, "NodePool", "waiting").await;
     let failures = pool.annotation("karpenter.hetzner.cloud/launch-failures");
-    assert_eq!(failures.is_some(), is_billed, "only an attempt that is billed counts towards a pause");
+    assert_eq!(failures, None, "only an attempt that is billed counts towards a pause");
 
     sandbox.delete("NodePool", "last").await;
     running(&sandbox, "waiting", 1).await;
@@ -40,8 +39,20 @@ async fn a_launch_that_a_full_network_refuses_holds_up_no_class_outside_it() {
 }
 
 #[tokio::test]
-async fn a_server_that_a_full_network_refuses_is_deleted_and_not_launched_again() {
+async fn no_server_is_ordered_for_a_subnet_of_a_full_network() {
     a_full_network_holds_up_only_its_own_classes(json!({"subnet": "10.0.1.0/24"})).await;
+}
+
+#[tokio::test]
+async fn a_server_that_a_full_subnet_refuses_is_deleted_and_not_launched_again() {
+    let (sandbox, controller) = start(&[]).await;
+    sandbox.hetzner.add_subnet(NETWORK_ID, "10.0.2.0/30", "eu-central").unwrap();
+    Fleet::new("web", 2).class(json!({"subnet": "10.0.2.0/30"})).launch(&sandbox).await;
+    sandbox.scale("web", 3).await;
+    event(&sandbox, "FailedScheduling", &format!("the limit of servers in network {NETWORK_ID} is reached")).await;
+    sandbox.wait_for("the third server to go", async || sandbox.hetzner.servers().len() == 2).await;
+    passes(&sandbox, &controller, "provisioner", 2).await;
+    assert_eq!(sandbox.hetzner.created().len(), 3);
 }
 
 #[tokio::test]

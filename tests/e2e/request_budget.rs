@@ -48,7 +48,8 @@ async fn a_burst_leaves_the_reserve_to_a_busy_client_and_pod_churn_costs_no_requ
     // The trickle and the guesses at the refill each take one request at a time.
     assert!(least.get() >= RESERVE - 10, "the other client was left {}", least.get());
     let requests = &sandbox.hetzner.requests()[before..];
-    assert_eq!(count(requests, "POST", "/servers"), NODES as usize - 1);
+    // Each is created, and then powered on.
+    assert_eq!(count(requests, "POST", "/servers"), 2 * (NODES as usize - 1));
     assert!(requests.iter().any(|it| it.path == "/actions" && it.query.len() > 2), "actions are polled in batches");
 
     sandbox.hetzner.clear_faults();

@@ -27,6 +27,22 @@ tests:
         eval_time: 40m
         exp_samples: [{value: 1}]
 
+  - name: ClusterAutoscalerRunning fires while it is there
+    interval: 1m
+    input_series:
+      - series: zimmerer_cluster_autoscaler_pods{job="zimmerer", instance="a"}
+        values: 0x10 1x10 0x10
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="ZimmererClusterAutoscalerRunning", alertstate="firing"})
+        eval_time: 13m
+        exp_samples: []
+      - expr: count(ALERTS{alertname="ZimmererClusterAutoscalerRunning", alertstate="firing"})
+        eval_time: 18m
+        exp_samples: [{value: 1}]
+      - expr: count(ALERTS{alertname="ZimmererClusterAutoscalerRunning", alertstate="firing"})
+        eval_time: 25m
+        exp_samples: []
+
   - name: PodsGetNoNode fires only if it lasts
     interval: 1m
     input_series:

@@ -98,3 +98,9 @@ fn the_chart_has_the_version_of_the_crate_and_documents_every_value() {
         assert!(manual.contains(&format!("`{name}")), "docs/install.md lacks the value {name}");
     }
 }
+
+#[tokio::test]
+async fn the_plain_manifests_are_what_the_chart_renders() {
+    let printed = Ran::of(&mut Shell::new().await.command(in_repository("hack/manifests"))).await.success();
+    assert!(printed == read_text("deploy/zimmerer.yaml"), "run: hack/manifests > deploy/zimmerer.yaml");
+}

@@ -8,3 +8,4 @@ mod manifests;
 mod manual;
 mod monitoring;
 mod support;
+mod types;

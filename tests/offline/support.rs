@@ -12,7 +12,7 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_zimmerer");
 /// An empty working folder without a kubeconfig, and the simulated Hetzner API without its token.
 pub struct Shell {
     folder: TempDir,
-    hetzner: Hetzner,
+    pub hetzner: Hetzner,
 }
 
 /// A command that has ended.

@@ -14,6 +14,15 @@ groups:
           summary: zimmerer has no active leader, so no node is launched or removed. Read the logs of its pods.
           description: It may be down, unable to get its Lease, unable to read the cluster or Hetzner, or not being scraped.
 
+      - alert: ZimmererClusterAutoscalerRunning
+        expr: max(zimmerer_cluster_autoscaler_pods{job="zimmerer"}) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: cluster-autoscaler is running, and can delete zimmerer's servers. Turn it off in your installer.
+          description: Voluntary disruption is paused meanwhile. Installers start it again when they are applied.
+
       - alert: ZimmererPodsGetNoNode
         expr: max(karpenter_scheduler_unschedulable_pods_count{job="zimmerer"}) > 0
         for: 15m

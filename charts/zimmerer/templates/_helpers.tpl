@@ -65,6 +65,7 @@ labels:
   "LEADER_ELECTION_NAMESPACE" .Release.Namespace
 }}
 {{- with .Values.apiServerURL }}{{ $_ := set $env "API_SERVER_URL" . }}{{ end }}
+{{- if .Values.approveKubeletCertificates }}{{ $_ := set $env "APPROVE_KUBELET_CERTIFICATES" "true" }}{{ end }}
 {{- range $name, $value := .Values.settings }}
   {{- with get $fixed $name }}{{ fail (printf "remove settings.%s: %s" $name .) }}{{ end }}
   {{- $_ := set $env $name $value }}

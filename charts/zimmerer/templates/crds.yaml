@@ -4,6 +4,6 @@ deleting the CRD deletes every NodeClaim.
 */}}
 {{- if .Values.crds.install }}
 {{- range $path, $_ := .Files.Glob "files/crds/*.yaml" }}
-{{ $.Files.Get $path | replace "\r\n" "\n" | replace "\nmetadata:\n" "\nmetadata:\n  annotations:\n    helm.sh/resource-policy: keep\n" }}
+{{ $.Files.Get $path | replace "\r\n" "\n" | replace "\nmetadata:\n  annotations:\n" "\nmetadata:\n  annotations:\n    helm.sh/resource-policy: keep\n" }}
 {{- end }}
 {{- end }}

@@ -30,6 +30,11 @@ rules:
   # zimmerer restarts a Deployment to move its only Ready pod without a gap.
   - {apiGroups: [apps], resources: [deployments], verbs: [patch]}
   {{- end }}
+  {{- if .Values.approveKubeletCertificates }}
+  - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [list]}
+  - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests/approval], verbs: [patch]}
+  - {apiGroups: [certificates.k8s.io], resources: [signers], resourceNames: [kubernetes.io/kubelet-serving], verbs: [approve]}
+  {{- end }}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, volumeattachments], verbs: [list, watch]}
 ---
@@ -69,10 +74,13 @@ subjects:
 {{- end }}
 
 {{- if .Values.rbac.joinTokens }}
-{{- include "zimmerer.role" (list . "joins" "kube-system" `
+{{- /* An older k0s worker starts only if the cluster has the ConfigMap of its version. */}}
+{{- $configMaps := list "kube-root-ca.crt" }}
+{{- range untilStep 28 38 1 }}{{ $configMaps = append $configMaps (printf "worker-config-default-1.%d" .) }}{{ end }}
+{{- include "zimmerer.role" (list . "joins" "kube-system" (printf `
 - {apiGroups: [""], resources: [secrets], verbs: [get, create, delete]}
-- {apiGroups: [""], resources: [configmaps], resourceNames: [kube-root-ca.crt], verbs: [get]}
-`) }}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [%s], verbs: [get]}
+` (join ", " $configMaps))) }}
 {{- include "zimmerer.role" (list . "joins" "kube-public" `
 - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-info], verbs: [get]}
 `) }}

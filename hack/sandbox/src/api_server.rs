@@ -49,10 +49,9 @@ const API_SERVER_FLAGS: &[&str] = &[
     // Renewing its Lease is all that an API server at rest would write.
     "--feature-gates=APIServerIdentity=false",
     // The rest only saves CPU.
-    "--disable-admission-plugins=MutatingAdmissionPolicy,MutatingAdmissionWebhook,ValidatingAdmissionPolicy,\
+    "--disable-admission-plugins=MutatingAdmissionWebhook,ValidatingAdmissionPolicy,\
      ValidatingAdmissionWebhook,ResourceQuota,DefaultIngressClass",
-    "--runtime-config=admissionregistration.k8s.io/v1=false,autoscaling/v1=false,autoscaling/v2=false,\
-     flowcontrol.apiserver.k8s.io/v1=false",
+    "--runtime-config=admissionregistration.k8s.io/v1=false,autoscaling/v1=false,autoscaling/v2=false",
     "--enable-priority-and-fairness=false",
     "--etcd-count-metric-poll-period=0",
     "--etcd-db-metric-poll-interval=0",

@@ -38,6 +38,11 @@ impl Cluster {
         self.client.clone()
     }
 
+    /// The API server's, such as v1.34.3.
+    pub async fn version(&self) -> String {
+        or_panic(self.client.apiserver_version().await, "reading the version").git_version
+    }
+
     /// Creates or updates the object by server-side apply, and returns it as stored.
     pub async fn apply(&self, object: Value) -> Value {
         let what = format!("applying {} {}", kind_of(&object), object.name());

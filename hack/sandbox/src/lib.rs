@@ -36,6 +36,7 @@ pub use cluster::Cluster;
 pub use controller::{Controller, ControllerBuilder};
 pub use kubelets::{BREAKS_PODS, Join, Kubelets};
 pub use object::{Object, condition};
+pub use port::Port;
 pub use process::tool;
 pub use proxy::Proxy;
 pub use rustix::process::Signal;

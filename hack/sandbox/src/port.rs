@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 const CANDIDATES: Range<u16> = 20_000..30_000;
 
 /// A TCP port that no other sandbox will pick while this value lives.
-pub(crate) struct Port {
+pub struct Port {
     pub number: u16,
     /// The UDP port of the same number is the lock: the kernel grants it once and frees it when we die.
     _lock: UdpSocket,

@@ -92,6 +92,10 @@ fn class_form(spec: &ClassSpec) -> Form {
         enable_public_ipv4,
         enable_public_ipv6,
         revision,
+        // Their results stand in the ID fields.
+        network_selector_terms: _,
+        firewall_selector_terms: _,
+        ssh_key_selector_terms: _,
         // Compared with the live server.
         locations: _,
         network_id: _,

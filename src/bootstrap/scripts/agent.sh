@@ -1,4 +1,14 @@
 
+# Hetzner's private networks have no IPv6, so a dual-stack node adds its public address.
+public_ipv6() {
+  ip -o -6 address show scope global | awk '$4 ~ /^[23]/ && !found++ { sub("/.*", "", $4); print $4 } END { exit !found }'
+}
+
+if [[ $IP_FAMILIES == *,* && -n $node_ip && $node_ip != *:* ]]; then
+  ipv6=$(retry 30 public_ipv6)
+  if [[ $IP_FAMILIES == IPv6,* ]]; then node_ip=$ipv6,$node_ip; else node_ip=$node_ip,$ipv6; fi
+fi
+
 # yaml_list KEY ITEM...; the plus adds to the lists in the operator's own config.yaml.
 yaml_list() {
   local item

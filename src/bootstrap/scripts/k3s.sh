@@ -1,7 +1,7 @@
 
 {
   agent_config
-  [[ -z $NETWORK_ID ]] || echo "flannel-iface: $(yaml "$(interface_with "$node_ip")")"
+  [[ -z $NETWORK_ID ]] || echo "flannel-iface: $(yaml "$(interface_with "$(grep -v : <<<"${node_ip//,/$'\n'}")")")"
 } | write_private /etc/rancher/k3s/config.yaml.d/50-zimmerer.yaml
 
 # A snapshot may have the agent installed already.

@@ -8,6 +8,7 @@ use crate::{
     api::{Labels, Meta, NodeClaim, names::TERMINATION_FINALIZER},
     cluster::{self, Cluster, ClusterError},
     controller,
+    hetzner::Hetzner,
     migrate::takeover,
     model::{
         cloud::{Power, Server},
@@ -18,12 +19,12 @@ use crate::{
 };
 
 /// Hetzner replaces labels as a whole and has no preconditions, so the server is read again just before.
-async fn relabel(connection: &Connection, seen: &Server, labels: Labels) -> anyhow::Result<Server> {
-    let current = connection.hetzner.server(seen.id).await?;
+pub async fn relabel(hetzner: &Hetzner, seen: &Server, labels: Labels) -> anyhow::Result<Server> {
+    let current = hetzner.server(seen.id).await?;
     let is_as_seen = |it: &Server| it.labels == seen.labels && it.name == seen.name && it.power != Power::Deleting;
     let current = current.filter(is_as_seen).context("the server was changed or deleted meanwhile")?;
     if labels != current.labels {
-        connection.hetzner.relabel(seen.id, labels.clone()).await?;
+        hetzner.relabel(seen.id, labels.clone()).await?;
     }
     Ok(Server { labels, ..current })
 }
@@ -33,7 +34,7 @@ pub async fn adopt(connection: &Connection, server: &Server, pool: &str) -> anyh
     // With our labels and no Node, it would be collected as an orphan.
     snapshot.node_on(server).filter(|node| node.deleted.is_none()).context("its Node has just gone")?;
     let labels = takeover::adopted_labels(&snapshot, server, pool);
-    create_claim(&connection.cluster, &relabel(connection, server, labels).await?).await
+    create_claim(&connection.cluster, &relabel(&connection.hetzner, server, labels).await?).await
 }
 
 /// Does now what the controller would do after its next listing.
@@ -49,7 +50,7 @@ pub async fn create_claim(cluster: &Cluster, server: &Server) -> anyhow::Result<
 
 /// The labels go first: without them no controller drains or deletes the server, whatever becomes of its claim.
 pub async fn release(connection: &Connection, server: &Server) -> anyhow::Result<()> {
-    relabel(connection, server, takeover::released_labels(server)).await?;
+    relabel(&connection.hetzner, server, takeover::released_labels(server)).await?;
     Ok(cluster::retry_conflicts(|| forget(&connection.cluster, server)).await?)
 }
 

@@ -1,6 +1,6 @@
 //! `zimmerer adopt`
 
-mod handover;
+pub mod handover;
 
 use std::sync::Arc;
 
@@ -104,8 +104,9 @@ pub async fn run(arguments: AdoptArguments) -> anyhow::Result<()> {
         if let Some(doubt) = cluster_name::doubt(&cluster.store.snapshot()) {
             bail!("nothing was adopted: {doubt}");
         }
-        let found =
+        let mut found =
             other_autoscalers::find(cluster).await.context("cannot tell whether cluster-autoscaler is running")?;
+        found.retain(|other| other.can_delete_our_servers());
         report.other_autoscalers = found.iter().map(ToString::to_string).collect();
         if arguments.confirm && !found.is_empty() {
             bail!("nothing was adopted: {}", report.other_autoscalers.join("; "));
@@ -143,7 +144,7 @@ async fn checked(connection: &Connection, class: &HCloudNodeClass) -> HCloudNode
     let mut status = class.status.clone().unwrap_or_default();
     status.conditions.set(USER_DATA_READY, State::True, class.generation(), snapshot.now);
     controller::check_class(cluster, hetzner, &snapshot, class, &mut status, |check| check != USER_DATA_READY).await;
-    HCloudNodeClass { status: Some(status), ..class.clone() }
+    class.with_status(status)
 }
 
 fn as_text(report: &AdoptionReport, verb: &str) -> String {

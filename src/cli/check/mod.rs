@@ -1,20 +1,26 @@
 //! `zimmerer check`. The JSON form is part of the public contract.
 
 mod access;
+mod cloud_controller;
 mod crds;
+pub mod launch;
 mod resources;
 
-use std::process::ExitCode;
+use std::{io::Write, process::ExitCode};
 
 use clap::{Arg, Args};
 use serde::Serialize;
 
 use super::{
     installed,
-    output::{Output, count},
+    output::{Format, Output, count, say},
 };
 use crate::{
-    cluster::{Cluster, other_autoscalers, permissions::ServiceAccount},
+    cluster::{
+        Cluster,
+        other_autoscalers::{self, OtherAutoscaler},
+        permissions::ServiceAccount,
+    },
     operator,
     runtime::{
         Access, LeaderFence,
@@ -38,6 +44,13 @@ pub struct CheckArguments {
     #[arg(long, value_name = "NAMESPACE/NAME", value_parser = service_account)]
     #[arg(num_args = 0..=1, default_missing_value = "kube-system/zimmerer")]
     service_account: Option<ServiceAccount>,
+    /// Also order one server of this class, or of the only one, see it through to a running pod, and delete it; Hetzner
+    /// bills an hour
+    #[arg(long, value_name = "CLASS", num_args = 0..=1, default_missing_value = "")]
+    launch: Option<String>,
+    /// The image of the pod that --launch runs
+    #[arg(long, value_name = "IMAGE", default_value = "registry.k8s.io/pause:3.10", requires = "launch")]
+    pod_image: String,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -47,7 +60,7 @@ pub struct CheckArguments {
 }
 
 /// To this command they only say which Lease to check, so `-h` leaves them out.
-fn fold_leader_election(option: Arg) -> Arg {
+pub fn fold_leader_election(option: Arg) -> Arg {
     if option.get_help_heading() == Some(LEADER_ELECTION_HEADING) { option.hide_short_help(true) } else { option }
 }
 
@@ -97,8 +110,17 @@ fn or_ok(problems: Vec<CheckResult>, message: impl Into<String>) -> Vec<CheckRes
 
 pub async fn run(arguments: CheckArguments) -> anyhow::Result<ExitCode> {
     let mut checks = Vec::new();
+    let is_text = arguments.output.format == Format::Text;
     let mut note = |check, results: Vec<CheckResult>| {
-        checks.extend(results.into_iter().map(|(status, message)| Finding { check, status, message }));
+        for finding in results.into_iter().map(|(status, message)| Finding { check, status, message }) {
+            // A reader that has gone must not keep a server from being deleted.
+            if is_text {
+                _ = say(&line(&finding));
+            } else if arguments.launch.is_some() {
+                _ = writeln!(std::io::stderr(), "{}", line(&finding));
+            }
+            checks.push(finding);
+        }
     };
     let (access, project) = match installed::complete(&arguments.access).await {
         Ok(access) => (access.clone(), access::project(&access).await),
@@ -112,14 +134,20 @@ pub async fn run(arguments: CheckArguments) -> anyhow::Result<ExitCode> {
         Ok((cluster, version)) => {
             note("kubernetes", vec![(CheckStatus::Ok, format!("the API server is at {version}"))]);
             note("crds", crds::check(&cluster).await);
-            let view = resources::ReadableCluster::read(&cluster, project).await;
+            let mut view = resources::ReadableCluster::read(&cluster, project).await;
             note("permissions", access::permissions(&cluster, &arguments).await);
             note("cluster-name", if let Err(error) = &name { vec![failed(error)] } else { view.cluster_name().await });
             let (classes, pools) = view.classes_and_pools().await;
             note("classes", classes);
             note("pools", pools);
-            note("cloud-controller-manager", view.cloud_controller_manager());
+            note("cloud-controller-manager", cloud_controller::check(&view).await);
+            note("kubelet-certificates", view.pending_certificates().await);
             note("other-autoscalers", look_for_autoscalers(&cluster).await);
+            note("launch", launch::warn_of_leftovers(&view).await);
+            if let Some(class) = &arguments.launch {
+                launch::run(&view, &access, class, &arguments.pod_image, &mut |step, result| note(step, vec![result]))
+                    .await;
+            }
         }
         Err(error) => {
             note("kubernetes", vec![failed(&error)]);
@@ -131,7 +159,7 @@ pub async fn run(arguments: CheckArguments) -> anyhow::Result<ExitCode> {
     }
     let report = CheckReport { ok: checks.iter().all(|finding| finding.status != CheckStatus::Failed), checks };
     // A reader that has gone must not turn a failure into success.
-    let printed = arguments.output.print(&report, as_text);
+    let printed = arguments.output.print(&report, summary);
     if report.ok { printed.map(|()| ExitCode::SUCCESS) } else { Ok(ExitCode::FAILURE) }
 }
 
@@ -143,24 +171,35 @@ async fn reach(access: &Access) -> anyhow::Result<(Cluster, String)> {
 }
 
 async fn look_for_autoscalers(cluster: &Cluster) -> Vec<CheckResult> {
+    let judge = |other: &OtherAutoscaler| {
+        if other.can_delete_our_servers() {
+            (CheckStatus::Failed, other.to_string())
+        } else {
+            (
+                CheckStatus::Warning,
+                format!("it cannot delete our servers, but may launch nodes for the same pods: {other}"),
+            )
+        }
+    };
     match other_autoscalers::find(cluster).await {
-        Ok(found) => or_ok(found.iter().map(|it| (CheckStatus::Failed, it.to_string())).collect(), "none is running"),
+        Ok(found) => or_ok(found.iter().map(judge).collect(), "none is running"),
         Err(error) => vec![(CheckStatus::Failed, format!("cannot look for them: {error}; check your permissions"))],
     }
 }
 
-fn as_text(report: &CheckReport) -> String {
-    let line = |Finding { check, status, message }: &Finding| {
-        let status = match status {
-            CheckStatus::Ok => "ok",
-            CheckStatus::Warning => "warning",
-            CheckStatus::Failed => "FAILED",
-            CheckStatus::Skipped => "skipped",
-        };
-        format!("{status:<8} {check}: {message}\n")
+fn line(Finding { check, status, message }: &Finding) -> String {
+    let status = match status {
+        CheckStatus::Ok => "ok",
+        CheckStatus::Warning => "warning",
+        CheckStatus::Failed => "FAILED",
+        CheckStatus::Skipped => "skipped",
     };
+    format!("{status:<8} {check}: {message}")
+}
+
+fn summary(report: &CheckReport) -> String {
     let with = |status| report.checks.iter().filter(|finding| finding.status == status).count();
     let failures = count(with(CheckStatus::Failed), "failure");
     let warnings = count(with(CheckStatus::Warning), "warning");
-    format!("{}\n{failures}, {warnings}.", report.checks.iter().map(line).collect::<String>())
+    format!("\n{failures}, {warnings}.")
 }

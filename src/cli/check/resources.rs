@@ -9,15 +9,14 @@ use crate::{
     api::{
         HCloudNodeClass, Meta,
         condition::{READY, State},
-        names::taint,
         node_class::ClassStatus,
     },
     cli::output::count,
-    cluster::Cluster,
+    cluster::{Cluster, permissions},
     controller,
     hetzner::Hetzner,
-    model::{Pod, Snapshot, cloud::Catalogue, fleet::Fleet},
-    plan::{capacity::readiness, disruption::budget, findings},
+    model::{Snapshot, cloud::Catalogue, fleet::Fleet, snapshot::Objects},
+    plan::{capacity::readiness, disruption::budget, findings, nodeclaim::serving_certificate},
     preview::{cluster_name, forecast},
 };
 
@@ -25,8 +24,10 @@ const NEEDS_TOKEN: &str = "it needs a working token";
 
 /// As much of the cluster as can be read.
 pub struct ReadableCluster<'a> {
-    cluster: &'a Cluster,
-    hetzner: Option<Hetzner>,
+    pub cluster: &'a Cluster,
+    pub hetzner: Option<Hetzner>,
+    /// With the status that `classes_and_pools` has found.
+    pub checked_classes: Objects<HCloudNodeClass>,
     /// Why each kind could not be listed.
     unlisted: BTreeMap<&'static str, String>,
 }
@@ -35,12 +36,17 @@ impl<'a> ReadableCluster<'a> {
     pub async fn read(cluster: &'a Cluster, project: Option<(Hetzner, Catalogue)>) -> Self {
         let (hetzner, catalogue) = project.unzip();
         cluster.store.update(|snapshot| snapshot.catalogue = Arc::new(catalogue.unwrap_or_default()));
-        Self { cluster, hetzner, unlisted: cluster.watches().start_and_find_gaps().await }
+        Self {
+            cluster,
+            hetzner,
+            checked_classes: Objects::new(),
+            unlisted: cluster.watches().start_and_find_gaps().await,
+        }
     }
 
     /// Warns if one of the kinds could not be listed. Skipping would not do:
     /// with `--service-account`, no other check tells of the caller's own permissions.
-    fn lacks(&self, kinds: &[&str]) -> Option<Vec<CheckResult>> {
+    pub fn lacks(&self, kinds: &[&str]) -> Option<Vec<CheckResult>> {
         let problem = kinds.iter().find_map(|kind| self.unlisted.get(kind))?;
         let problem = problem.lines().next().unwrap_or_default();
         Some(vec![(CheckStatus::Warning, format!("not checked: {problem}"))])
@@ -76,51 +82,48 @@ impl<'a> ReadableCluster<'a> {
         or_ok(problems, format!("{name}, which marks {}", count(snapshot.servers.len(), "server")))
     }
 
-    pub async fn classes_and_pools(&self) -> (Vec<CheckResult>, Vec<CheckResult>) {
+    pub async fn classes_and_pools(&mut self) -> (Vec<CheckResult>, Vec<CheckResult>) {
         let Some(hetzner) = &self.hetzner else { return (skipped(NEEDS_TOKEN), skipped(NEEDS_TOKEN)) };
         if let Some(lack) = self.lacks(&["HCloudNodeClass"]) {
             return (lack, skipped("it needs the classes"));
         }
         let mut snapshot = self.cluster.store.snapshot();
+        let specs: Vec<_> = snapshot.classes.values().map(|class| &class.spec).collect();
+        snapshot.surroundings = controller::learn_surroundings(self.cluster, hetzner, &specs).await;
         let mut classes = unreadable(&snapshot, "HCloudNodeClass");
         for class in snapshot.classes.clone().values() {
             // The stored status may be another provider's, or stand in for a check that cannot be made now.
             let mut status = ClassStatus::default();
             controller::check_class(self.cluster, hetzner, &snapshot, class, &mut status, |_| true).await;
-            classes.extend(of_class(class, &status));
-            let checked = HCloudNodeClass { status: Some(status), ..(**class).clone() };
+            let checked = class.with_status(status);
+            classes.extend(of_class(&snapshot, &checked));
             snapshot.classes.insert(class.name().to_owned(), Arc::new(checked));
         }
+        self.checked_classes = snapshot.classes.clone();
         if classes.is_empty() {
             classes.push((CheckStatus::Warning, "there is no HCloudNodeClass; create one".to_owned()));
         }
         (classes, self.lacks(&["NodePool"]).unwrap_or_else(|| pools(&snapshot)))
     }
 
-    /// It may run outside the cluster, so that finding no pod of it proves nothing.
-    pub fn cloud_controller_manager(&self) -> Vec<CheckResult> {
-        if let Some(lack) = self.lacks(&["Node", "Pod"]) {
-            return lack;
+    /// Says nothing if all is well, or if the requests may not be read.
+    pub async fn pending_certificates(&self) -> Vec<CheckResult> {
+        if !permissions::may_list_certificate_requests(self.cluster).await.unwrap_or(false) {
+            return Vec::new();
         }
         let snapshot = self.cluster.store.snapshot();
-        let is_it = |pod: &&Arc<Pod>| pod.name.contains("hcloud-cloud-controller");
-        let pod = snapshot.pods.values().filter(is_it).max_by_key(|pod| pod.ready);
-        let waiting = snapshot.nodes.values().find(|node| node.has_taint(taint::CLOUD_UNINITIALIZED));
-        let has_worked = snapshot.nodes.values().any(|node| node.server_id.is_some());
-        let fix = "install hcloud-cloud-controller-manager, or new nodes will not be initialized";
-        vec![match (pod, waiting) {
-            (Some(pod), _) if pod.ready => (CheckStatus::Ok, format!("pod {} is ready", pod.key())),
-            (Some(pod), _) => (CheckStatus::Failed, format!("pod {} is not ready; read its events and log", pod.key())),
-            (None, Some(node)) => {
-                (CheckStatus::Warning, format!("no pod of it runs, and Node {} awaits it; {fix}", node.name))
-            }
-            (None, None) if has_worked => {
-                (CheckStatus::Ok, "no pod of it runs here, but Nodes are initialized".to_owned())
-            }
-            (None, None) => {
-                (CheckStatus::Warning, format!("no pod of it runs, and no Node has an hcloud:// ID; {fix}"))
-            }
-        }]
+        let pending = self.cluster.pending_serving_certificates().await.unwrap_or_default();
+        let verdicts = pending.iter().filter_map(|it| serving_certificate::judge(&snapshot, &it.request));
+        let by_node: BTreeMap<_, _> = verdicts.map(|(claim, verdict)| (claim.name(), verdict)).collect();
+        let warning = |(node, verdict): (&str, Result<(), String>)| {
+            let advice = verdict.err().unwrap_or_else(|| "set approveKubeletCertificates in the chart".to_owned());
+            let effect = "so logs, exec and metrics fail there";
+            (
+                CheckStatus::Warning,
+                format!("the serving certificate of Node {node} is not approved, {effect}; {advice}"),
+            )
+        };
+        by_node.into_iter().map(warning).collect()
     }
 }
 
@@ -131,18 +134,19 @@ fn unreadable(snapshot: &Snapshot, kind: &str) -> Vec<CheckResult> {
         .collect()
 }
 
-fn of_class(class: &HCloudNodeClass, status: &ClassStatus) -> Vec<CheckResult> {
+fn of_class(snapshot: &Snapshot, class: &HCloudNodeClass) -> Vec<CheckResult> {
     let name = class.name();
-    let checks = serde_json::json!(status.conditions);
+    let checks = serde_json::json!(class.conditions());
     let kinds = checks.as_array().into_iter().flatten().filter_map(|it| it["type"].as_str()).filter(|it| *it != READY);
-    let problem = |kind| match status.conditions.state(kind) {
+    let problem = |kind| match class.conditions().state(kind) {
         State::False(cause) => Some((CheckStatus::Failed, format!("{name}: {}", cause.message))),
         State::Unknown(cause) => Some((CheckStatus::Warning, format!("{name}: {kind} is unknown: {}", cause.message))),
         State::True | State::Because(_) => None,
     };
     let mut results = or_ok(kinds.filter_map(problem).collect(), format!("{name} is ready"));
-    results
-        .extend(findings::of_class(class).iter().map(|it| (CheckStatus::Warning, format!("{name}: {}", it.message))));
+    results.extend(
+        findings::of_class(snapshot, class).iter().map(|it| (CheckStatus::Warning, format!("{name}: {}", it.message))),
+    );
     results
 }
 

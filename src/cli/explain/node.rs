@@ -87,6 +87,7 @@ fn why_bought(purchase: Option<&Purchase>, created: &str, launched: [&String; 2]
     };
     let purpose = match &*purchase.reason {
         "PendingPods" => "for pending pods".to_owned(),
+        "MinimumSize" => "to bring its pool to its minimum size".to_owned(),
         "Replicas" => "to fill its pool's replicas".to_owned(),
         reason => format!("to replace {} ({reason})", purchase.replaces.join(", ")),
     };

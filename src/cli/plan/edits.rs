@@ -86,8 +86,9 @@ impl Edits {
         let mut after = before.clone();
         for (name, (manifest, edited)) in &self.classes {
             let mut class = before.class(name).unwrap_or(edited).clone();
-            class.metadata.generation = Some(class.generation() + i64::from(class.spec != edited.spec));
-            class.spec = edited.spec.clone();
+            let stored = std::mem::replace(&mut class.spec, edited.spec.clone());
+            class = class.resolved();
+            class.metadata.generation = Some(class.generation() + i64::from(class.spec != stored));
             let mut status: ClassStatus = class.status.take().unwrap_or_default();
             // A Secret may come with the same apply, or be closed to whoever runs this, so it is taken on trust.
             status.conditions.set(USER_DATA_READY, State::True, class.generation(), before.now);
@@ -95,12 +96,14 @@ impl Edits {
             let wanted = |check: &str| check != USER_DATA_READY || !reads_secrets;
             controller::check_class(&connection.cluster, &connection.hetzner, before, &class, &mut status, wanted)
                 .await;
-            class.status = Some(status);
+            let class = class.with_status(status);
             if let State::False(cause) | State::Unknown(cause) = class.readiness() {
                 return Err(manifest.error(cause.message));
             }
             after.classes.insert(name.clone(), Arc::new(class));
         }
+        let specs: Vec<_> = after.classes.values().map(|class| &class.spec).collect();
+        after.surroundings = controller::learn_surroundings(&connection.cluster, &connection.hetzner, &specs).await;
         for (name, (manifest, edited)) in &self.pools {
             let mut pool = before.pools.get(name).map_or(edited, |pool| pool).clone();
             manifest.check_edit(&pool, edited)?;
@@ -137,7 +140,7 @@ impl Edits {
             warnings.push(manifest.map_or_else(|| format!("{object}: {message}"), |it| it.locate(&message)));
         };
         for (name, class) in &after.classes {
-            for finding in findings::of_class(class) {
+            for finding in findings::of_class(after, class) {
                 warn(format!("{CLASS_KIND} {name}"), self.classes.get(name).map(|it| &it.0), finding.message);
             }
         }

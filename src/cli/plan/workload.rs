@@ -57,10 +57,8 @@ impl WorkloadManifest {
             claim_templates: Vec::new(),
         };
         let workload = if let Some(Deployment { metadata, spec, .. }) = manifest.parse_built_in()? {
-            let spec = spec.unwrap_or_default();
             of(metadata, spec.template, spec.replicas, Some(spec.selector))
         } else if let Some(StatefulSet { metadata, spec, .. }) = manifest.parse_built_in()? {
-            let spec = spec.unwrap_or_default();
             let claim_templates = spec.volume_claim_templates.unwrap_or_default();
             Self { claim_templates, ..of(metadata, spec.template, spec.replicas, Some(spec.selector)) }
         } else if let Some(Job { metadata, spec, .. }) = manifest.parse_built_in()? {
@@ -68,7 +66,6 @@ impl WorkloadManifest {
             let at_once = spec.parallelism.unwrap_or(1).min(spec.completions.unwrap_or(i32::MAX));
             of(metadata, spec.template, Some(at_once), None)
         } else if let Some(DaemonSet { metadata, spec, .. }) = manifest.parse_built_in()? {
-            let spec = spec.unwrap_or_default();
             of(metadata, spec.template, None, Some(spec.selector))
         } else if let Some(core::Pod { metadata, spec, .. }) = manifest.parse_built_in()? {
             of(metadata.clone(), PodTemplateSpec { metadata: Some(metadata), spec }, Some(1), None)

@@ -137,7 +137,7 @@ async fn begin(
     mut record: DisruptionRecord,
     replacements: Vec<PlannedNodeClaim>,
 ) -> anyhow::Result<()> {
-    let claims: Vec<NodeClaim> = replacements.into_iter().map(Context::name_claim).collect();
+    let claims: Vec<NodeClaim> = replacements.into_iter().map(|planned| context.name_claim(planned)).collect();
     record.replacements.extend(claims.iter().map(|claim| claim.name().to_owned()));
     if !mark::mark_all_or_none(context, targets, &record).await? {
         return Ok(());

@@ -22,6 +22,14 @@ impl Run<'_> {
         if context.relist_if_token_changed().await? {
             return AT_ONCE;
         }
+        // A server for a subnet is billed before Hetzner says whether the network takes it.
+        if let Some(network) = launch.class.spec.network_id.filter(|_| launch.class.spec.subnet.is_some())
+            && context.hetzner.network(network).await?.is_some_and(|network| network.is_full())
+        {
+            let refusal = HetznerError::of_full_network();
+            self.note_lack_of_capacity(&refusal, &launch.server_type.name, &launch.location, None).await?;
+            return AT_ONCE;
+        }
         let user_data = bootstrap::user_data(&context.cluster, snapshot, &launch.class, claim).await;
         let user_data = match Failure::split(user_data)? {
             Ok(user_data) => user_data,

@@ -60,7 +60,10 @@ impl Run<'_> {
                         Err(error) => return self.handle_failed_attach(error, &server, state).await,
                     }
                 }
-                LaunchStep::PowerOn(id) => break context.hetzner.power_on(id).await?,
+                LaunchStep::PowerOn(id) => {
+                    state.await_start(context.hetzner.power_on(id).await?);
+                    return Ok(Next::After(poll_interval / 10));
+                }
                 LaunchStep::DeleteServer(server) => {
                     server_use::check(snapshot, &server)?;
                     let actions = context.hetzner.delete_server(&server).await?;

@@ -7,13 +7,16 @@ use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 
 use super::{
-    Converter, ImportError, Lookup, ServerConfig, check_count, manifest, object_name,
+    Converter, ImportError, Lookup, ServerConfig, check_count,
+    cloud_init::ReservedResources,
+    manifest, object_name,
     source::{NodeGroup, boolean},
 };
 use crate::{
     api::{
         HCloudNodeClass, Labels,
         names::{CLASS_GROUP, CLASS_KIND},
+        selector::ResourceKind,
         validate,
     },
     migrate::takeover::GROUP,
@@ -23,14 +26,34 @@ const SECRET_KEY: &str = "user-data";
 const MOST_FIREWALLS: usize = 5;
 
 impl Converter<'_> {
-    fn known(&self, lookup: Lookup) -> Result<i64, ImportError> {
-        self.project.ids.get(&lookup).copied().ok_or(ImportError::NeedsLookup(lookup))
+    fn known(&self, lookup: Lookup) -> Result<Result<i64, String>, ImportError> {
+        self.project.ids.get(&lookup).cloned().ok_or(ImportError::NeedsLookup(lookup))
     }
 
-    fn id(&self, kind: &'static str, name: &str) -> Result<i64, ImportError> {
-        match name.parse() {
-            Ok(id) if id > 0 => Ok(id),
-            _ => self.known(Lookup::Named { kind, name: name.to_owned() }),
+    /// cluster-autoscaler carries on without what it cannot find, so its servers lack that too.
+    fn id(&mut self, kind: ResourceKind, name: &str) -> Result<Option<i64>, ImportError> {
+        if let Some(id) = name.parse().ok().filter(|id| *id > 0) {
+            return Ok(Some(id));
+        }
+        let known = self.known(Lookup::Named { kind, name: name.to_owned() })?;
+        if let Err(choices) = &known {
+            let advice = format!("LEFT OUT, as the project has none of that name; {choices}");
+            self.note(format!("{} {name:?}", kind.noun()), advice);
+        }
+        Ok(known.ok())
+    }
+
+    /// Only the predictions go by `spec.kubelet` here, as the user data is passed on untouched.
+    fn carry_over_reservations(&mut self, subject: &str, server: &ServerConfig, spec: &mut Value) {
+        let ReservedResources { kubelet, unreadable } = server.join.reservations();
+        if !kubelet.is_null() {
+            spec["kubelet"] = kubelet;
+        }
+        for field in unreadable {
+            self.note(subject, format!("its cloud-init sets the kubelet's {field}; copy that to spec.kubelet"));
+        }
+        if server.cloud_init.is_some() && server.join.is_opaque() {
+            self.note(subject, "its cloud-init cannot be read; copy its labels, taints and reservations yourself");
         }
     }
 
@@ -49,7 +72,7 @@ impl Converter<'_> {
         } else if let Some(selector) = text.split(',').map(equality).collect::<Option<Labels>>() {
             json!({"family": "snapshot", "selector": selector})
         } else {
-            let id = self.known(Lookup::Image { text: text.to_owned(), architecture: self.architecture(group) })?;
+            let id = self.known(Lookup::Image { text: text.to_owned(), architecture: self.architecture(group) })??;
             let advice = format!("its image is pinned to today's match, {id}; edit imageSelector for a newer one");
             self.note(format!("group {}", group.name), advice);
             json!({"family": "snapshot", "ids": [id]})
@@ -83,8 +106,10 @@ impl Converter<'_> {
             }
         }
         let spec = &mut class["spec"];
-        if let Some(network) = source.variable("HCLOUD_NETWORK") {
-            spec["networkID"] = self.id("network", network)?.into();
+        if let Some(network) = source.variable("HCLOUD_NETWORK")
+            && let Some(id) = self.id(ResourceKind::Network, network)?
+        {
+            spec["networkID"] = id.into();
         }
         match server.subnet.as_deref().map(str::parse::<Ipv4Net>) {
             Some(Ok(_)) if spec.get("networkID").is_none() => self.note(&subject, "its subnet needs HCLOUD_NETWORK"),
@@ -96,15 +121,18 @@ impl Converter<'_> {
         check_count(&subject, own.len(), "firewalls")?;
         let own = own.iter().map(|firewall| firewall.as_str().map_or_else(|| firewall.to_string(), str::to_owned));
         let firewalls = source.variable("HCLOUD_FIREWALL").map(str::to_owned).into_iter().chain(own);
-        let firewalls: BTreeSet<i64> =
-            firewalls.map(|firewall| self.id("firewall", &firewall)).collect::<Result<_, _>>()?;
+        let firewalls: BTreeSet<i64> = firewalls
+            .filter_map(|firewall| self.id(ResourceKind::Firewall, &firewall).transpose())
+            .collect::<Result<_, _>>()?;
         match firewalls.len() {
             0 => {}
             1..=MOST_FIREWALLS => spec["firewallIDs"] = json!(firewalls),
             _ => return Err(format!("{subject}: a server takes at most {MOST_FIREWALLS} firewalls").into()),
         }
-        if let Some(key) = source.variable("HCLOUD_SSH_KEY") {
-            spec["sshKeyIDs"] = json!([self.id("ssh_key", key)?]);
+        if let Some(key) = source.variable("HCLOUD_SSH_KEY")
+            && let Some(id) = self.id(ResourceKind::SshKey, key)?
+        {
+            spec["sshKeyIDs"] = json!([id]);
         }
         for (variable, field) in
             [("HCLOUD_PUBLIC_IPV4", "enablePublicIPv4"), ("HCLOUD_PUBLIC_IPV6", "enablePublicIPv6")]
@@ -113,6 +141,14 @@ impl Converter<'_> {
                 spec[field] = boolean(variable, text)?.into();
             }
         }
+        let is_private = spec["enablePublicIPv4"] == false && spec["enablePublicIPv6"] == false;
+        if is_private && spec.as_object_mut().and_then(|fields| fields.remove("firewallIDs")).is_some() {
+            self.note(
+                &subject,
+                "its firewalls are left out, as Hetzner applies none to a server without a public address",
+            );
+        }
+        self.carry_over_reservations(&subject, server, spec);
         if server.config.text("placementGroup")?.is_some() {
             spec["placementGroupStrategy"] = "spread".into();
             let advice = "new servers are spread in groups of zimmerer's own, and adopted ones stay in yours";

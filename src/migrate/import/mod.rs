@@ -1,6 +1,7 @@
 //! Turns cluster-autoscaler's node groups into classes, pools and Secrets that behave as the groups did.
 
 mod class;
+mod cloud_init;
 mod flags;
 mod pool;
 pub mod source;
@@ -11,10 +12,14 @@ use serde_json::{Value, json};
 
 use self::{
     class::checked_class,
+    cloud_init::JoinText,
     pool::check_pool,
     source::{CLOUD_INIT, CLUSTER_CONFIG, Fields, NodeGroup, Source},
 };
-use crate::{api::HCloudNodeClass, model::cloud::Catalogue};
+use crate::{
+    api::{HCloudNodeClass, selector::ResourceKind},
+    model::cloud::Catalogue,
+};
 
 const UNKNOWN_KEY: &str = "zimmerer does not know this key; check its spelling, or do without";
 /// What cluster-autoscaler boots without `HCLOUD_IMAGE`.
@@ -40,7 +45,7 @@ impl Notes {
 /// A name that only Hetzner can turn into an ID.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lookup {
-    Named { kind: &'static str, name: String },
+    Named { kind: ResourceKind, name: String },
     Image { text: String, architecture: String },
 }
 
@@ -60,7 +65,8 @@ impl From<String> for ImportError {
 #[derive(Default)]
 pub struct ProjectFacts {
     pub catalogue: Catalogue,
-    pub ids: BTreeMap<Lookup, i64>,
+    /// The ID, or else what the project has instead.
+    pub ids: BTreeMap<Lookup, Result<i64, String>>,
 }
 
 /// Manifests without their defaults, as a person would write them. Not `Debug`, as it holds secrets.
@@ -81,6 +87,7 @@ pub fn object_name(group: &str) -> String {
 #[derive(Default)]
 struct ServerConfig {
     cloud_init: Option<String>,
+    join: JoinText,
     image: Option<String>,
     subnet: Option<String>,
     /// What has not been read yet of the group's entry in `nodeConfigs`.
@@ -157,7 +164,16 @@ impl Converter<'_> {
             let image = image.or_else(|| shared_images.get(&*architecture).cloned());
             let image = image.or_else(|| self.source.variable("HCLOUD_IMAGE").map(str::to_owned));
             let subnet = own.text("subnetIPRange")?.or_else(|| shared_subnet.clone());
-            self.group(group, ServerConfig { cloud_init: own.text("cloudInit")?, image, subnet, config: own })?;
+            self.group(
+                group,
+                ServerConfig {
+                    cloud_init: own.text("cloudInit")?,
+                    image,
+                    subnet,
+                    config: own,
+                    ..ServerConfig::default()
+                },
+            )?;
         }
         if self.import.classes.is_empty() {
             return Err("nodeConfigs has an entry for none of the groups; check their names".to_owned().into());
@@ -181,6 +197,7 @@ impl Converter<'_> {
         if name != group.name {
             self.note(&subject, format!("its class and pool are named {name}, as Kubernetes' names are stricter"));
         }
+        server.join = JoinText::of(server.cloud_init.as_deref().unwrap_or_default());
         let class = self.class(group, &mut server)?;
         let pool = self.pool(group, &mut server)?;
         server.config.note_unread(&mut self.import.notes, UNKNOWN_KEY);
@@ -199,6 +216,6 @@ fn check_count(subject: &str, count: usize, noun: &str) -> Result<(), String> {
     }
 }
 
-fn manifest(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
+pub(super) fn manifest(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec})
 }

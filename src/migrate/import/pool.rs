@@ -9,7 +9,7 @@ use super::{
 use crate::{
     api::{
         Labels, NodePool, Requirement, labels,
-        names::{CLASS_GROUP, CLASS_KIND, label},
+        names::{CLASS_GROUP, CLASS_KIND, annotation, label},
         validate,
     },
     migrate::takeover::GROUP,
@@ -20,14 +20,6 @@ impl Converter<'_> {
     pub(super) fn pool(&mut self, group: &NodeGroup, server: &mut ServerConfig) -> Result<Value, ImportError> {
         let name = object_name(&group.name);
         let subject = format!("group {}", group.name);
-        // The minimum does not become `replicas`, as a static pool would launch its nodes
-        // before the running ones are adopted.
-        let consolidate_after = if group.min > 0 { "Never".to_owned() } else { self.scale_down.unneeded.clone() };
-        if group.min > 0 {
-            let advice = "pools have no minimum, so this one removes no node; set its consolidateAfter to let it \
-                          shrink to zero, and keep a floor with a second pool that has replicas";
-            self.note(format!("{subject}, min size {}", group.min), advice);
-        }
         let spec = json!({
             "template": {
                 "metadata": {"labels": labels([(GROUP, &group.name)])},
@@ -38,14 +30,17 @@ impl Converter<'_> {
                 },
             },
             "limits": {"nodes": group.max.to_string()},
-            "disruption": {"consolidationPolicy": "WhenEmpty", "consolidateAfter": consolidate_after},
+            "disruption": {"consolidationPolicy": "WhenEmpty", "consolidateAfter": self.scale_down.unneeded},
         });
         let mut pool = manifest("karpenter.sh/v1", "NodePool", &name, spec);
+        if group.min > 0 {
+            pool["metadata"]["annotations"] = json!({annotation::MIN_NODES: group.min.to_string()});
+        }
         let node_labels: Labels = server.config.take("labels", "an object of texts")?;
         let taints: Vec<Value> = server.config.take("taints", "a list")?;
         check_count(&subject, node_labels.len(), "labels")?;
         check_count(&subject, taints.len(), "taints")?;
-        let joins_with = |words: &[&str]| words.iter().any(|it| server.cloud_init.iter().any(|text| text.contains(it)));
+        let joins_with = |words: &[&str]| words.iter().any(|word| server.join.mentions(word));
         if node_labels.is_empty() && joins_with(&["node-label", "nodeLabels"]) {
             self.note(&subject, "its cloud-init sets node labels; list them in the pool too, before adopting");
         }

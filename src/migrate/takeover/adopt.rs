@@ -27,7 +27,7 @@ use crate::{
 };
 
 /// The label that the chart gives the controller's pods.
-pub(super) const CONTROLLER: (&str, &str) = ("app.kubernetes.io/name", "zimmerer");
+pub const CONTROLLER: (&str, &str) = ("app.kubernetes.io/name", "zimmerer");
 
 /// A disruption within this time counts as caused by the takeover.
 const HORIZON: Duration = Duration::from_secs(3600);
@@ -198,6 +198,7 @@ pub fn adopt(snapshot: &Snapshot, servers: &[Server]) -> Vec<ServerVerdict> {
 
 /// Removes whatever only delays a disruption, as that would hide it from a plan for one moment.
 fn remove_delays(later: &mut Snapshot) {
+    later.cluster_autoscaler_pods.clear();
     let before = later.clone();
     for (name, mut pool) in before.pools.clone() {
         let edited = Arc::make_mut(&mut pool);

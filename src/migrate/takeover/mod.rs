@@ -8,7 +8,7 @@ mod release;
 #[cfg(test)]
 mod tests;
 
-pub use adopt::{adopt, adopted_labels, no_room_for_controller};
+pub use adopt::{CONTROLLER, adopt, adopted_labels, no_room_for_controller};
 pub use release::{release, released_labels, released_node};
 use serde::Serialize;
 
@@ -17,8 +17,7 @@ use crate::{
     model::{Snapshot, cloud::Server},
 };
 
-/// The only label that cluster-autoscaler puts on a server. It names no cluster.
-pub const GROUP: &str = "hcloud/node-group";
+pub const GROUP: &str = label::NODE_GROUP;
 const OWNERSHIP: [&str; 5] =
     [label::SERVER_MANAGED_BY, label::SERVER_CLUSTER, label::SERVER_CLUSTER_ID, label::SERVER_CLAIM, label::POOL];
 

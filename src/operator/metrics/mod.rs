@@ -39,6 +39,8 @@ pub fn scrape(snapshot: &Snapshot, role: Role) -> Pieces {
     }
     text += &METRICS.render_of_leader();
     text += &single("karpenter_cluster_state_node_count", "Nodes in the cluster.", &[], snapshot.nodes.len() as f64);
+    let help = "Pods of a cluster-autoscaler that can delete zimmerer's servers.";
+    text += &single("zimmerer_cluster_autoscaler_pods", help, &[], snapshot.cluster_autoscaler_pods.len() as f64);
     let fleet = Fleet::new(snapshot);
     text += &pools::describe(&fleet);
     text += &costs::describe(&fleet);

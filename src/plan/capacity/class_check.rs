@@ -10,6 +10,7 @@ use crate::{
     api::{
         condition::Cause,
         node_class::{ClassSpec, ImageSelector, ResolvedImage},
+        selector::ResourceKind,
     },
     model::cloud::{Catalogue, Image, Network},
 };
@@ -23,7 +24,10 @@ pub fn locations(spec: &ClassSpec, catalogue: &Catalogue) -> Result<(), Cause> {
 }
 
 pub fn network(spec: &ClassSpec, id: i64, network: Option<&Network>, catalogue: &Catalogue) -> Result<(), Cause> {
-    let network = network.ok_or_else(|| missing("NetworkNotFound", "networkID", "network", id))?;
+    let field = spec.field_of(ResourceKind::Network);
+    let network = network.ok_or_else(|| {
+        Cause::new("NetworkNotFound", format!("spec.{field}: the token's project has no network {id}; correct it"))
+    })?;
     let wanted = spec.subnet.as_ref().map(|subnet| subnet.parse::<Ipv4Net>().ok());
     let is_wanted = |range: &String| wanted.is_none_or(|wanted| wanted.is_some() && wanted == range.parse().ok());
     if let Some(subnet) = &spec.subnet
@@ -35,7 +39,7 @@ pub fn network(spec: &ClassSpec, id: i64, network: Option<&Network>, catalogue: 
     }
     for (location, zone) in spec.locations.iter().filter_map(|location| catalogue.locations.get_key_value(location)) {
         if !network.subnets.iter().any(|(range, its_zone)| is_wanted(range) && its_zone == zone) {
-            let field = if spec.subnet.is_some() { "subnet" } else { "networkID" };
+            let field = if spec.subnet.is_some() { "subnet" } else { field };
             let message = format!(
                 "spec.{field}: no subnet is in zone {zone}, which {location} needs; add one or drop the location"
             );
@@ -43,10 +47,6 @@ pub fn network(spec: &ClassSpec, id: i64, network: Option<&Network>, catalogue: 
         }
     }
     Ok(())
-}
-
-pub fn missing(reason: &str, field: &str, kind: &str, id: i64) -> Cause {
-    Cause::new(reason, format!("spec.{field}: the token's project has no {kind} {id}; correct the ID"))
 }
 
 /// Whether nothing would make a server join the cluster. Hetzner's own images do not do that by themselves.

@@ -8,4 +8,5 @@ pub mod limit;
 pub mod offering;
 pub mod quota;
 pub mod readiness;
+pub mod selection;
 pub mod usage;

@@ -80,6 +80,9 @@ pub enum Blocker {
     #[error("it is not repaired while more than {percent}% of NodePool {pool} is unhealthy ({unhealthy} of {all})")]
     TooManyUnhealthy { pool: String, percent: usize, unhealthy: usize, all: usize },
 
+    #[error("NodePool {pool} keeps at least {minimum} nodes")]
+    MinimumSize { pool: String, minimum: usize },
+
     // The bill.
     #[error("it is not needed, and stays as spare capacity because it is paid for until {}", span::show_time(*until))]
     Paid { until: Timestamp },
@@ -91,6 +94,11 @@ pub enum Blocker {
     // The rollout.
     #[error("{}", PodWait::Paused)]
     DisruptionPaused,
+    #[error(
+        "cluster-autoscaler runs as pod {0}, and can delete zimmerer's servers; voluntary disruption is paused until \
+         you turn it off, and `zimmerer init` says how"
+    )]
+    OtherAutoscaler(String),
     #[error("the pods of the first node must be Ready on a new node before more are moved")]
     AwaitsCanaryPods,
     #[error("the rollout is paused by rollout.paused of HCloudNodeClass {0}")]
@@ -137,6 +145,7 @@ impl Blocker {
             self,
             Self::Nominated
                 | Self::Paid { .. }
+                | Self::MinimumSize { .. }
                 | Self::ClassUnchecked(_)
                 | Self::Budget { is_in_use: true, opens: None, .. }
                 | Self::AwaitsCanary

@@ -83,10 +83,10 @@ fn plan_with(snapshot: &Snapshot, methods: &[&dyn Method]) -> Decision {
     let mut pass = Pass::new(&fleet, simulation, pending);
     progress::advance(&mut pass, in_progress);
     for (method, candidates) in methods.iter().zip(&candidates) {
-        if !may_run(*method) {
+        if let Err(pause) = method::check_not_paused(snapshot, *method) {
             // Every node is a candidate for consolidation, and few of them would go.
             for index in candidates.iter().filter(|_| method.reason() != Reason::Underutilized) {
-                pass.block(*index, Blocker::DisruptionPaused);
+                pass.block(*index, pause.clone());
             }
         } else if !candidates.is_empty() {
             pass.keep_pods_off(&method.unsuitable_destinations(&fleet));

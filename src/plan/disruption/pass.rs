@@ -12,7 +12,7 @@ use crate::{
     model::fleet::{Fleet, NodeIndex, StateNode},
     plan::{
         nodeclaim::drift,
-        provisioning::planned_claim::PlannedNodeClaim,
+        provisioning::{minimum, planned_claim::PlannedNodeClaim},
         scheduling::{Outcome, Simulation},
     },
 };
@@ -98,6 +98,11 @@ impl<'a> Pass<'a> {
         // A node that used the budget before this pass must not be counted twice.
         let newly_used = self.begun().filter(|(node, _)| node.is_in(pool) && !budget::is_used_by(node, reason));
         budget::allowed(self.fleet, pool, reason).saturating_sub(newly_used.count())
+    }
+
+    /// How many more nodes the pool may lose without a replacement.
+    pub fn above_minimum(&self, pool: &NodePool) -> usize {
+        minimum::above(self.fleet, pool).saturating_sub(self.begun().filter(|(node, _)| node.is_in(pool)).count())
     }
 
     pub fn check_budget(&self, pool: &NodePool, reason: Option<BudgetReason>) -> Result<(), Blocker> {

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::{
     Blocker, Command, Decision, budget,
     consolidatable::{consolidates, is_consolidatable},
-    method::consolidation::backoff,
+    method::{self, consolidation::backoff},
     paid_time::Holds,
     protection::{self, Purpose},
     rollout,
@@ -20,7 +20,10 @@ use crate::{
         fleet::{Fleet, StateNode},
         pod::Protection,
     },
-    plan::nodeclaim::{drain, failure},
+    plan::{
+        nodeclaim::{drain, failure},
+        provisioning::minimum,
+    },
 };
 
 /// The conditions that a claim waits for on its way in and out.
@@ -127,7 +130,7 @@ impl<'a> Retentions<'a> {
     fn by_planner(&self, node: &StateNode, pool: &NodePool) -> Retention {
         let (fleet, snapshot) = (self.fleet, self.fleet.snapshot);
         let runs = what_it_runs(node);
-        let is_paused = if snapshot.is_disruption_paused() { Err(Blocker::DisruptionPaused) } else { Ok(()) };
+        let is_paused = method::pause(snapshot).map_or(Ok(()), Err);
         if let Err(blocker) = protection::check(snapshot, node, Purpose::SaveMoney).and(is_paused) {
             return of_blocker(snapshot, node, &blocker);
         }
@@ -157,6 +160,10 @@ impl<'a> Retentions<'a> {
         if let Some(at) = self.next_attempts.get(pool.name()).filter(|at| **at > snapshot.now) {
             let message = format!("{runs}, and its pool waits, as its last consolidation came to nothing");
             return held("ConsolidationBackoff", message, Some(*at));
+        }
+        if minimum::above(fleet, pool) == 0 {
+            let blocker = Blocker::MinimumSize { pool: pool.name().to_owned(), minimum: pool.minimum_size() };
+            return of_blocker(snapshot, node, &blocker);
         }
         let cheaper = match node.known_price(snapshot) {
             Some(_) => "no cheaper server that its pool can get would hold them".to_owned(),
@@ -217,7 +224,8 @@ fn of_blocker(snapshot: &Snapshot, node: &StateNode, blocker: &Blocker) -> Reten
         Blocker::PodDisruptionBudget { .. }
         | Blocker::SeveralPodDisruptionBudgets(_)
         | Blocker::AwaitsPodDisruptionBudget(_) => ("PodDisruptionBudget", None),
-        Blocker::DisruptionPaused | Blocker::RolloutPaused(_) => ("Paused", None),
+        Blocker::DisruptionPaused | Blocker::OtherAutoscaler(_) | Blocker::RolloutPaused(_) => ("Paused", None),
+        Blocker::MinimumSize { .. } => ("MinimumSize", None),
         Blocker::RolloutHalted(_) => ("RolloutHalted", None),
         _ if cause.is_routine() => ("AwaitsItsTurn", None),
         _ => ("Blocked", None),

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use super::{
     Blocker, TargetNode,
     consolidatable::{consolidates, removes_empty_nodes},
-    eviction_cost, paid_time,
+    eviction_cost, method, paid_time,
     pass::{Pass, destinations},
     protection::{self, Purpose},
 };
@@ -63,7 +63,8 @@ pub fn plan(pass: &Pass, simulated: &[NodeIndex]) -> Vec<Retaint> {
         let mut is_unneeded = (lingers(snapshot, node) || is_consolidating(node))
             && !pass.is_nominated(index)
             && !receivers.contains(&index)
-            && may_go(snapshot, node);
+            && may_go(snapshot, node)
+            && node.pool.is_some_and(|pool| pass.above_minimum(pool) > 0);
         if is_unneeded {
             let mut without = simulation.clone();
             without.remove_node(index);
@@ -103,7 +104,7 @@ fn order_of_going(pass: &Pass, node: &StateNode) -> impl Ord + use<> {
 /// Whether the node can be drained, or will run empty by itself.
 fn may_go(snapshot: &Snapshot, node: &StateNode) -> bool {
     let Some(pool) = node.pool else { return false };
-    if snapshot.is_disruption_paused() || !node.is_serving() || node.awaits_pods(snapshot) {
+    if method::pause(snapshot).is_some() || !node.is_serving() || node.awaits_pods(snapshot) {
         return false;
     }
     let runs_empty = node.movable_pods().all(|pod| pod.profile.is_job);

@@ -3,23 +3,32 @@
 //! `plan`, `check` and the controller all tell of these. Where a finding is about one field, its message begins with
 //! that field's path.
 
+mod class;
 mod labels;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeSet;
 
+pub use class::of_class;
+
 use super::{
-    capacity::{class_check, limit, offering, readiness},
+    capacity::{limit, offering, readiness},
     disruption::budget,
 };
 use crate::{
-    api::{HCloudNodeClass, Meta, NodePool, Requirement, condition::Cause, names::label},
+    api::{
+        Meta, NodePool, Requirement,
+        condition::Cause,
+        names::{annotation, label},
+    },
     model::fleet::Fleet,
 };
 
 pub const NOTHING_TO_LAUNCH: &str = "NothingToLaunch";
 const NO_LIMITS: &str = "NoLimits";
+const NO_FIREWALL: &str = "NoFirewall";
+const NO_SSH_KEY: &str = "NoSSHKey";
 const PAID_HOUR_UNUSED: &str = "PaidHourUnused";
 /// Keeps a condition's message within what the API server takes.
 const MOST_IN_SUMMARY: usize = 20;
@@ -30,33 +39,16 @@ pub fn of_pool(fleet: &Fleet, pool: &NodePool) -> Vec<Cause> {
     findings.extend(nothing_to_launch(fleet, pool).map(|message| Cause::new(NOTHING_TO_LAUNCH, message)));
     findings.extend(budget::warnings(pool, fleet.snapshot.now));
     findings.extend(limit::ignored_keys(pool).map(|message| Cause::new("LimitIgnored", message)));
+    findings.extend(ignored_minimum(pool).map(|message| Cause::new("MinimumIgnored", message)));
     findings.extend(too_short_expiry(pool).map(|message| Cause::new("ExpiryTooShort", message)));
     findings.extend(open_architecture(fleet, pool).map(|message| Cause::new("ArchitectureOpen", message)));
     findings.extend(limit::lack_of_limits(fleet, pool).map(|message| Cause::new(NO_LIMITS, message)));
     findings
 }
 
-pub fn of_class(class: &HCloudNodeClass) -> Vec<Cause> {
-    let mut findings = Vec::new();
-    if class_check::lacks_a_join(&class.spec) {
-        let message = "its servers will not join the cluster; set spec.bootstrap, userData or userDataSecretRef";
-        findings.push(Cause::new("UserDataMissing", message));
-    }
-    if class.spec.scale_down.use_paid_hour == Some(false) {
-        let remove = r#"[{"op": "remove", "path": "/spec/scaleDown/usePaidHour"}]"#;
-        let message = format!(
-            "spec.scaleDown.usePaidHour is false, so its pools can pay for the same hour again and again. CRDs before \
-             0.4.0 filled that in; unless you chose it, run: kubectl patch hcloudnodeclass {} --type json -p '{remove}'",
-            class.name()
-        );
-        findings.push(Cause::new(PAID_HOUR_UNUSED, message));
-    }
-    findings
-}
-
 /// What may well be meant stands in the object's status, and raises no event.
 pub fn deserves_an_event(finding: &Cause) -> bool {
-    ![NO_LIMITS, PAID_HOUR_UNUSED].contains(&&*finding.reason)
+    ![NO_LIMITS, NO_FIREWALL, NO_SSH_KEY, PAID_HOUR_UNUSED].contains(&&*finding.reason)
 }
 
 /// What the condition `HasWarnings` should say.
@@ -83,6 +75,13 @@ fn architectures<'a>(fleet: &Fleet<'a>, pool: &NodePool) -> Option<BTreeSet<&'a 
 fn nothing_to_launch(fleet: &Fleet, pool: &NodePool) -> Option<String> {
     let problem = "its requirements match no server type that its class has a location and an image for; widen them";
     architectures(fleet, pool)?.is_empty().then(|| format!("it can launch nothing, as {problem}"))
+}
+
+fn ignored_minimum(pool: &NodePool) -> Option<String> {
+    let given = pool.annotation(annotation::MIN_NODES)?;
+    (pool.minimum_size() == 0 && given.trim() != "0").then(|| {
+        format!("its annotation {} is ignored; give a whole number, on a pool without replicas", annotation::MIN_NODES)
+    })
 }
 
 fn too_short_expiry(pool: &NodePool) -> Option<String> {

@@ -13,6 +13,7 @@ use crate::{
             stamp::{Scheme, Verdict},
         },
         names::{annotation, label},
+        selector::ResourceKind,
         span,
     },
     model::{Snapshot, cloud::Server},
@@ -90,8 +91,8 @@ pub fn of(snapshot: &Snapshot, claim: &NodeClaim) -> Drift {
         mismatches.extend(by_requirements(claim, pool));
     }
     if let Some(class) = class {
-        mismatches.extend(by_hash(&hash::CLASS, claim, &class.spec, "HCloudNodeClass", class.name()));
-        if let Some(server) = server {
+        mismatches.extend(by_class_hash(claim, class));
+        if let Some(server) = server.filter(|_| !class.has_unresolved_terms()) {
             mismatches.extend(by_server(snapshot, claim, class, server));
         }
     }
@@ -102,7 +103,7 @@ pub fn of(snapshot: &Snapshot, claim: &NodeClaim) -> Drift {
     Drift {
         mismatches,
         may_update_in_place: class.is_some_and(|class| class.spec.rollout.in_place),
-        is_incomplete: class.is_none() || server.is_none(),
+        is_incomplete: class.is_none_or(HCloudNodeClass::has_unresolved_terms) || server.is_none(),
     }
 }
 
@@ -126,7 +127,8 @@ pub fn has_recurred(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
 
 /// The annotations that bring a claim's stamps up to date without replacing it.
 pub fn restamp(snapshot: &Snapshot, claim: &NodeClaim) -> Labels {
-    let of_class = snapshot.class(claim.class_name()).map(|class| hash::CLASS.judge(claim, &class.spec));
+    let class = snapshot.class(claim.class_name()).filter(|class| !class.has_unresolved_terms());
+    let of_class = class.map(|class| hash::CLASS.judge(claim, &class.spec));
     let of_pool = snapshot.pool_of(claim).map(|pool| hash::POOL.judge(claim, &pool.spec));
     let mut annotations = Labels::new();
     for verdict in [of_class, of_pool].into_iter().flatten() {
@@ -148,6 +150,15 @@ pub fn settled_server<'a>(snapshot: &'a Snapshot, claim: &NodeClaim) -> Option<&
     let launched = span::after(claim.conditions().true_since(condition::LAUNCHED)?, Duration::from_secs(1));
     let server = snapshot.server_of(claim)?;
     (snapshot.owns(claim, server) && server.seen >= launched).then_some(server)
+}
+
+/// While terms are unresolved, the SSH keys are unknown, so only a difference in another field is proven.
+fn by_class_hash(claim: &NodeClaim, class: &HCloudNodeClass) -> Option<Mismatch> {
+    let mismatch = by_hash(&hash::CLASS, claim, &class.spec, "HCloudNodeClass", class.name())?;
+    let is_proven = class.spec.ssh_key_selector_terms.is_empty()
+        || !class.spec.ssh_key_ids.is_empty()
+        || mismatch.fields.iter().any(|field| field != ResourceKind::SshKey.id_field());
+    is_proven.then_some(mismatch)
 }
 
 fn by_hash<Spec>(scheme: &Scheme<Spec>, claim: &NodeClaim, spec: &Spec, kind: &str, name: &str) -> Option<Mismatch> {
@@ -188,7 +199,7 @@ fn by_server(snapshot: &Snapshot, claim: &NodeClaim, class: &HCloudNodeClass, se
     let firewalls: Vec<String> = missing_firewalls(class, server).map(|id| id.to_string()).collect();
     if !firewalls.is_empty() {
         let problem = format!("lacks firewall {}", firewalls.join(", "));
-        found.push(Mismatch::of_server(DriftReason::Firewall, "firewallIDs", problem));
+        found.push(Mismatch::of_server(DriftReason::Firewall, class.spec.field_of(ResourceKind::Firewall), problem));
     }
     let labels: Vec<&str> = missing_labels(class, server).collect();
     if !labels.is_empty() {
@@ -200,7 +211,8 @@ fn by_server(snapshot: &Snapshot, claim: &NodeClaim, class: &HCloudNodeClass, se
 fn by_network(class: &HCloudNodeClass, server: &Server) -> Option<Mismatch> {
     let wanted = class.spec.network_id?;
     let Some((_, address)) = server.networks.iter().find(|(network, _)| *network == wanted) else {
-        return Some(Mismatch::of_server(DriftReason::Network, "networkID", format!("is not in network {wanted}")));
+        let field = class.spec.field_of(ResourceKind::Network);
+        return Some(Mismatch::of_server(DriftReason::Network, field, format!("is not in network {wanted}")));
     };
     let address = address.as_ref()?;
     let subnet: Ipv4Net = class.spec.subnet.as_ref()?.parse().ok()?;
@@ -234,8 +246,9 @@ fn by_newer_image(snapshot: &Snapshot, class: &HCloudNodeClass, server: &Server)
 }
 
 pub fn missing_firewalls(class: &HCloudNodeClass, server: &Server) -> impl Iterator<Item = i64> {
-    let wanted: BTreeSet<i64> = class.spec.firewall_ids.iter().copied().collect();
-    wanted.into_iter().filter(|id| !server.firewalls.contains(id))
+    let wanted: BTreeSet<i64> = class.spec.effective_firewalls().iter().copied().collect();
+    let is_public = server.ipv4.is_some() || server.has_ipv6;
+    wanted.into_iter().filter(move |id| is_public && !server.firewalls.contains(id))
 }
 
 pub fn missing_labels<'a>(class: &'a HCloudNodeClass, server: &Server) -> impl Iterator<Item = &'a str> {

@@ -46,7 +46,9 @@ pub enum NoLaunch {
 
 pub fn choose(snapshot: &Snapshot, claim: &NodeClaim) -> Result<Launch, NoLaunch> {
     // Restamping instead could mislabel a server whose earlier request is still on its way.
-    let is_stale = |class: &HCloudNodeClass| matches!(hash::CLASS.judge(claim, &class.spec), Verdict::Differs(_));
+    let is_stale = |class: &HCloudNodeClass| {
+        !class.has_unresolved_terms() && matches!(hash::CLASS.judge(claim, &class.spec), Verdict::Differs(_))
+    };
     if snapshot.class(claim.class_name()).is_some_and(is_stale) {
         return Err(NoLaunch::Abandon(Cause::new("NodeClassChanged", "its class was edited before the launch")));
     }

@@ -15,5 +15,6 @@ pub mod orphan;
 pub mod pool_change;
 pub mod removal;
 pub mod rollout_state;
+pub mod serving_certificate;
 pub mod steering;
 pub mod successors;

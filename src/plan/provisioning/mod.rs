@@ -2,6 +2,7 @@
 
 pub mod baseline;
 pub mod failed_launch;
+pub mod minimum;
 mod nominations;
 pub mod planned_claim;
 mod pool_annotation;
@@ -30,7 +31,7 @@ pub struct Provision {
     pub annotations: Vec<PoolAnnotation>,
     /// The pods that get no node, and why.
     pub refused: Vec<(PodRef, Arc<[UnschedulableReason]>)>,
-    /// Static pools that cannot reach their replicas, and why.
+    /// The pools that cannot reach their replicas or their minimum size, and why.
     pub short: Vec<(Arc<NodePool>, String)>,
     /// Pending pods whose nomination is to be withdrawn.
     pub stale_nominations: Vec<PodRef>,
@@ -55,8 +56,8 @@ fn plan_once(snapshot: &Snapshot) -> (Provision, Vec<PoolAnnotation>) {
     let fleet = Fleet::new(snapshot);
     let mut annotations = learned_overheads(&fleet);
     let pods = baseline::unsettled(&fleet);
-    let static_pools = || snapshot.pools.values().filter(|pool| replicas::to_launch(&fleet, pool) > 0);
-    if pods.is_empty() && static_pools().next().is_none() {
+    let pools_to_fill = || snapshot.pools.values().filter(|pool| replicas::to_launch(&fleet, pool) > 0);
+    if pods.is_empty() && pools_to_fill().next().is_none() {
         return (Provision { annotations, ..Provision::default() }, failed_launch::records(&fleet, &[]));
     }
     let scheduler = Scheduler::new(&fleet, &pods);
@@ -66,8 +67,8 @@ fn plan_once(snapshot: &Snapshot) -> (Provision, Vec<PoolAnnotation>) {
     let stale_nominations = nominations::stale(&fleet, &outcome);
     let mut short = Vec::new();
     let mut filling = simulation.clone();
-    for pool in static_pools() {
-        let (nodes, problem) = replicas::fill(&mut filling, &fleet, pool, MOST_REPLICAS_AT_ONCE);
+    for pool in pools_to_fill() {
+        let (nodes, problem) = replicas::fill(&mut filling, &fleet, pool, &outcome.new_nodes, MOST_REPLICAS_AT_ONCE);
         outcome.new_nodes.extend(nodes);
         if let Some(problem) = problem {
             short.push((pool.clone(), problem));

@@ -90,10 +90,20 @@ impl PlannedNodeClaim {
     pub fn into_claim(mut self, suffix: &str) -> NodeClaim {
         let purchase = serde_json::json!(self.purchase).to_string();
         self.claim.metadata.annotations.get_or_insert_default().insert(annotation::PURCHASE.to_owned(), purchase);
-        let prefix = self.label(label::POOL).chars().take(LONGEST_PREFIX).map(|c| if c == '.' { '-' } else { c });
-        self.claim.metadata.name = Some(format!("{}-{suffix}", prefix.collect::<String>()));
+        self.claim.metadata.name = Some(self.name(suffix));
         self.claim
     }
+
+    pub fn name(&self, suffix: &str) -> String {
+        let prefix = self.label(label::POOL).chars().take(LONGEST_PREFIX).map(|c| if c == '.' { '-' } else { c });
+        format!("{}-{suffix}", prefix.collect::<String>())
+    }
+}
+
+/// Five hexadecimal digits, as installers recognise an autoscaler's nodes by those. The odd factor makes neighbours
+/// look unlike, and repeats no suffix before all have been used.
+pub fn suffix(number: u32) -> String {
+    format!("{:05x}", number.wrapping_mul(0x9_e377) % 0x10_0000)
 }
 
 /// Whether the pool's `expireAfter` is very short, and one of its nodes has outlived it.

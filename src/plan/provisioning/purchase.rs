@@ -27,7 +27,12 @@ pub fn of(snapshot: &Snapshot, node: &NewNode) -> Purchase {
     next_best.extend(node.next_smaller.and_then(|option| Some(choice(option, servers_needed(node, option)?))));
     next_best.sort_by_key(|choice| choice.hourly_cost);
     Purchase {
-        reason: if node.option.pool.is_static() { "Replicas" } else { "PendingPods" }.to_owned(),
+        reason: match node.option.pool {
+            pool if pool.is_static() => "Replicas",
+            pool if pool.minimum_size() > 0 && node.pods.is_empty() => "MinimumSize",
+            _ => "PendingPods",
+        }
+        .to_owned(),
         replaces: Vec::new(),
         pods: node.pods.len(),
         workloads: workloads.into_iter().take(MOST_LISTED).map(|(name, pods)| (name.to_string(), pods)).collect(),

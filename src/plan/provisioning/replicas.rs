@@ -1,8 +1,8 @@
-//! How far a static pool is from its `replicas`.
+//! How far a static pool is from its `replicas`, and the nodes that bring a pool up to its size.
 
 use std::collections::HashSet;
 
-use super::takeover;
+use super::{minimum, takeover};
 use crate::{
     api::{Meta, NodePool, records::Reason},
     model::{
@@ -30,14 +30,16 @@ pub fn missing(fleet: &Fleet, pool: &NodePool) -> i64 {
     pool.spec.replicas.map_or(0, |replicas| replicas.saturating_sub(counted(fleet, pool).len() as i64))
 }
 
-/// Plans the nodes that the pool lacks, up to `most`. If some cannot be launched, it also says why.
+/// Plans the nodes that the pool lacks beside those that are `planned`, up to `most`. If some cannot be launched, it also says why.
 pub fn fill<'a>(
     simulation: &mut Simulation<'a>,
     fleet: &Fleet,
     pool: &NodePool,
+    planned: &[NewNode],
     most: usize,
 ) -> (Vec<NewNode<'a>>, Option<String>) {
-    let wanted = to_launch(fleet, pool).min(most);
+    let growth = planned.iter().filter(|node| !pool.is_static() && node.option.is_in(pool)).count();
+    let wanted = to_launch(fleet, pool).saturating_sub(growth).min(most);
     simulation.launch_only(|option| option.is_in(pool));
     let nodes: Vec<_> = std::iter::from_fn(|| simulation.launch_empty_node()).take(wanted).collect();
     let problem = if nodes.len() < wanted { Some(simulation.explain_pool(pool)) } else { None };
@@ -49,6 +51,7 @@ pub fn fill<'a>(
 pub fn to_launch<'a>(fleet: &Fleet<'a>, pool: &NodePool) -> usize {
     let returning = fleet.in_pool(pool).filter(|node| !node.is_deleting() && is_marked_as_surplus(node)).count();
     let lacking = usize::try_from(missing(fleet, pool)).unwrap_or_default().saturating_sub(returning);
+    let lacking = lacking.max(minimum::missing(fleet, pool));
     let lacking = lacking - ownership::awaiting_claims(fleet.snapshot, pool).take(lacking).count();
     let is_taken_over =
         |node: &&StateNode<'a>| takeover::pool_for(fleet, node).is_some_and(|it| it.name() == pool.name());

@@ -46,6 +46,10 @@ fn class_rows() -> Vec<Row> {
         ("locations", json!(["fsn1", "nbg1", "hel1"]), Nothing),
         ("networkID", json!(4712), Drifts("NetworkDrift", "networkID")),
         ("networkID", Value::Null, Nothing),
+        // Terms prove nothing until they have been looked up.
+        ("networkSelectorTerms", json!([{"name": "other"}]), Nothing),
+        ("firewallSelectorTerms", json!([{"name": "other"}]), Nothing),
+        ("sshKeySelectorTerms", json!([{"name": "other"}]), Nothing),
         ("subnet", json!("10.0.2.0/24"), Drifts("NetworkDrift", "subnet")),
         ("subnet", json!("10.0.1.0/24"), Nothing),
         ("firewallIDs", json!([firewall, other_firewall, 99]), Drifts("FirewallDrift", "firewallIDs")),

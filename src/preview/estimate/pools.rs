@@ -99,6 +99,7 @@ fn server_of(cluster: &Snapshot, node: &Node) -> Option<Server> {
         firewalls: Vec::new(),
         ipv4: Some(String::new()),
         has_ipv6: true,
+        ipv6_range: None,
         placement_group: None,
         protected: false,
         seen: cluster.now,

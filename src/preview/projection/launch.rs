@@ -97,11 +97,12 @@ fn server_for(
         location: zone::location_of(claim).unwrap_or_default().to_owned(),
         image: class.image_for(&server_type.architecture).map(|image| (image.image_id, snapshot.now)),
         networks: spec.network_id.map(|network| (network, address)).into_iter().collect(),
-        firewalls: spec.firewall_ids.clone(),
+        firewalls: spec.effective_firewalls().to_vec(),
         type_price: None,
         // Only whether it has one matters.
         ipv4: spec.enable_public_ipv4.then(String::new),
         has_ipv6: spec.enable_public_ipv6,
+        ipv6_range: None,
         placement_group: None,
         protected: false,
         seen: snapshot.now,

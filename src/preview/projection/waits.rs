@@ -28,6 +28,7 @@ pub fn skipped(start: &Snapshot) -> Snapshot {
         deleted_pool_grace_period: Duration::ZERO,
         ..Policy::clone(&start.policy)
     });
+    snapshot.cluster_autoscaler_pods.clear();
     if let Some(namespace) = snapshot.namespaces.get_mut(SYSTEM_NAMESPACE) {
         Arc::make_mut(namespace).pauses_disruption = false;
     }

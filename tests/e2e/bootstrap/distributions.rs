@@ -20,7 +20,10 @@ const CLASS_FLAGS: [&str; 2] = [
 /// The example's class and pool, with a network, and with labels and taints that YAML would take for other types.
 async fn apply_example(sandbox: &Sandbox, name: &str) {
     let file = format!("{}/examples/{name}.yaml", env!("CARGO_MANIFEST_DIR"));
-    sandbox.kubectl(&["apply", "--validate=strict", "-f", &file]).await;
+    let text = std::fs::read_to_string(file).unwrap().replace("v1.34.3", &sandbox.version().await);
+    sandbox
+        .kubectl(&["apply", "--validate=strict", "-f", sandbox.write_file("example.yaml", text).to_str().unwrap()])
+        .await;
     sandbox.patch("HCloudNodeClass", name, json!({"spec": {"networkID": NETWORK_ID}})).await;
     let labels = json!({"tier": "1.10", "node-role.kubernetes.io/worker": "", "node.kubernetes.io/on": "off"});
     let spec = json!({
@@ -61,7 +64,9 @@ async fn boot(sandbox: &Sandbox, pool: &str) -> (Machine, Server) {
 
 async fn check_kubeadm(sandbox: &Sandbox) {
     let (machine, server) = boot(sandbox, "kubeadm").await;
-    machine.assert_called(&["install containerd", "/v1.34/deb/Release.key", "kubeadm=1.34.3-*", "kubeadm accepts"]);
+    let version = sandbox.version().await;
+    let key = format!("/{}/deb/Release.key", version.rsplit_once('.').unwrap().0);
+    machine.assert_called(&["install containerd", &key, &format!("kubeadm={}-*", &version[1..]), "kubeadm accepts"]);
     assert!(machine.read("etc/containerd/config.toml").contains("SystemdCgroup = true"));
 
     let config = machine.yaml("etc/karpenter-hetzner/kubeadm.yaml");
@@ -102,7 +107,8 @@ async fn check_agent(sandbox: &Sandbox, name: &str, port: u16, installer: &str) 
 
 async fn check_k0s(sandbox: &Sandbox) {
     let (machine, server) = boot(sandbox, "k0s").await;
-    machine.assert_called(&["/v1.34.1+k0s.0/k0s-v1.34.1+k0s.0-", "k0s install worker", "k0s start"]);
+    let release = format!("{}+k0s.0", sandbox.version().await);
+    machine.assert_called(&[&format!("/{release}/k0s-{release}-"), "k0s install worker", "k0s start"]);
     let calls = machine.read("calls");
     let words: Vec<_> = calls.lines().find(|call| call.starts_with("k0s install")).unwrap().split(' ').collect();
     let after = |flag| words[words.iter().position(|word| *word == flag).unwrap() + 1];
@@ -182,9 +188,26 @@ async fn the_example_of_each_distribution_gives_a_join_that_its_tools_accept() {
     }
 
     check_kubeadm(&sandbox).await;
-    let k3s = check_agent(&sandbox, "k3s", 6443, "INSTALL_K3S_VERSION=v1.34.3+k3s1").await;
+    let version = sandbox.version().await;
+    let k3s = check_agent(&sandbox, "k3s", 6443, &format!("INSTALL_K3S_VERSION={version}+k3s1")).await;
     assert_eq!(k3s["flannel-iface"], "enp7s0");
-    check_agent(&sandbox, "rke2", 9345, "INSTALL_RKE2_VERSION=v1.34.3+rke2r1").await;
+    check_agent(&sandbox, "rke2", 9345, &format!("INSTALL_RKE2_VERSION={version}+rke2r1")).await;
     check_k0s(&sandbox).await;
     check_talos(&sandbox, &worker).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_agent_of_a_dual_stack_cluster_gets_an_address_of_each_family() {
+    let (sandbox, _controller) = start(&[API_SERVER_URL]).await;
+    sandbox.kubelets.set_join(|_| Join::NeverRegisters);
+    sandbox.kubelets.add_foreign_node("control", 2, 4.0).await;
+    sandbox.patch("Node", "control", json!({"spec": {"podCIDRs": ["10.42.0.0/24", "fd00:42::/64"]}})).await;
+    sandbox.apply(joining_class("k3s", json!({"k3s": {"version": "v1.31.0+k3s1"}}))).await;
+    sandbox.apply(one_node("k3s")).await;
+    let server = server_of(&sandbox, "k3s").await;
+    let config = Machine::boot(&sandbox, &server).await.yaml("etc/rancher/k3s/config.yaml.d/50-zimmerer.yaml");
+    assert_eq!(
+        [&config["node-ip"], &config["flannel-iface"]],
+        [&format!("{},2001:db8::1", server.networks[0].ip), "enp7s0"]
+    );
 }

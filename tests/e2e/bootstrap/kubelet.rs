@@ -15,8 +15,7 @@ async fn initialize_like_kubeadm(sandbox: &Sandbox) {
     // API_SERVER_URL must take the place of this address throughout.
     let cluster = json!({"server": "https://unreachable.invalid:6443", "certificate-authority-data": authority});
     let info = json!({"apiVersion": "v1", "kind": "Config", "clusters": [{"name": "", "cluster": cluster}]});
-    let kubeadm =
-        json!({"apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "ClusterConfiguration", "kubernetesVersion": "v1.34.3"});
+    let kubeadm = json!({"apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "ClusterConfiguration", "kubernetesVersion": sandbox.version().await});
     // Only what a kubelet needs to run without privileges and to open no port.
     let kubelet = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",

@@ -153,7 +153,7 @@ async fn a_class_says_what_is_wrong_with_its_bootstrap(sandbox: &Sandbox) {
         (before("#cloud-config\nruncmd: [\"hunter2]\n".into()), "PartInvalid", "beforeJoin: line"),
         (json!({"join": {"secretRef": secret_ref("absent")}}), "SecretNotFound", "spec.bootstrap.join"),
         (json!({"k3s": {}}), "VersionUnusable", "k3s.version"),
-        (json!({"rke2": {"version": "v1.34.3+k3s1"}}), "VersionUnusable", "lacks +rke2"),
+        (json!({"rke2": {"version": "v1.31.0+k3s1"}}), "VersionUnusable", "lacks +rke2"),
         (json!({"kubeadm": {"version": "v1.99.0"}}), "VersionUnusable", "newer than the API server"),
         (talos("machine: {type: controlplane, token: hunter2}"), "PartInvalid", "machine.type: worker"),
         (talos("machine: {type: worker}\n---\nmachine: {type: controlplane}"), "PartInvalid", "one machine"),

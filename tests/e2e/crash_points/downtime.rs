@@ -49,10 +49,13 @@ async fn a_node_that_joined_unseen_is_not_timed_out() {
     all_gone(&sandbox, "broken").await;
 
     // This one joins while the watch of Nodes is silent, and before the controller learns that its server runs.
+    // A server in no network starts by itself.
+    sandbox.apply(class("public").with(serde_json::json!({"spec": {"networkID": null}}))).await;
+    with_reason(&sandbox, ("HCloudNodeClass", "public"), "Ready", "Ready").await;
     controller.proxy.freeze("nodes");
     let news = Hold::new();
     sandbox.hetzner.inject(Fault::request("GET", "/actions", Effect::HoldBefore(news.clone())));
-    sandbox.create(lone_claim("unwatched", "web")).await;
+    sandbox.create(lone_claim("unwatched", "public")).await;
     has_joined(&sandbox, "unwatched").await;
     news.release();
     becomes(&sandbox, "unwatched", "Ready").await;

@@ -50,6 +50,7 @@ async fn a_server_whose_follow_up_action_fails_is_deleted_and_another_is_launche
         sandbox.hetzner.inject(Fault::action(command, "action_failed").times(1));
         fleet(&sandbox, name, 1).await;
     }
+    event(&sandbox, "LaunchFailed", "in the action attach_to_network").await;
     event(&sandbox, "LaunchFailed", "action_failed").await;
     let servers = sandbox.hetzner.servers();
     assert_eq!((sandbox.hetzner.created().len(), servers.len()), (4, 2));

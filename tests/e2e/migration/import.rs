@@ -11,6 +11,31 @@ fn assert_tells_no_secret(ran: &Ran) {
     }
 }
 
+#[tokio::test]
+async fn a_name_that_the_clusters_project_lacks_is_left_out_and_an_encoded_cloud_init_is_read() {
+    let sandbox = Sandbox::start(BINARY).await;
+    let join =
+        format!("#!/bin/sh\njoin {JOIN_TOKEN} --node-label=a=b --kubelet-arg=kube-reserved=cpu=300m,memory=600Mi\n");
+    let cloud_init = format!("#cloud-config\nwrite_files:\n- content: {}\n", base64(join));
+    let config = json!({"imagesForArch": {"amd64": "ubuntu-24.04"}, "nodeConfigs": {"web": {"cloudInit": cloud_init}}});
+    install_autoscaler(&sandbox, &["--nodes=0:2:cx23:fsn1:web"], &config).await;
+    let refused =
+        zimmerer(&sandbox, &["import", "cluster-autoscaler", "--deployment=default/cluster-autoscaler"]).await;
+    assert!(refused.code == 1 && refused.error.contains("not known to be this cluster's"), "{}", refused.error);
+
+    sandbox.hetzner.insert_server(hetzner::NewServer::named("control")).unwrap();
+    let has_joined = async || sandbox.list("Node").await.iter().any(|node| node["spec"]["providerID"].is_string());
+    sandbox.wait_for("a Node", has_joined).await;
+    let ran = import_deployment(&sandbox).await;
+    assert_tells_no_secret(&ran);
+    for note in [r#"firewall "workers": LEFT OUT"#, "it has nodes (3801)", "sets node labels"] {
+        assert!(ran.error.contains(note), "{}", ran.error);
+    }
+    let class = &serde_saphyr::from_multiple::<Value>(&ran.out).unwrap()[0]["spec"];
+    assert_eq!(class["kubelet"], json!({"kubeReserved": {"cpu": "300m", "memory": "600Mi"}}));
+    assert!(class["firewallIDs"].is_null());
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_deployment_becomes_ready_pools_that_launch_as_its_groups_did() {
     let (sandbox, _controller) = start(&[]).await;
@@ -49,7 +74,6 @@ async fn a_deployment_becomes_ready_pools_that_launch_as_its_groups_did() {
         r#"server label "karpenter.sh/cluster""#,
         "nodeConfigs.Big_Jobs.taints[1]",
         "nodeConfigs.Big_Jobs.placementGroup",
-        "group arm, min size 1",
         &format!("pinned to today's match, {snapshot}"),
         "group bare: left out",
         "nodeConfigs.retired: left out",
@@ -60,7 +84,7 @@ async fn a_deployment_becomes_ready_pools_that_launch_as_its_groups_did() {
     assert!(listed.iter().all(|note| ran.error.contains(note)), "{}", ran.error);
     assert_eq!(ran.error.matches("\n- ").count(), listed.len(), "{}", ran.error);
     apply_import(&sandbox, &ran).await;
-    for (name, wait) in [("big-jobs", "90m"), ("arm", "Never")] {
+    for (name, wait) in [("big-jobs", "90m"), ("arm", "90m")] {
         let is_ready = async || Some(existing(&sandbox, "NodePool", name).await).filter(|pool| pool.is("Ready"));
         let pool = sandbox.wait_for(&format!("pool {name} to be ready"), is_ready).await;
         assert_eq!(pool["spec"]["disruption"]["consolidateAfter"], wait);
@@ -71,8 +95,8 @@ async fn a_deployment_becomes_ready_pools_that_launch_as_its_groups_did() {
     sandbox.apply(deployment("jobs", 3, "1500m", "1Gi").with(template_spec(placement))).await;
     running(&sandbox, "jobs", 2).await;
     event(&sandbox, "FailedScheduling", "limits.nodes (2)").await;
-    let servers = sandbox.hetzner.servers();
-    assert_eq!(servers.len(), 2);
+    let (minimum, servers): (Vec<_>, Vec<_>) = sandbox.hetzner.servers().into_iter().partition(|server| server.arm);
+    assert_eq!((minimum.len(), servers.len()), (1, 2));
     for server in servers {
         assert_eq!((&*server.server_type, &*server.location), ("cx23", "fsn1"));
         assert_eq!((&*server.labels[GROUP], &*server.labels["team"]), ("Big_Jobs", "data"));

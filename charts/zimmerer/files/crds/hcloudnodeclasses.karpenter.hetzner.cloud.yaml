@@ -2,6 +2,9 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: hcloudnodeclasses.karpenter.hetzner.cloud
 spec:
   group: karpenter.hetzner.cloud
@@ -144,9 +147,11 @@ spec:
                     - message: set either inline or secretRef
                       rule: has(self.inline) != has(self.secretRef)
                   k0sVersion:
-                    description: Installs and starts a k0s worker of this release, such as v1.34.1+k0s.0.
+                    description: >-
+                      Installs and starts a k0s worker of this release, such as v1.34.1+k0s.0. auto
+                      means the API server's at the time of the launch.
                     maxLength: 63
-                    pattern: ^v1\.[0-9]+\.[0-9]+(-[0-9a-z.]+)?\+[0-9a-z.]+$
+                    pattern: ^(auto|v1\.[0-9]+\.[0-9]+(-[0-9a-z.]+)?\+[0-9a-z.]+)$
                     type: string
                   k3s:
                     description: Installs and starts a k3s agent.
@@ -259,6 +264,36 @@ spec:
                   type: integer
                 maxItems: 5
                 type: array
+              firewallSelectorTerms:
+                description: >-
+                  Selects firewalls by ID, name or labels, in place of firewallIDs. Each term
+                  must match.
+                items:
+                  properties:
+                    id:
+                      description: The Hetzner ID.
+                      format: int64
+                      minimum: 1
+                      type: integer
+                    labels:
+                      additionalProperties:
+                        type: string
+                      description: Hetzner labels that must all be there. The value * matches any.
+                      maxProperties: 20
+                      minProperties: 1
+                      type: object
+                    name:
+                      description: The whole name.
+                      maxLength: 255
+                      minLength: 1
+                      type: string
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set exactly one of id, name and labels
+                    rule: "[has(self.id), has(self.name), has(self.labels)].exists_one(given, given)"
+                maxItems: 30
+                minItems: 1
+                type: array
               imageSelector:
                 description: The image to boot. Editing it replaces every node.
                 properties:
@@ -349,6 +384,34 @@ spec:
                 format: int64
                 minimum: 1
                 type: integer
+              networkSelectorTerms:
+                description: Selects the one network by ID, name or labels, in place of networkID.
+                items:
+                  properties:
+                    id:
+                      description: The Hetzner ID.
+                      format: int64
+                      minimum: 1
+                      type: integer
+                    labels:
+                      additionalProperties:
+                        type: string
+                      description: Hetzner labels that must all be there. The value * matches any.
+                      maxProperties: 20
+                      minProperties: 1
+                      type: object
+                    name:
+                      description: The whole name.
+                      maxLength: 255
+                      minLength: 1
+                      type: string
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set exactly one of id, name and labels
+                    rule: "[has(self.id), has(self.name), has(self.labels)].exists_one(given, given)"
+                maxItems: 30
+                minItems: 1
+                type: array
               placementGroupStrategy:
                 default: spread
                 description: >-
@@ -431,6 +494,36 @@ spec:
                   type: integer
                 maxItems: 50
                 type: array
+              sshKeySelectorTerms:
+                description: >-
+                  Selects SSH keys by ID, name or labels, in place of sshKeyIDs. Each term must
+                  match. Every node is replaced when the terms come to select other keys.
+                items:
+                  properties:
+                    id:
+                      description: The Hetzner ID.
+                      format: int64
+                      minimum: 1
+                      type: integer
+                    labels:
+                      additionalProperties:
+                        type: string
+                      description: Hetzner labels that must all be there. The value * matches any.
+                      maxProperties: 20
+                      minProperties: 1
+                      type: object
+                    name:
+                      description: The whole name.
+                      maxLength: 255
+                      minLength: 1
+                      type: string
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set exactly one of id, name and labels
+                    rule: "[has(self.id), has(self.name), has(self.labels)].exists_one(given, given)"
+                maxItems: 30
+                minItems: 1
+                type: array
               subnet:
                 description: >-
                   The range of the network's subnet to take addresses from, such as 10.0.1.0/24.
@@ -468,13 +561,23 @@ spec:
             - locations
             type: object
             x-kubernetes-validations:
-            - message: "a server needs an address: set networkID, enablePublicIPv4 or enablePublicIPv6"
-              rule: has(self.networkID) || self.enablePublicIPv4 || self.enablePublicIPv6
-            - message: subnet needs networkID
-              rule: has(self.networkID) || !has(self.subnet)
+            - message: "a server needs an address: set networkID, networkSelectorTerms, enablePublicIPv4 or enablePublicIPv6"
+              rule: >-
+                has(self.networkID) || has(self.networkSelectorTerms) || self.enablePublicIPv4
+                || self.enablePublicIPv6
+            - message: subnet needs networkID or networkSelectorTerms
+              rule: has(self.networkID) || has(self.networkSelectorTerms) || !has(self.subnet)
+            - message: set either networkID or networkSelectorTerms
+              rule: "!has(self.networkID) || !has(self.networkSelectorTerms)"
+            - message: set either firewallIDs or firewallSelectorTerms
+              rule: "!has(self.firewallIDs) || size(self.firewallIDs) == 0 || !has(self.firewallSelectorTerms)"
+            - message: set either sshKeyIDs or sshKeySelectorTerms
+              rule: "!has(self.sshKeyIDs) || size(self.sshKeyIDs) == 0 || !has(self.sshKeySelectorTerms)"
             - message: "bootstrap makes the user data: remove userData and userDataSecretRef, or move them to beforeJoin"
               rule: "!has(self.bootstrap) || !(has(self.userDataSecretRef) || has(self.userData) && self.userData != '')"
           status:
+            default:
+              observedGeneration: -1
             description: What the class resolves to, and whether servers can be built from it.
             properties:
               conditions:
@@ -525,6 +628,22 @@ spec:
                   - type
                   type: object
                 type: array
+              firewalls:
+                description: What firewallSelectorTerms select.
+                items:
+                  properties:
+                    id:
+                      description: The Hetzner ID.
+                      format: int64
+                      type: integer
+                    name:
+                      description: The name at Hetzner.
+                      type: string
+                  required:
+                  - id
+                  - name
+                  type: object
+                type: array
               learned:
                 description: >-
                   What registered Nodes of this class reported. It corrects the predictions for
@@ -569,6 +688,26 @@ spec:
                   The gateway of the private network, through which a Talos server without a
                   public address is routed.
                 type: string
+              networks:
+                description: What networkSelectorTerms select.
+                items:
+                  properties:
+                    id:
+                      description: The Hetzner ID.
+                      format: int64
+                      type: integer
+                    name:
+                      description: The name at Hetzner.
+                      type: string
+                  required:
+                  - id
+                  - name
+                  type: object
+                type: array
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
               resolvedImages:
                 description: The image per architecture. An architecture without one is not offered.
                 items:
@@ -592,6 +731,27 @@ spec:
                   required:
                   - architecture
                   - imageID
+                  type: object
+                type: array
+              resolvedTerms:
+                additionalProperties:
+                  type: string
+                description: A digest of the terms that each of those lists is the result of.
+                type: object
+              sshKeys:
+                description: What sshKeySelectorTerms select.
+                items:
+                  properties:
+                    id:
+                      description: The Hetzner ID.
+                      format: int64
+                      type: integer
+                    name:
+                      description: The name at Hetzner.
+                      type: string
+                  required:
+                  - id
+                  - name
                   type: object
                 type: array
             type: object

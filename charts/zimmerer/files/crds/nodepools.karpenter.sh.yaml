@@ -2,6 +2,9 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: nodepools.karpenter.sh
 spec:
   group: karpenter.sh
@@ -343,6 +346,8 @@ spec:
             - message: a pool with replicas takes no limit other than nodes
               rule: "!has(self.replicas) || !has(self.limits) || size(self.limits) == ('nodes' in self.limits ? 1 : 0)"
           status:
+            default:
+              observedGeneration: -1
             description: The pool's size and health.
             properties:
               conditions:
@@ -402,6 +407,10 @@ spec:
               nodes:
                 default: 0
                 description: The number of nodes, without those being deleted.
+                format: int64
+                type: integer
+              observedGeneration:
+                description: The generation of the spec that this status describes.
                 format: int64
                 type: integer
               resources:

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::Hetzner;
 use super::images::Image;
 use super::labels::{self, Labels};
-use super::networks::{Subnet, overlap};
+use super::networks::{Network, Subnet, overlap};
 use super::project::{Named, Project};
 use super::server::{Server, Status, public_ipv4};
 
@@ -192,8 +192,42 @@ impl Hetzner {
     pub fn add_firewall(&self, name: &str) -> i64 {
         let mut project = self.project();
         let id = project.new_id();
-        project.firewalls.insert(id, Named { id, name: name.into() });
+        project.firewalls.insert(id, Named { id, name: name.into(), ..Named::default() });
         id
+    }
+
+    pub fn apply_firewall_to_labels(&self, firewall: i64, selector: &str) -> Result<()> {
+        self.project().firewalls.get_mut(&firewall).context("firewall not found")?.selector = Some(selector.into());
+        Ok(())
+    }
+
+    /// Returns its ID.
+    pub fn add_ssh_key(&self, name: &str) -> i64 {
+        let mut project = self.project();
+        let id = project.new_id();
+        project.ssh_keys.insert(id, Named { id, name: name.into(), ..Named::default() });
+        id
+    }
+
+    /// Adds 10.0.0.0/16 with the subnet 10.0.1.0/24 in eu-central, and returns its ID.
+    pub fn add_network(&self, name: &str) -> Result<i64> {
+        let mut project = self.project();
+        let id = project.new_id();
+        let subnets = vec![Subnet { ip_range: "10.0.1.0/24".parse()?, zone: "eu-central".into() }];
+        let network =
+            Network { id, name: name.into(), labels: Labels::new(), ip_range: "10.0.0.0/16".parse()?, subnets };
+        project.networks.insert(id, network);
+        Ok(id)
+    }
+
+    /// Gives a network, a firewall or an SSH key a new name and new labels.
+    pub fn edit_resource(&self, id: i64, name: &str, pairs: &[(&str, &str)]) -> Result<()> {
+        let project = &mut *self.project();
+        let named = project.firewalls.get_mut(&id).or(project.ssh_keys.get_mut(&id));
+        let network = project.networks.get_mut(&id).map(|it| (&mut it.name, &mut it.labels));
+        let (own_name, labels) = named.map(|it| (&mut it.name, &mut it.labels)).or(network).context("not found")?;
+        (*own_name, *labels) = (name.into(), labels::collect(pairs));
+        Ok(())
     }
 
     /// Returns its ID.

@@ -7,6 +7,7 @@ use ipnet::Ipv4Net;
 
 use super::catalogue;
 use super::error::{ApiError, Result};
+use super::labels::Labels;
 use super::project::Project;
 use super::server::{PrivateNet, Server};
 
@@ -15,6 +16,7 @@ const SERVERS_PER_NETWORK: usize = 100;
 pub struct Network {
     pub id: i64,
     pub name: String,
+    pub labels: Labels,
     pub ip_range: Ipv4Net,
     /// Oldest first.
     pub subnets: Vec<Subnet>,

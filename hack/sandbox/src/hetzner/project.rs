@@ -37,9 +37,13 @@ pub struct PlacementGroup {
 }
 
 /// A firewall or an SSH key, whose content makes no difference to the simulation.
+#[derive(Default)]
 pub struct Named {
     pub id: i64,
     pub name: String,
+    pub labels: Labels,
+    /// A firewall also applies to the servers that this label selector matches.
+    pub selector: Option<String>,
 }
 
 pub struct Project {
@@ -74,11 +78,15 @@ impl Project {
         let network = Network {
             id: NETWORK_ID,
             name: "kubernetes".into(),
+            labels: Labels::new(),
             ip_range: "10.0.0.0/16".parse()?,
             subnets: vec![Subnet { ip_range: "10.0.1.0/24".parse()?, zone: "eu-central".into() }],
         };
         let named = |ids: [i64; 2], names: [&str; 2]| {
-            ids.into_iter().zip(names).map(|(id, name)| (id, Named { id, name: name.into() })).collect()
+            ids.into_iter()
+                .zip(names)
+                .map(|(id, name)| (id, Named { id, name: name.into(), ..Named::default() }))
+                .collect()
         };
         Ok(Self {
             now,

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::{Method, Objection, pool_of};
 use crate::{
-    api::{node_pool::BudgetReason, records::Reason},
+    api::{Meta, node_pool::BudgetReason, records::Reason},
     model::{
         Snapshot,
         fleet::{Fleet, NodeIndex, StateNode},
@@ -65,6 +65,9 @@ impl Emptiness {
         let node = &pass.fleet[index];
         let pool = node.pool.ok_or(Blocker::NoNodePool)?;
         self.check_node(pass.fleet.snapshot, node)?;
+        if pass.above_minimum(pool) == 0 {
+            return Err(Blocker::MinimumSize { pool: pool.name().to_owned(), minimum: pool.minimum_size() });
+        }
         pass.holds.check(index)?;
         pass.check_budget(pool, Some(BudgetReason::Empty))?;
         let mut after = pass.simulation().clone();

@@ -39,13 +39,19 @@ pub(super) fn of(reason: Reason) -> Option<&'static dyn Method> {
     METHODS.iter().copied().find(|method| method.reason() == reason)
 }
 
-/// The switch for the whole cluster stops everything but repair.
+/// Two autoscalers that remove nodes each count on room that the other is about to take away.
+pub fn other_autoscaler(snapshot: &Snapshot) -> Option<Blocker> {
+    snapshot.cluster_autoscaler_pods.get_min().cloned().map(Blocker::OtherAutoscaler)
+}
+
+/// What stops voluntary disruption in the whole cluster.
+pub fn pause(snapshot: &Snapshot) -> Option<Blocker> {
+    snapshot.is_disruption_paused().then_some(Blocker::DisruptionPaused).or_else(|| other_autoscaler(snapshot))
+}
+
+/// A pause stops everything but repair.
 pub(super) fn check_not_paused(snapshot: &Snapshot, method: &dyn Method) -> Result<(), Blocker> {
-    if snapshot.is_disruption_paused() && method.reason() != Reason::Unhealthy {
-        Err(Blocker::DisruptionPaused)
-    } else {
-        Ok(())
-    }
+    pause(snapshot).filter(|_| method.reason() != Reason::Unhealthy).map_or(Ok(()), Err)
 }
 
 fn pool_of<'a>(node: &StateNode<'a>) -> Result<&'a NodePool, Objection> {

@@ -31,6 +31,8 @@ enum LaunchPhase {
     NoServer,
     /// Once these actions have succeeded, the server runs.
     Creating(Vec<i64>),
+    /// Once these actions have succeeded, the server is in its network, and is to be powered on.
+    Attaching(Vec<i64>),
     /// Once these actions have ended, the server must be looked at. It may still need a network, or be powered off.
     Preparing(Vec<i64>),
     /// The server has failed for lack of capacity, and must be gone before the next is created.
@@ -158,9 +160,10 @@ impl LaunchState {
     pub fn actions(&self) -> Option<&[i64]> {
         match &self.phase {
             LaunchPhase::Unknown | LaunchPhase::NoServer => None,
-            LaunchPhase::Creating(actions) | LaunchPhase::Preparing(actions) | LaunchPhase::Discarding(actions) => {
-                Some(actions)
-            }
+            LaunchPhase::Creating(actions)
+            | LaunchPhase::Attaching(actions)
+            | LaunchPhase::Preparing(actions)
+            | LaunchPhase::Discarding(actions) => Some(actions),
         }
     }
 
@@ -177,9 +180,11 @@ impl LaunchState {
     }
 
     pub fn create_succeeded(&mut self, class: &HCloudNodeClass, actions: Vec<i64>) {
-        // A server for a subnet is created powered off, and attached afterwards.
-        let is_powered_off = class.spec.subnet.is_some();
-        self.phase = if is_powered_off { LaunchPhase::Preparing(actions) } else { LaunchPhase::Creating(actions) };
+        self.phase = match (class.spec.network_id, &class.spec.subnet) {
+            (None, _) => LaunchPhase::Creating(actions),
+            (Some(_), None) => LaunchPhase::Attaching(actions),
+            (Some(_), Some(_)) => LaunchPhase::Preparing(actions),
+        };
         self.class_generation = Some(class.generation());
     }
 
@@ -207,6 +212,11 @@ impl LaunchState {
     pub fn await_actions(&mut self, actions: Vec<i64>) {
         self.phase =
             if self.is_discarding() { LaunchPhase::Discarding(actions) } else { LaunchPhase::Preparing(actions) };
+    }
+
+    /// Takes in the actions that power the server on.
+    pub fn await_start(&mut self, actions: Vec<i64>) {
+        self.phase = LaunchPhase::Creating(actions);
     }
 
     /// Gives up the server, and not the claim.
@@ -243,6 +253,11 @@ impl LaunchState {
         match (&observed.actions, &self.phase) {
             (ActionsStatus::Running, _) if !is_overdue => return LaunchStep::AwaitServer,
             (ActionsStatus::Succeeded, LaunchPhase::Creating(_)) => return LaunchStep::MarkLaunched,
+            (ActionsStatus::Succeeded, LaunchPhase::Attaching(_)) => {
+                // If the request fails, the server is looked at before another is sent.
+                self.phase = LaunchPhase::Preparing(Vec::new());
+                return LaunchStep::PowerOn(id);
+            }
             _ => {}
         }
         let server = match &observed.server {

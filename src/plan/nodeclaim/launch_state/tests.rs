@@ -166,6 +166,17 @@ fn a_claim_waits_for_its_class_and_is_abandoned_if_that_is_edited() {
 }
 
 #[test]
+fn a_server_in_a_network_is_powered_on_once_it_is_attached_and_looked_at_only_if_that_fails() {
+    let class = json!({"locations": ["fsn1"], "imageSelector": {"family": "ubuntu"}, "networkID": 7});
+    let mut launch = Launching::of_class(class).created();
+    let id = launch.server.id;
+    assert_eq!(launch.first_step(Succeeded), LaunchStep::PowerOn(id));
+    assert_eq!(launch.first_step(Succeeded), LaunchStep::ReadServer(id));
+    launch.state.await_start(vec![2]);
+    assert_eq!(launch.first_step(Succeeded), LaunchStep::MarkLaunched);
+}
+
+#[test]
 fn a_server_for_a_subnet_is_attached_before_it_is_powered_on() {
     let class =
         json!({"locations": ["fsn1"], "imageSelector": {"family": "ubuntu"}, "networkID": 7, "subnet": "10.0.1.0/24"});

@@ -78,6 +78,9 @@ pub fn create(project: &mut Project, request: CreateRequest) -> Result<Reply> {
     if start && !server.is_public() && server.networks.is_empty() {
         return Err(ApiError::invalid("public_net", "a server cannot start without a public or private network"));
     }
+    if !server.is_public() && !server.firewalls.is_empty() {
+        return Err(ApiError::new(422, "private_net_only_server", "the server has no public interface"));
+    }
     check_room(project, &server, offering)?;
 
     let doom = offering.sold_out.map(|_| "resource_unavailable");
@@ -208,7 +211,8 @@ fn schedule_actions(project: &mut Project, server: &Server, start: bool, doom: O
     if start {
         let ready = next.iter().map(|attach| attach.ends).fold(create.ends, Ord::max);
         let doom = next.iter().chain([&create]).find_map(doom_after);
-        next.push(project.schedule_start(server.id, ready, doom));
+        // Hetzner lists the start first, although it comes last.
+        next.insert(0, project.schedule_start(server.id, ready, doom));
     }
     (create, next)
 }

@@ -1,4 +1,4 @@
-//! Applying firewalls to servers and removing them. Label selectors as targets are not simulated.
+//! Applying firewalls to servers and removing them. A label selector as a target is only listed.
 
 use std::collections::BTreeSet;
 

@@ -184,7 +184,7 @@ pub fn network(project: &Project, network: &Network) -> Value {
         "load_balancers": [],
         "expose_routes_to_vswitch": false,
         "protection": {"delete": false},
-        "labels": {},
+        "labels": network.labels,
         "created": time(LONG_AGO),
     })
 }
@@ -193,12 +193,14 @@ pub fn firewall(project: &Project, firewall: &Named) -> Value {
     let applied_to = (project.servers.values())
         .filter(|server| server.firewalls.contains(&firewall.id))
         .map(|server| json!({"type": "server", "server": {"id": server.id}}));
+    let by_label =
+        firewall.selector.iter().map(|it| json!({"type": "label_selector", "label_selector": {"selector": it}}));
     json!({
         "id": firewall.id,
         "name": firewall.name,
         "rules": [],
-        "applied_to": applied_to.collect::<Value>(),
-        "labels": {},
+        "applied_to": applied_to.chain(by_label).collect::<Value>(),
+        "labels": firewall.labels,
         "created": time(LONG_AGO),
     })
 }
@@ -209,7 +211,7 @@ pub fn ssh_key(key: &Named) -> Value {
         "name": key.name,
         "fingerprint": fingerprint(key),
         "public_key": format!("ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI{:A>43} {}", key.id, key.name),
-        "labels": {},
+        "labels": key.labels,
         "created": time(LONG_AGO),
     })
 }

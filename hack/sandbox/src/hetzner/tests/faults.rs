@@ -117,7 +117,8 @@ async fn a_failed_next_action_leaves_a_stopped_server() {
     let created = api.create("worker", json!({"networks": [NETWORK_ID]})).await;
 
     assert_eq!(created.body["action"]["status"], "success");
-    assert_eq!(created.body["next_actions"][0]["error"]["code"], "unknown_error");
+    assert_eq!(created.body["next_actions"][0]["error"]["code"], "canceled");
+    assert_eq!(created.body["next_actions"][1]["error"]["code"], "unknown_error");
     let server = &api.hetzner.servers()[0];
     assert_eq!((server.status, server.networks.len()), (Status::Off, 0));
 }

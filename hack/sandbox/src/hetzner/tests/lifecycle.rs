@@ -22,8 +22,8 @@ async fn a_server_boots_is_billed_and_goes_away() {
     let id = created.id("server");
     assert_eq!(created.body["server"]["status"], "initializing");
     assert_eq!(created.body["action"]["status"], "running");
-    assert_eq!(created.body["next_actions"][0]["command"], "attach_to_network");
-    assert_eq!(created.body["next_actions"][1]["command"], "start_server");
+    assert_eq!(created.body["next_actions"][0]["command"], "start_server");
+    assert_eq!(created.body["next_actions"][1]["command"], "attach_to_network");
     assert!(created.body["root_password"].is_null());
 
     eventually(async || api.hetzner.servers()[0].running()).await;

@@ -129,7 +129,10 @@ impl<'a> Search<'_, 'a> {
         simulation.max_useful_price = Some(known_price.map(less_min_savings).unwrap_or_default());
         let mut outcome = Outcome::default();
         simulation.place(nodes().flat_map(StateNode::movable_pods).collect(), &mut outcome);
-        if !outcome.unplaced.is_empty() {
+        let replacements = outcome.new_nodes.iter().filter(|node| node.option.is_in(self.pool)).count();
+        if !outcome.unplaced.is_empty()
+            || indexes.len().saturating_sub(replacements) > self.pass.above_minimum(self.pool)
+        {
             return None;
         }
 
