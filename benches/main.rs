@@ -39,6 +39,8 @@ enum Benchmark {
     Replay,
     /// From an unschedulable pod to the create request
     Latency,
+    /// The wait of a pod that fits a CapacityBuffer
+    Buffer,
     /// Hetzner requests per server in a burst
     Burst,
     /// Requests and writes at rest
@@ -99,6 +101,7 @@ fn main() -> anyhow::Result<()> {
             Benchmark::Day => day::run(&cases[0], arguments.trace.as_deref())?,
             Benchmark::Replay => runtime.block_on(day::replay::run(&cases[0], arguments.replay_for))?,
             Benchmark::Latency => runtime.block_on(live::latency(subject))?,
+            Benchmark::Buffer => runtime.block_on(live::buffer_wait(subject))?,
             Benchmark::Burst => runtime.block_on(live::burst(subject))?,
             Benchmark::Rest => runtime.block_on(live::rest(subject))?,
             Benchmark::Memory => runtime.block_on(live::memory(subject))?,

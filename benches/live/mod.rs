@@ -3,6 +3,7 @@
 //! They watch pods, servers and requests, and not the controller's own output, so that another autoscaler can run them.
 
 mod availability;
+mod buffer;
 mod failover;
 mod latency;
 mod memory;
@@ -12,6 +13,7 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
 pub use availability::availability;
+pub use buffer::buffer_wait;
 use clap::Args;
 pub use failover::failover;
 use futures::FutureExt;

@@ -27,6 +27,9 @@ token:
   secretName: hcloud
   key: token
 
+# kube-scheduler's default topology spread, if you have changed it: `podTopologySpread: {defaultConstraints: [...]}`.
+schedulerConfig: {}
+
 # Any other variable that `zimmerer run --help` lists, such as `LOG_LEVEL: debug`.
 settings: {}
 # More entries for the container's `env`, such as proxy settings or values that come from a Secret.

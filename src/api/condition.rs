@@ -1,4 +1,4 @@
-//! Status conditions, and the condition types of the three resources.
+//! Status conditions, and the condition types of the resources.
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
@@ -25,6 +25,9 @@ pub const RESTARTS_FORBIDDEN: &str = "RestartsForbidden";
 pub const PODS_NOT_SCHEDULED: &str = "PodsNotScheduled";
 pub const OTHER_AUTOSCALER_RUNNING: &str = "OtherAutoscalerRunning";
 pub const QUOTA_REACHED: &str = "QuotaReached";
+
+pub const READY_FOR_PROVISIONING: &str = "ReadyForProvisioning";
+pub const PROVISIONING: &str = "Provisioning";
 
 pub const LAUNCHED: &str = "Launched";
 pub const REGISTERED: &str = "Registered";

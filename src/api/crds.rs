@@ -4,7 +4,9 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomR
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::{HCloudNodeClass, NodeClaim, NodePool, labels};
+use super::{
+    CapacityBuffer, HCloudNodeClass, Meta, NodeClaim, NodeOverlay, NodePool, labels, names::annotation, records::OWNER,
+};
 
 /// Deleting a CRD deletes all of its objects, so Flux and Argo CD must never prune one.
 const PRUNE_GUARDS: [(&str, &str); 2] = [
@@ -12,11 +14,33 @@ const PRUNE_GUARDS: [(&str, &str); 2] = [
     ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
 ];
 
-pub fn all() -> [CustomResourceDefinition; 3] {
-    [awaiting_status(HCloudNodeClass::crd()), NodeClaim::crd(), awaiting_status(NodePool::crd())].map(|mut crd| {
-        crd.metadata.annotations = Some(labels(PRUNE_GUARDS));
+/// Those that the controller cannot run without.
+pub fn required() -> [CustomResourceDefinition; 3] {
+    [awaiting_status(HCloudNodeClass::crd()), NodeClaim::crd(), awaiting_status(NodePool::crd())].map(guarded)
+}
+
+/// Without one of these, only its feature is off. Another controller may have installed its own copy.
+pub fn optional() -> [CustomResourceDefinition; 2] {
+    [CapacityBuffer::crd(), NodeOverlay::crd()].map(guarded).map(|mut crd| {
+        // Argo CD cannot tell the chart whose an installed CRD is, so there the chart leaves it out from then on.
+        let own = [(annotation::INSTALLED_BY, OWNER), ("argocd.argoproj.io/compare-options", "IgnoreExtraneous")];
+        crd.metadata.annotations.get_or_insert_default().extend(labels(own));
         crd
     })
+}
+
+pub fn all() -> impl Iterator<Item = CustomResourceDefinition> {
+    required().into_iter().chain(optional())
+}
+
+/// For an installed copy of an optional CRD.
+pub fn is_another_controllers(installed: &impl Meta) -> bool {
+    installed.annotation(annotation::INSTALLED_BY) != Some(OWNER)
+}
+
+fn guarded(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
+    crd.metadata.annotations = Some(labels(PRUNE_GUARDS));
+    crd
 }
 
 /// kstatus, by which Flux and Helm wait, takes an object without a status for a healthy one.

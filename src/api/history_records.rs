@@ -16,7 +16,7 @@ pub const MOST_LISTED: usize = 10;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Purchase {
-    /// `PendingPods`, `Replicas`, or the reason of the disruption that it is a replacement for.
+    /// `PendingPods`, `CapacityBuffer`, `MinimumSize`, `Replicas`, or the reason of the disruption that it is a replacement for.
     pub reason: String,
     pub replaces: Vec<String>,
     pub pods: usize,
@@ -30,6 +30,9 @@ pub struct Purchase {
     pub next_best: Vec<ServerChoice>,
     /// What Hetzner had refused just before.
     pub sold_out: Vec<String>,
+    /// The NodeOverlays whose prices the choices were ranked by. The costs here are the real ones.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub overlays: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

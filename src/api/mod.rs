@@ -1,7 +1,8 @@
-//! The three resources, their labels and conditions, and the spec hash.
+//! The resources, their labels and conditions, and the spec hash.
 
 pub mod bootstrap;
 pub mod budgets;
+pub mod capacity_buffer;
 pub mod condition;
 pub mod crds;
 mod drift_reason;
@@ -10,6 +11,7 @@ pub mod history_records;
 pub mod names;
 pub mod node_claim;
 pub mod node_class;
+pub mod node_overlay;
 pub mod node_pool;
 #[cfg(test)]
 mod parser_tests;
@@ -18,7 +20,8 @@ pub mod quantity;
 pub mod records;
 pub mod requirement;
 pub mod rollout_records;
-mod schedule;
+pub mod schedule;
+pub mod scheduler_config;
 mod secret_ref;
 pub mod selector;
 pub mod span;
@@ -30,12 +33,14 @@ mod workload_name;
 
 use std::collections::BTreeMap;
 
+pub use capacity_buffer::CapacityBuffer;
 pub use condition::Conditions;
 pub use drift_reason::DriftReason;
 use jiff::Timestamp;
 use kube::Resource;
 pub use node_claim::NodeClaim;
 pub use node_class::HCloudNodeClass;
+pub use node_overlay::NodeOverlay;
 pub use node_pool::NodePool;
 pub use price::Price;
 pub use quantity::Quantity;

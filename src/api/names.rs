@@ -96,6 +96,9 @@ pub mod annotation {
     pub const LAUNCH_FAILURES: &str = "karpenter.hetzner.cloud/launch-failures";
     pub const UNSCHEDULED_PODS: &str = "karpenter.hetzner.cloud/unscheduled-pods";
     pub const OVERHEAD: &str = "karpenter.hetzner.cloud/overhead";
+    pub const EXTENDED_RESOURCES: &str = "karpenter.hetzner.cloud/extended-resources";
+    /// On a claim: the `Pod::shape` of each DaemonSet pod that the node which it replaced had no room for.
+    pub const REPLACED_FOR_DAEMONS: &str = "karpenter.hetzner.cloud/replaced-for-daemon-pods";
     pub const STOCK_OUTS: &str = "karpenter.hetzner.cloud/stock-outs";
     pub const PAID_HOURS: &str = "karpenter.hetzner.cloud/paid-hours";
     /// On a claim: why its server was bought.
@@ -111,6 +114,14 @@ pub mod annotation {
     pub const ONLY_DURING_SCHEDULES: &str = "karpenter.hetzner.cloud/only-during-schedules";
     /// On a pool that grows and shrinks: the fewest nodes that it keeps.
     pub const MIN_NODES: &str = "karpenter.hetzner.cloud/min-nodes";
+    /// On a buffer: when it begins to keep its room, for how long, and on which clocks.
+    pub const SCHEDULE: &str = "karpenter.hetzner.cloud/schedule";
+    pub const DURATION: &str = "karpenter.hetzner.cloud/duration";
+    pub const TIME_ZONE: &str = "karpenter.hetzner.cloud/time-zone";
+    pub const PRICE_OVERLAY_APPLIED: &str = "karpenter.sh/price-overlay-applied";
+    pub const CAPACITY_OVERLAY_APPLIED: &str = "karpenter.sh/capacity-overlay-applied";
+    /// On a CRD that other controllers ship too: this copy is ours to upgrade.
+    pub const INSTALLED_BY: &str = "karpenter.hetzner.cloud/installed-by";
     /// On the namespace kube-system: halts all voluntary disruption.
     pub const DISRUPTION_PAUSED: &str = "karpenter.hetzner.cloud/disruption-paused";
     /// "false" on a pod or a Deployment: no disruption waits for the workload.

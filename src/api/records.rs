@@ -26,6 +26,8 @@ pub enum Reason {
     /// A static pool has more nodes than `replicas`.
     Surplus,
     PoolDeleted,
+    /// The node has no room for the pod of a DaemonSet.
+    DaemonSetPending,
     /// One that a later release has stored.
     #[default]
     #[serde(other)]
@@ -43,13 +45,14 @@ impl Reason {
             Self::Unhealthy => "Unhealthy",
             Self::Surplus => "Surplus",
             Self::PoolDeleted => "PoolDeleted",
+            Self::DaemonSetPending => "DaemonSetPending",
             Self::Unknown => "Unknown",
         }
     }
 
     /// Whether the node is replaced with one that is built from the present specs.
     pub fn is_rollout(self) -> bool {
-        matches!(self, Self::Drifted | Self::Expired)
+        matches!(self, Self::Drifted | Self::Expired | Self::DaemonSetPending)
     }
 
     /// Whether the node goes because it is not needed.
@@ -58,7 +61,11 @@ impl Reason {
     }
 
     pub fn metric_label(self) -> String {
-        if self == Self::PoolDeleted { "pool_deleted".to_owned() } else { self.name().to_lowercase() }
+        match self {
+            Self::PoolDeleted => "pool_deleted".to_owned(),
+            Self::DaemonSetPending => "daemon_set_pending".to_owned(),
+            _ => self.name().to_lowercase(),
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! A budget's cron schedule, on the clocks of its time zone.
+//! The cron schedule of a budget or a buffer, on the clocks of its time zone.
 
 use std::time::Duration;
 
@@ -23,25 +23,29 @@ impl Schedule {
     /// `None` for a budget that is always active.
     pub fn of(budget: &Budget) -> Result<Option<Self>, String> {
         let Some(text) = &budget.schedule else { return Ok(None) };
+        let duration = budget.duration.as_ref().and_then(|span| span.duration()).ok_or("the duration is unusable")?;
+        Self::new(text, budget.time_zone.as_deref(), duration).map(Some)
+    }
+
+    pub fn new(text: &str, zone: Option<&str>, duration: Duration) -> Result<Self, String> {
         let prefixed = ["CRON_TZ=", "TZ="].iter().find_map(|prefix| text.strip_prefix(prefix));
         let (inline_zone, pattern) = match prefixed.and_then(|rest| rest.split_once(char::is_whitespace)) {
             Some((zone, pattern)) => (Some(zone), pattern.trim_start()),
-            None => (None, text.as_str()),
+            None => (None, text),
         };
-        let zone = match (inline_zone, budget.time_zone.as_deref()) {
+        let zone = match (inline_zone, zone) {
             (Some(inline), Some(field)) if !inline.eq_ignore_ascii_case(field) => {
                 return Err(format!("the schedule names the time zone {inline}, and timeZone names {field}; keep one"));
             }
             (Some(name), _) | (_, Some(name)) => time_zone(name)?,
             (None, None) => TimeZone::UTC,
         };
-        let duration = budget.duration.as_ref().and_then(|span| span.duration()).ok_or("the duration is unusable")?;
         let schedule = Self { cron: cron(pattern)?, zone, duration };
         schedule.next_opening(Timestamp::UNIX_EPOCH).ok_or_else(|| format!("{text:?} never occurs"))?;
-        Ok(Some(schedule))
+        Ok(schedule)
     }
 
-    /// If the budget is active, the end of the earliest period that makes it so.
+    /// If it is active, the end of the earliest period that makes it so.
     pub fn active_until(&self, now: Timestamp) -> Option<Timestamp> {
         let opened_after = now.checked_sub(self.duration).unwrap_or_default().max(Timestamp::UNIX_EPOCH);
         let opening = self.next_opening(opened_after).filter(|opening| *opening <= now)?;

@@ -19,8 +19,9 @@ use super::{
 
 /// A refusal that comes within this time of the end of the last stock-out continues it.
 const STOCK_OUT_CONTINUES_FOR: Duration = Duration::from_secs(24 * 3600);
-/// Each further refusal doubles how long a stock-out counts.
+/// Each further refusal doubles how long a stock-out counts, and each further timeout the wait for the next try.
 const MOST_DOUBLINGS: u32 = 5;
+const FIRST_WAIT_AFTER_TIMEOUT: Duration = Duration::from_mins(15);
 
 fn read<Record: DeserializeOwned + Default>(object: &impl Meta, key: &str) -> Record {
     object.annotation(key).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
@@ -68,6 +69,9 @@ pub struct UnscheduledPod {
     pub probation_seconds: u64,
     /// Whether the last claim was to replace a drifted node.
     pub in_rollout: bool,
+    /// Whether its node has waited for the pod until `PENDING_POD_TIMEOUT`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub timed_out: bool,
 }
 
 impl UnscheduledPods {
@@ -88,7 +92,10 @@ impl UnscheduledPods {
 impl UnscheduledPod {
     /// When another server may be launched for such pods. `None` if that does not have to wait.
     pub fn next_try(&self, backoff: Duration) -> Option<Timestamp> {
-        records::next_try(self.count, self.last_at, backoff)
+        // Each try is billed for an hour, so tries soon have to come more rarely than that.
+        let wait = FIRST_WAIT_AFTER_TIMEOUT * (1 << self.count.saturating_sub(1).min(MOST_DOUBLINGS));
+        let after_timeout = self.timed_out.then(|| span::after(self.last_at, wait));
+        records::next_try(self.count, self.last_at, backoff).max(after_timeout)
     }
 
     pub fn halts_rollout(&self) -> bool {
@@ -121,6 +128,20 @@ impl OverheadRecord {
 
     pub fn is_empty(&self) -> bool {
         self.daemon_sets.is_empty() && self.helpers.is_empty()
+    }
+}
+
+/// Written on a pool: the extended resources and huge pages that its Nodes have reported, by server type.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ExtendedResourceRecord(pub BTreeMap<String, BTreeMap<String, i64>>);
+
+impl ExtendedResourceRecord {
+    pub fn of(pool: &NodePool) -> Self {
+        read(pool, annotation::EXTENDED_RESOURCES)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.values().all(BTreeMap::is_empty)
     }
 }
 

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Container;
 
 use super::deployment::DeployedPod;
 use crate::{
-    api::Price,
+    api::{Price, scheduler_config::SchedulerConfig},
     cluster::Cluster,
     operator,
     runtime::{Access, LeaderFence, settings},
@@ -72,6 +72,9 @@ pub async fn complete(given: &Access) -> anyhow::Result<Access> {
     if policy.expendable_pods_priority_cutoff.is_none() {
         let cutoff = if_readable("EXPENDABLE_PODS_PRIORITY_CUTOFF").await;
         policy.expendable_pods_priority_cutoff = cutoff.and_then(|it| it.parse().ok());
+    }
+    if policy.scheduler_config.is_none() {
+        policy.scheduler_config = if_readable("SCHEDULER_CONFIG").await.and_then(|it| SchedulerConfig::parse(&it).ok());
     }
     if has_token {
         return Ok(access);

@@ -124,7 +124,7 @@ impl CliCommand {
             Self::Rollout(command) => rollout::run(*command).await?,
             Self::Import(arguments) => import::run(*arguments).await?,
             Self::Adopt(arguments) => adopt::run(*arguments).await?,
-            Self::Crds(arguments) => crds::run(&arguments)?,
+            Self::Crds(arguments) => crds::run(&arguments).await?,
             Self::Completions(arguments) => completions::run(&arguments)?,
         }
         Ok(ExitCode::SUCCESS)

@@ -15,7 +15,10 @@ use crate::{
     api::span,
     operator::{Connection, OnOutage},
     plan::disruption::retention::Retention,
-    preview::report::{self, NodeReport, NodeState, StatusReport},
+    preview::{
+        buffers::BufferReport,
+        report::{self, NodeReport, NodeState, StatusReport},
+    },
     runtime::Access,
 };
 
@@ -163,6 +166,9 @@ fn as_text(report: &StatusReport) -> String {
     let windows = report.pools.iter().filter_map(|pool| {
         Some(format!("NodePool {}: its next window opens {}", pool.name, span::show_time(pool.next_window?)))
     });
+    let minimums = report.pools.iter().filter(|pool| pool.min_nodes > 0);
+    let minimums =
+        minimums.map(|it| format!("NodePool {}: it keeps at least {}", it.name, count(it.min_nodes, "node")));
     let of_nodes = report.nodes.iter().map(|node| {
         let note = note(node).unwrap_or_else(|| format!("stays: {}", stays(&node.stays)));
         format!("{} {note}", node.claim)
@@ -187,6 +193,8 @@ fn as_text(report: &StatusReport) -> String {
             of_pools
                 .chain(paused_classes)
                 .chain(windows)
+                .chain(minimums)
+                .chain(report.buffers.iter().map(BufferReport::line))
                 .chain(of_nodes)
                 .chain(report.unreadable.iter().map(|object| format!("Cannot read {object}"))),
         ),

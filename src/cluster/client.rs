@@ -27,7 +27,7 @@ use super::{
     store::{parse_version, version_of},
 };
 use crate::{
-    api::{Labels, Meta, NodeClaim, NodePool, SecretRef},
+    api::{CapacityBuffer, Labels, Meta, NodeClaim, NodePool, SecretRef, capacity_buffer::BufferStatus},
     model::{Node, Pod, node::NodeEdit},
     runtime::LeaderFence,
 };
@@ -62,6 +62,15 @@ impl<'a> SeenObject<'a> {
 
 pub(super) fn only_if_uid(uid: &str) -> DeleteParams {
     DeleteParams::default().preconditions(Preconditions { uid: Some(uid.to_owned()), resource_version: None })
+}
+
+/// Replaces the whole status, unless the object has changed since it was seen.
+fn status_patch(seen: &impl Cached, status: &impl Serialize) -> kube::Result<Patch<()>> {
+    let operations = json!([
+        {"op": "replace", "path": "/metadata/resourceVersion", "value": seen.meta().resource_version},
+        {"op": "add", "path": "/status", "value": status},
+    ]);
+    serde_json::from_value(operations).map(Patch::Json).map_err(kube::Error::SerdeError)
 }
 
 impl Cluster {
@@ -203,14 +212,17 @@ impl Cluster {
     }
 
     pub async fn set_status<K: Cached>(&self, seen: &K, status: &impl Serialize) -> Result<(), ClusterError> {
-        let operations = json!([
-            {"op": "replace", "path": "/metadata/resourceVersion", "value": seen.meta().resource_version},
-            {"op": "add", "path": "/status", "value": status},
-        ]);
-        let patch = Patch::<()>::Json(serde_json::from_value(operations).map_err(kube::Error::SerdeError)?);
+        let patch = status_patch(seen, status)?;
         let api = self.api::<K>();
         let parameters = PatchParams::default();
         self.send_patch("set status", SeenObject::of(seen), api.patch_status(seen.name(), &parameters, &patch)).await
+    }
+
+    pub async fn set_buffer_status(&self, seen: &CapacityBuffer, status: &BufferStatus) -> Result<(), ClusterError> {
+        let api = Api::<CapacityBuffer>::namespaced(self.client(), seen.namespace());
+        let patch = status_patch(seen, status)?;
+        self.store.learn(self.write(api.patch_status(seen.name(), &PatchParams::default(), &patch)).await?);
+        Ok(())
     }
 
     /// Sends one patch, which fails unless this very Node is unchanged since it was seen.

@@ -7,19 +7,20 @@ use kube::{
 };
 use serde_json::json;
 
-use super::{Cluster, ClusterError, pod};
+use super::{
+    Cluster, ClusterError,
+    optional_kinds::pod_source,
+    pod::{self, Profiles},
+};
 use crate::{
     api::{Meta, WorkloadName, names::annotation},
-    model::{
-        amounts::PODS,
-        workload::{DeploymentState, UpdateStrategy},
-    },
+    model::workload::{DeploymentState, UpdateStrategy},
 };
 
 /// Flux undoes what kubectl has written, and leaves alone the fields of other managers.
 const FIELD_MANAGER: &str = "zimmerer";
 
-pub(super) fn trim(deployment: Deployment) -> Option<DeploymentState> {
+pub(super) fn trim(deployment: Deployment, profiles: &mut Profiles) -> Option<DeploymentState> {
     let opt_outs = pod::opt_outs(&deployment);
     let generation = deployment.generation();
     let spec = deployment.spec;
@@ -36,17 +37,16 @@ pub(super) fn trim(deployment: Deployment) -> Option<DeploymentState> {
     } else {
         UpdateStrategy::RollingUpdateWithoutSurge
     };
-    let requests = spec.template.spec.as_ref().map(|pod| pod::split(pod::requests(pod, &Default::default())).0);
-    let mut annotations = spec.template.metadata.and_then(|metadata| metadata.annotations).unwrap_or_default();
+    let annotations = spec.template.metadata.as_ref().and_then(|metadata| metadata.annotations.as_ref());
+    let restarted_at = annotations.and_then(|all| all.get(annotation::RESTARTED_AT)).cloned();
     Some(DeploymentState {
+        template: pod_source(&deployment.metadata, spec.template, spec.replicas, spec.selector, profiles)?,
         resource_version: deployment.metadata.resource_version.unwrap_or_default(),
-        replicas: replicas.try_into().unwrap_or_default(),
-        requests: requests.unwrap_or_default().with(PODS, 1),
         strategy,
         paused: spec.paused.unwrap_or_default(),
         is_rolling_out: status.observed_generation.unwrap_or_default() < generation
             || status.updated_replicas.unwrap_or_default() < status.replicas.unwrap_or_default(),
-        restarted_at: annotations.remove(annotation::RESTARTED_AT),
+        restarted_at,
         opt_outs,
     })
 }

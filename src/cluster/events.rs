@@ -18,7 +18,7 @@ use tokio::sync::mpsc;
 
 use super::Cluster;
 use crate::{
-    api::{HCloudNodeClass, NodeClaim, NodePool},
+    api::{CapacityBuffer, HCloudNodeClass, NodeClaim, NodePool},
     model::{Node, pod::PodRef},
 };
 
@@ -42,7 +42,7 @@ macro_rules! resources_are_subjects {
     )*};
 }
 
-resources_are_subjects!(HCloudNodeClass, NodePool, NodeClaim);
+resources_are_subjects!(CapacityBuffer, HCloudNodeClass, NodePool, NodeClaim);
 
 fn core_reference(kind: &str, namespace: Option<&str>, name: &str, uid: &str) -> ObjectReference {
     let [api_version, kind, name, uid] = ["v1", kind, name, uid].map(|text| Some(text.to_owned()));

@@ -1,11 +1,11 @@
-//! Each watched kind, and what is kept of it.
+//! Each kind that the controller cannot run without watching, and what is kept of it.
 
 use std::{fmt::Debug, sync::Arc};
 
 use jiff::Timestamp;
 use k8s_openapi::{
     api::{
-        apps::v1::{DaemonSet, Deployment},
+        apps::v1::DaemonSet,
         core::v1 as core,
         policy::v1::PodDisruptionBudget,
         storage::v1::{StorageClass, VolumeAttachment},
@@ -16,7 +16,7 @@ use kube::{Resource, core::DeserializeGuard};
 use serde::de::DeserializeOwned;
 
 use super::{
-    Change, deployment,
+    Change,
     pod::{self, Profiles},
     store::unguard,
 };
@@ -29,9 +29,8 @@ use crate::{
     model::{
         self, Snapshot,
         pod::{DisruptionBudget, NODE_NAME_FIELD, PodSelector},
-        snapshot::{NamespaceState, Objects},
+        snapshot::{NamespaceState, Objects, Policy},
         volume::{self, Attachment, Volume, VolumeClaim},
-        workload::DeploymentState,
     },
     runtime::METRICS,
 };
@@ -40,10 +39,14 @@ pub trait Cached: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned 
     const KIND: &'static str;
     /// A field selector for the objects that matter.
     const FIELDS: Option<&'static str> = None;
-    /// The controller also runs without the permission to list this kind.
+    /// The controller also runs without the permission to list this kind, and without its CRD.
     const IS_OPTIONAL: bool = false;
     type Wire: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static;
     type Entry: Send + Sync;
+
+    fn is_needed(_: &Policy) -> bool {
+        true
+    }
 
     fn from_wire(wire: Self::Wire) -> Result<Self, String>;
     fn table(snapshot: &mut Snapshot) -> &mut Objects<Self::Entry>;
@@ -100,6 +103,8 @@ macro_rules! custom {
         }
     };
 }
+
+pub(super) use {built_in, custom};
 
 impl Cached for HCloudNodeClass {
     custom!("HCloudNodeClass" => classes, keep |class: Self| Some(class.resolved()));
@@ -231,13 +236,22 @@ impl Cached for core::Pod {
         if new.is_some_and(model::Pod::is_waiting) {
             return (!old.is_some_and(model::Pod::is_waiting)).then_some(Change::PodWaiting);
         }
+        if new.is_some_and(model::Pod::is_pending_daemon) {
+            return Some(Change::DaemonPending);
+        }
         let pod = new.filter(|pod| pod.node.is_some()).or(old)?;
         let node = pod.node.clone()?;
         let presence = |pod: Option<&model::Pod>| pod.filter(|pod| pod.node.is_some()).map(|pod| pod.deleted.is_some());
         if presence(old) != presence(new) && pod.may_get_a_server() && snapshot.nodes.contains_key(&node) {
             snapshot.pod_activity.insert(node.clone(), Timestamp::now());
         }
-        Some(if old.is_some_and(model::Pod::is_waiting) { Change::PodBound(node) } else { Change::OnNode(node) })
+        // A pod that is bound at once may have taken a buffer's room.
+        let may_have_taken_room = presence(old).is_none() && !snapshot.buffers.is_empty();
+        Some(if may_have_taken_room || old.is_some_and(model::Pod::is_waiting) {
+            Change::PodBound(node)
+        } else {
+            Change::OnNode(node)
+        })
     }
 }
 
@@ -248,21 +262,9 @@ impl Cached for DaemonSet {
         if self.deleted().is_some() {
             return None;
         }
-        Some(pod::of_template(self.spec.template, &self.metadata.namespace?, &self.metadata.name?, profiles))
-    }
-}
-
-impl Cached for Deployment {
-    built_in!("Deployment" => deployments: DeploymentState);
-    const IS_OPTIONAL: bool = true;
-
-    fn trim(self, _: &mut Profiles) -> Option<DeploymentState> {
-        deployment::trim(self)
-    }
-
-    fn change(_: &mut Snapshot, _: &str, _: Option<&DeploymentState>, _: Option<&DeploymentState>) -> Option<Change> {
-        // Their status changes all the time, and whoever needs them looks again by itself.
-        None
+        let created = self.created();
+        let pod = pod::of_template(self.spec.template, &self.metadata.namespace?, &self.metadata.name?, profiles);
+        Some(model::Pod { created, ..pod })
     }
 }
 
@@ -324,6 +326,7 @@ impl Cached for core::PersistentVolumeClaim {
             promised,
             unusable,
             is_shareable: spec.access_modes.iter().flatten().any(|mode| mode.ends_with("Many")),
+            is_for_one_pod: spec.access_modes.iter().flatten().any(|mode| mode == "ReadWriteOncePod"),
         })
     }
 }

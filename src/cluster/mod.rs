@@ -8,6 +8,8 @@ mod error;
 mod events;
 mod history;
 mod kinds;
+mod nomination;
+mod optional_kinds;
 pub mod other_autoscalers;
 pub mod permissions;
 pub mod pod;

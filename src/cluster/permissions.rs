@@ -41,6 +41,19 @@ const EVERYWHERE: [(&str, &str); 20] = [
     ("get", "customresourcedefinitions.apiextensions.k8s.io nodepools.karpenter.sh"),
 ];
 
+/// The verbs, the resource, and what is off without them.
+const OPTIONAL: [(&str, &str, &str); 9] = [
+    ("list watch", "capacitybuffers.autoscaling.x-k8s.io", "CapacityBuffers keep no room"),
+    ("patch", "capacitybuffers.autoscaling.x-k8s.io/status", "CapacityBuffers get no status"),
+    ("list watch", "podtemplates", "a CapacityBuffer cannot refer to a PodTemplate"),
+    ("list watch", "statefulsets.apps", "a CapacityBuffer cannot refer to a StatefulSet"),
+    ("list watch", "replicasets.apps", "a CapacityBuffer cannot refer to a ReplicaSet"),
+    ("list watch", "nodeoverlays.karpenter.sh", "NodeOverlays are ignored"),
+    ("patch", "nodeoverlays.karpenter.sh/status", "NodeOverlays get no status"),
+    ("list watch", "services", "SCHEDULER_CONFIG spreads only the pods of a controller"),
+    ("list watch", "csinodes.storage.k8s.io", "every node is taken to hold 16 volumes"),
+];
+
 /// The verbs, the resource and its namespace.
 const FOR_GENERATED_JOINS: [(&str, &str, &str); 4] = [
     ("get create delete", "secrets", "kube-system"),
@@ -114,6 +127,23 @@ pub async fn may_restart(cluster: &Cluster, account: Option<&ServiceAccount>) ->
         }
     }
     Ok(true)
+}
+
+/// Says what is off for lack of a permission that the controller can do without.
+pub async fn lacking_optional(
+    cluster: &Cluster,
+    account: Option<&ServiceAccount>,
+) -> Result<Vec<String>, ClusterError> {
+    let mut lacking = Vec::new();
+    for (verbs, resource, consequence) in OPTIONAL {
+        for verb in verbs.split(' ') {
+            if !Permission::everywhere(verb, resource).is_granted(cluster, account).await? {
+                lacking.push(format!("may not {verb} {resource}, so {consequence}"));
+                break;
+            }
+        }
+    }
+    Ok(lacking)
 }
 
 pub async fn may_list_certificate_requests(cluster: &Cluster) -> Result<bool, ClusterError> {

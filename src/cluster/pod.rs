@@ -23,7 +23,7 @@ use crate::{
     },
     model::{
         Amounts, Pod,
-        amounts::{self, NAMES, PODS},
+        amounts::{self, NAMES, NamedAmounts, PODS},
         pod::{
             Constraints, HostPort, NODE_NAME_FIELD, NodeTerms, OptOuts, Owner, PodSelector, PodTerm, Profile,
             Protection, Spread, Toleration,
@@ -33,8 +33,6 @@ use crate::{
 };
 
 const APPLICATION_KINDS: [&str; 4] = ["ReplicaSet", "ReplicationController", "StatefulSet", "Job"];
-
-type NamedAmounts = BTreeMap<String, i64>;
 
 /// Lets equal profiles share their memory.
 #[derive(Default)]
@@ -76,6 +74,7 @@ pub fn trim(pod: core::Pod, profiles: &mut Profiles) -> Pod {
     let is_application =
         pod.metadata.owner_references.iter().flatten().any(|it| APPLICATION_KINDS.contains(&&*it.kind));
     let was_created_on_its_node = !is_application && names_its_node(&pod);
+    let is_resized = was_resized(&pod);
     let metadata = pod.metadata;
     let mut spec = pod.spec.unwrap_or_default();
     let status = pod.status.unwrap_or_default();
@@ -83,19 +82,29 @@ pub fn trim(pod: core::Pod, profiles: &mut Profiles) -> Pod {
     let namespace = metadata.namespace.unwrap_or_default();
     let labels = metadata.labels.unwrap_or_default();
     let condition = |kind: &str| status.conditions.iter().flatten().find(|condition| condition.type_ == kind);
-    let (requests, extended) = split(requests(&spec, &status));
+    let (requests, mut extended) = split(requests(&spec, &status));
+    // From Kubernetes 1.36, a DRA driver may serve an extended resource, which no Node then reports.
+    let served_by_claim = status.extended_resource_claim_status.as_ref();
+    for mapping in served_by_claim.iter().flat_map(|claim| &claim.request_mappings) {
+        extended.remove(&mapping.resource_name);
+    }
     let claim_of = |volume: core::Volume| {
         let ephemeral = volume.ephemeral.map(|_| format!("{name}-{}", volume.name));
         volume.persistent_volume_claim.map(|claim| claim.claim_name).or(ephemeral)
     };
     let volume_claims: Vec<String> = spec.volumes.take().into_iter().flatten().filter_map(claim_of).collect();
-    let mut constraints = constraints(&mut spec, &namespace, &labels);
+    let own = OwnPod { namespace: &namespace, labels: &labels, is_stored: metadata.uid.is_some() };
+    let mut constraints = constraints(&mut spec, &own);
+    let mut daemon_node = None;
     if matches!(owner, Owner::DaemonSet(_)) {
         // It names the pod's own node, and would give every replica a profile of its own.
-        constraints.nodes = None;
+        let mut requirements = constraints.nodes.take().into_iter().flatten().flatten();
+        let named = requirements.find(|it| it.key == NODE_NAME_FIELD).filter(|_| spec.node_name.is_none());
+        daemon_node = named.and_then(|mut it| it.values.pop()).map(Into::into);
     }
-    let digest = hash::sha256(serde_json::json!([namespace, labels, constraints]).to_string());
-    let has_resource_claims = spec.resource_claims.is_some_and(|claims| !claims.is_empty());
+    let digest = digest(&namespace, &labels, &constraints);
+    let has_resource_claims =
+        spec.resource_claims.is_some_and(|claims| !claims.is_empty()) || served_by_claim.is_some();
     let priority = spec.priority.unwrap_or_default();
     let is_expendable = profiles.expendable_below.is_some_and(|cutoff| priority < cutoff);
     let is_pinned = !is_application
@@ -104,7 +113,7 @@ pub fn trim(pod: core::Pod, profiles: &mut Profiles) -> Pod {
     let is_node_helper = is_pinned && safe_to_evict == Some(true);
     let profile = Profile {
         is_job: spec.restart_policy.as_deref().is_some_and(|policy| policy != "Always"),
-        digest: u32::from_str_radix(&digest[..8], 16).unwrap_or_default(),
+        digest,
         priority,
         is_expendable,
         is_pinned,
@@ -116,7 +125,8 @@ pub fn trim(pod: core::Pod, profiles: &mut Profiles) -> Pod {
             Some("system-cluster-critical" | "system-node-critical")
         ),
         grace_period: Duration::from_secs(spec.termination_grace_period_seconds.unwrap_or(30).max(0) as u64),
-        unsupported: has_resource_claims.then_some("dynamic resource allocation (DRA)"),
+        has_resource_claims,
+        gang: spec.scheduling_group.and_then(|group| group.pod_group_name),
         namespace,
         labels,
         owner,
@@ -135,22 +145,36 @@ pub fn trim(pod: core::Pod, profiles: &mut Profiles) -> Pod {
         deleted,
         node: spec.node_name.filter(|node| !node.is_empty()),
         nominated: status.nominated_node_name.clone().filter(|node| !node.is_empty()),
+        daemon_node,
         unschedulable: condition("PodScheduled").is_some_and(|it| it.reason.as_deref() == Some("Unschedulable")),
         running: status.phase.as_deref().is_some_and(|phase| phase != "Pending"),
         ready: condition("Ready").is_some_and(|ready| ready.status == "True"),
         ready_changed: condition("Ready").and_then(|it| it.last_transition_time.as_ref()).map_or(created, |it| it.0),
         requests: requests.with(PODS, 1),
+        is_resized,
         volume_claims,
         deletion_cost: deletion_cost.unwrap_or_default(),
         profile: profiles.share(profile),
     }
 }
 
+/// From Kubernetes 1.35, binding copies the node's zone and region to the pod, which is still like its successor.
+fn digest(namespace: &str, labels: &Labels, constraints: &Constraints) -> u32 {
+    let own: BTreeMap<_, _> =
+        labels.iter().filter(|(key, _)| ![label::ZONE, label::REGION].contains(&&***key)).collect();
+    let digest = hash::sha256(serde_json::json!([namespace, own, constraints]).to_string());
+    u32::from_str_radix(&digest[..8], 16).unwrap_or_default()
+}
+
+fn was_resized(pod: &core::Pod) -> bool {
+    pod.metadata.managed_fields.iter().flatten().any(|entry| entry.subresource.as_deref() == Some("resize"))
+}
+
 /// The pod that a controller would make from its template.
 pub fn of_template(template: core::PodTemplateSpec, namespace: &str, name: &str, profiles: &mut Profiles) -> Pod {
     let namespace = Some(namespace.to_owned());
     let name = Some(name.to_owned());
-    let metadata = ObjectMeta { namespace, name, ..template.metadata.unwrap_or_default() };
+    let metadata = ObjectMeta { namespace, name, uid: None, ..template.metadata.unwrap_or_default() };
     trim(core::Pod { metadata, spec: template.spec, status: None }, profiles)
 }
 
@@ -230,16 +254,24 @@ fn requested(resources: Option<&core::ResourceRequirements>) -> NamedAmounts {
 }
 
 /// What kube-scheduler reserves for the pod.
-pub(super) fn requests(spec: &core::PodSpec, status: &core::PodStatus) -> NamedAmounts {
+fn requests(spec: &core::PodSpec, status: &core::PodStatus) -> NamedAmounts {
+    let is_infeasible =
+        |it: &core::PodCondition| it.type_ == "PodResizePending" && it.reason.as_deref() == Some("Infeasible");
+    let is_infeasible =
+        status.resize.as_deref() == Some("Infeasible") || status.conditions.iter().flatten().any(is_infeasible);
+    // While a pod is being resized, the larger of the old and the new size counts, unless the new one can never be had.
+    let while_resizing = |wanted, running: Option<&core::ResourceRequirements>, allocated| {
+        let Some(running) = running else { return wanted };
+        let present = combine(amounts(running.requests.as_ref()), &amounts(allocated), i64::max);
+        if is_infeasible { present } else { combine(present, &wanted, i64::max) }
+    };
     let of_container = |container: &core::Container| {
         let mut statuses = status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
-        let running =
-            statuses.find(|status| status.name == container.name).and_then(|status| status.resources.as_ref());
-        // While a pod is being resized, the larger of the old and the new size counts.
-        combine(
+        let own = statuses.find(|status| status.name == container.name);
+        while_resizing(
             requested(container.resources.as_ref()),
-            &amounts(running.and_then(|it| it.requests.as_ref())),
-            i64::max,
+            own.and_then(|it| it.resources.as_ref()),
+            own.and_then(|it| it.allocated_resources.as_ref()),
         )
     };
     let mut running = NamedAmounts::new();
@@ -257,7 +289,8 @@ pub(super) fn requests(spec: &core::PodSpec, status: &core::PodStatus) -> NamedA
         for (name, limit) in amounts(of_pod.limits.as_ref()) {
             total.entry(name).or_insert(limit);
         }
-        total.extend(amounts(of_pod.requests.as_ref()));
+        let wanted = amounts(of_pod.requests.as_ref());
+        total.extend(while_resizing(wanted, status.resources.as_ref(), status.allocated_resources.as_ref()));
     }
     combine(total, &amounts(spec.overhead.as_ref()), i64::saturating_add)
 }
@@ -298,7 +331,7 @@ pub fn node_terms(selector: core::NodeSelector) -> NodeTerms {
 }
 
 /// Takes the scheduling fields out of `spec`.
-fn constraints(spec: &mut core::PodSpec, namespace: &str, labels: &Labels) -> Constraints {
+fn constraints(spec: &mut core::PodSpec, own: &OwnPod) -> Constraints {
     let affinity = spec.affinity.take().unwrap_or_default();
     let of_nodes = affinity.node_affinity.unwrap_or_default();
     let near = affinity.pod_affinity.unwrap_or_default();
@@ -312,7 +345,6 @@ fn constraints(spec: &mut core::PodSpec, namespace: &str, labels: &Labels) -> Co
         None => Some(vec![selected]),
     };
     let preferred = of_nodes.preferred_during_scheduling_ignored_during_execution.into_iter().flatten();
-    let own = OwnPod { namespace, labels };
     let sidecars = spec.init_containers.iter().flatten().filter(|it| it.restart_policy.as_deref() == Some("Always"));
     let ports = spec.containers.iter().chain(sidecars).flat_map(|container| container.ports.iter().flatten());
     let host_port = |port: &core::ContainerPort| {
@@ -345,6 +377,11 @@ fn toleration(toleration: core::Toleration) -> Toleration {
     Toleration {
         key: toleration.key.unwrap_or_default(),
         value: (toleration.operator.as_deref() != Some("Exists")).then(|| toleration.value.unwrap_or_default()),
+        comparison: match toleration.operator.as_deref() {
+            Some("Gt") => Some(Operator::Gt),
+            Some("Lt") => Some(Operator::Lt),
+            _ => None,
+        },
         effect: toleration.effect.as_deref().and_then(Effect::parse),
     }
 }
@@ -353,6 +390,8 @@ fn toleration(toleration: core::Toleration) -> Toleration {
 struct OwnPod<'a> {
     namespace: &'a str,
     labels: &'a Labels,
+    /// It is no template: an API server has admitted it.
+    is_stored: bool,
 }
 
 impl OwnPod<'_> {
@@ -372,6 +411,16 @@ impl OwnPod<'_> {
         PodSelector { namespaces: vec![self.namespace.to_owned()], namespace_labels: None, labels }
     }
 
+    /// The API server merges a term's `matchLabelKeys` into its selector when it creates the pod. A label that changes
+    /// afterwards changes nothing.
+    fn labels_at_creation(&self, term: &core::PodAffinityTerm) -> Labels {
+        if !self.is_stored {
+            return self.labels.clone();
+        }
+        let expressions = term.label_selector.iter().flat_map(|it| it.match_expressions.iter().flatten());
+        expressions.filter_map(|it| Some((it.key.clone(), it.values.as_ref()?.first()?.clone()))).collect()
+    }
+
     fn terms(
         &self,
         required: Option<Vec<core::PodAffinityTerm>>,
@@ -379,7 +428,9 @@ impl OwnPod<'_> {
     ) -> Vec<PodTerm> {
         let preferred = preferred.into_iter().flatten().map(|term| (term.pod_affinity_term, Some(term.weight)));
         let term = |(term, weight): (core::PodAffinityTerm, _)| {
-            let mut pods = self.selector(term.label_selector, term.match_label_keys, term.mismatch_label_keys);
+            let labels = self.labels_at_creation(&term);
+            let own = OwnPod { labels: &labels, ..*self };
+            let mut pods = own.selector(term.label_selector, term.match_label_keys, term.mismatch_label_keys);
             let namespaces = term.namespaces.unwrap_or_default();
             if !namespaces.is_empty() || term.namespace_selector.is_some() {
                 pods.namespaces = namespaces;

@@ -42,7 +42,9 @@ pub enum Change {
     /// Something happened to a pod or a volume on this node.
     OnNode(String),
     PodWaiting,
-    /// A pod that was waiting has got this node.
+    /// kube-scheduler has refused a DaemonSet's pod its node.
+    DaemonPending,
+    /// A pod that was waiting, or that may have taken a buffer's room, has got this node.
     PodBound(String),
     /// A pod of cluster-autoscaler has come or gone.
     OtherAutoscaler,

@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, time::Duration};
 use backon::{ExponentialBuilder, Retryable};
 use futures::{FutureExt, StreamExt, future::BoxFuture};
 use k8s_openapi::api::{
-    apps::v1::{DaemonSet, Deployment},
-    core::v1::{Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod},
+    apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet},
+    core::v1::{Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod, PodTemplate, Service},
     policy::v1::PodDisruptionBudget,
-    storage::v1::{StorageClass, VolumeAttachment},
+    storage::v1::{CSINode, StorageClass, VolumeAttachment},
 };
 use kube::{
     Api,
@@ -25,11 +25,15 @@ use super::{
     Cached, Cluster, ClusterError,
     store::{WatchedAs, parse_version},
 };
-use crate::api::{HCloudNodeClass, NodeClaim, NodePool};
+use crate::{
+    api::{CapacityBuffer, HCloudNodeClass, NodeClaim, NodeOverlay, NodePool},
+    model::snapshot::Unwatched,
+};
 
 /// A page is decoded whole before it is cut down, so its size sets the peak of memory.
 const PAGE_SIZE: u32 = 100;
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(5);
+const CRD_RETRY_DELAY: Duration = Duration::from_secs(10);
 const PERMISSION_RETRY_DELAY: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Error)]
@@ -91,12 +95,23 @@ impl Cluster {
             Self::watch::<PersistentVolume>,
             Self::watch::<StorageClass>,
             Self::watch::<VolumeAttachment>,
+            Self::watch::<NodeOverlay>,
+            Self::watch::<CapacityBuffer>,
+            Self::watch::<PodTemplate>,
+            Self::watch::<StatefulSet>,
+            Self::watch::<ReplicaSet>,
+            Self::watch::<Service>,
+            Self::watch::<CSINode>,
         ];
         Watches { tasks: watches.iter().map(|watch| watch(self, report.clone())).collect(), reports }
     }
 
     pub(super) fn watch<K: Cached>(&self, report: ListingSender) -> BoxFuture<'static, ()> {
         let cluster = self.clone();
+        if !K::is_needed(&self.store.snapshot().policy) {
+            _ = report.send(Ok(K::KIND));
+            return std::future::pending().boxed();
+        }
         let mut report = Some(report);
         let mut restores = self.store.restores();
         let keep_filled = async move {
@@ -129,6 +144,7 @@ impl Cluster {
                 Ok(Event::InitDone) => {
                     if let Some(listing) = listing.take() {
                         store.end_listing(listing);
+                        store.update(|snapshot| _ = snapshot.unwatched.remove(K::KIND));
                     }
                     if let Some(report) = report.take() {
                         _ = report.send(Ok(K::KIND));
@@ -136,14 +152,22 @@ impl Cluster {
                 }
                 Ok(Event::Apply(object)) => store.watched::<K>(object, WatchedAs::Applied),
                 Ok(Event::Delete(object)) => store.watched::<K>(object, WatchedAs::Deleted),
-                Err(error) if K::IS_OPTIONAL && is_forbidden(&error) => {
+                Err(error)
+                    if K::IS_OPTIONAL
+                        && let Some(cause) = cause_to_do_without(&error) =>
+                {
                     // What was listed before would only grow stale.
                     store.end_listing(store.begin_listing::<K>());
+                    store.update(|snapshot| {
+                        if snapshot.unwatched.insert(K::KIND, cause) != Some(cause) {
+                            tracing::info!(kind = K::KIND, ?cause, "cannot watch this kind, and does without it");
+                        }
+                    });
                     if let Some(report) = report.take() {
-                        tracing::info!(kind = K::KIND, "may not watch this kind, and does without it");
                         _ = report.send(Ok(K::KIND));
                     }
-                    return tokio::time::sleep(PERMISSION_RETRY_DELAY).await;
+                    let delay = if cause == Unwatched::NoCrd { CRD_RETRY_DELAY } else { PERMISSION_RETRY_DELAY };
+                    return tokio::time::sleep(delay).await;
                 }
                 Err(error) => {
                     tracing::warn!(kind = K::KIND, %error, "a watch failed and will be resumed");
@@ -168,7 +192,12 @@ impl Cluster {
         let backoff = ExponentialBuilder::new().with_max_delay(LONGEST_RETRY_DELAY).without_max_times();
         let ask = || self.call(api.list_metadata(&one_object));
         let log = |error: &ClusterError, _| tracing::warn!(kind = K::KIND, %error, "cannot resume a watch yet");
-        if let Ok(list) = ask.retry(backoff).notify(log).await
+        // A permission or a CRD may go while its kind is watched, and asking again does not bring it back.
+        let may_pass = |error: &ClusterError| {
+            !K::IS_OPTIONAL
+                || !matches!(error, ClusterError::NotFound(_) | ClusterError::Refused { code: 403 | 404, .. })
+        };
+        if let Ok(list) = ask.retry(backoff).when(may_pass).notify(log).await
             && let Some(current) = list.metadata.resource_version
         {
             self.store.check_for_restore(latest, parse_version(&current));
@@ -176,14 +205,18 @@ impl Cluster {
     }
 }
 
-fn is_forbidden(error: &watcher::Error) -> bool {
+fn cause_to_do_without(error: &watcher::Error) -> Option<Unwatched> {
     use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
     match error {
         InitialListFailed(kube::Error::Api(status))
         | WatchStartFailed(kube::Error::Api(status))
         | WatchFailed(kube::Error::Api(status))
-        | WatchError(status) => status.code == 403,
-        _ => false,
+        | WatchError(status) => match status.code {
+            403 => Some(Unwatched::Forbidden),
+            404 => Some(Unwatched::NoCrd),
+            _ => None,
+        },
+        _ => None,
     }
 }
 

@@ -105,16 +105,17 @@ async fn dispatch(context: Arc<Context>, mut changes: mpsc::UnboundedReceiver<Ch
                     context.pools.wake(pool);
                 }
             }
-            Change::PodWaiting | Change::Other => {}
+            Change::PodWaiting | Change::DaemonPending | Change::Other => {}
         }
         // While kube-scheduler is binding pods, it is too early to say which will be left over.
         if matches!(change, Change::PodWaiting | Change::PodBound(_)) {
             context.batcher.trigger();
         }
-        if !matches!(change, Change::OnNode(_) | Change::PodBound(_)) {
+        let may_need_refill = matches!(change, Change::PodBound(_)) && !snapshot.buffers.is_empty();
+        if may_need_refill || !matches!(change, Change::OnNode(_) | Change::PodBound(_) | Change::DaemonPending) {
             context.provision_due.notify_one();
         }
-        if matches!(change, Change::Node { .. } | Change::Claim { .. }) {
+        if matches!(change, Change::Node { .. } | Change::Claim { .. } | Change::DaemonPending) {
             context.steer_due.notify_one();
         }
         context.disrupt_due.notify_one();

@@ -8,6 +8,7 @@ use tokio::time::timeout;
 use super::{Context, steering, worker};
 use crate::{
     api::Meta,
+    cluster::ClusterError,
     plan::{
         self,
         provisioning::{Provision, planned_claim::PlannedNodeClaim},
@@ -27,7 +28,7 @@ pub async fn run(context: Arc<Context>) {
         context.batcher.wait(settings.batch_idle_duration, settings.batch_max_duration).await;
 
         let planning = context.planning_lock.take().await;
-        let Provision { claims, annotations, refused, short, stale_nominations } =
+        let Provision { claims, annotations, refused, short, stale_nominations, buffers, overlays } =
             context.decide(NAME, plan::provisioning::plan).await;
         for annotation in &annotations {
             if let Err(error) = context.annotate_pool(|_| Some(annotation.clone())).await {
@@ -51,7 +52,21 @@ pub async fn run(context: Arc<Context>) {
             context.events.warn(pod, "FailedScheduling", format!("No node can be launched: {}", reasons.join("; ")));
         }
         drop(planning);
-        steering::withdraw_nominations(&context, &stale_nominations).await;
+        steering::nominate(&context, &stale_nominations).await;
+        for (buffer, status) in &buffers {
+            report_status(&buffer.key(), context.cluster.set_buffer_status(buffer, status).await);
+        }
+        for (overlay, status) in &overlays {
+            report_status(overlay.name(), context.cluster.set_status(&**overlay, status).await);
+        }
+    }
+}
+
+/// The next plan writes it again. Without the permission, buffers and overlays work all the same, and `check` says so.
+fn report_status(name: &str, written: Result<(), ClusterError>) {
+    match written {
+        Ok(()) | Err(ClusterError::Refused { code: 403, .. }) => {}
+        Err(error) => _ = worker::report(NAME, name, &error.into()),
     }
 }
 

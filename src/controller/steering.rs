@@ -1,12 +1,9 @@
 //! Nominates pods to the new nodes that they were planned for, and then opens those nodes.
-//! Also withdraws the nominations that the provisioner finds stale.
+//! Also makes room on those nodes for the DaemonSets that other pods were quicker than.
 
 use std::sync::Arc;
 
 use futures::{StreamExt, future::join_all, stream};
-use k8s_openapi::api::core::v1::Pod;
-use kube::api::{Api, Patch, PatchParams};
-use serde_json::json;
 use tokio::time::timeout;
 
 use super::{
@@ -15,26 +12,34 @@ use super::{
 };
 use crate::{
     api::names::taint,
-    cluster::CALLS_AT_ONCE,
+    cluster::{CALLS_AT_ONCE, PodRemoval},
     model::{
         node::{Node, NodeEdit},
-        pod::PodRef,
+        pod::Nomination,
     },
-    plan::nodeclaim::steering::{self, Steering},
+    plan::{
+        disruption::daemon_room::{self, DaemonRoom},
+        nodeclaim::steering::{self, Steering},
+    },
+    runtime::METRICS,
 };
 
 const NAME: &str = "steering";
 
 pub async fn run(context: Arc<Context>) {
     loop {
-        if !context.snapshot().nodes.values().any(|node| steering::is_held(node)) {
+        let snapshot = context.snapshot();
+        let is_daemon_pending = daemon_room::is_in_question(&snapshot);
+        let is_any_held = snapshot.nodes.values().any(|node| steering::is_held(node));
+        drop(snapshot);
+        if is_daemon_pending {
+            make_room_for_daemons(&context).await;
+        } else if !is_any_held {
             context.steer_due.notified().await;
             continue;
         }
         let Steering { nominations, open } = context.decide(NAME, steering::plan).await;
-        // Thousands of waiting calls would cost more memory than the pods themselves.
-        let nominating = stream::iter(&nominations);
-        nominating.for_each_concurrent(CALLS_AT_ONCE, |(pod, node)| set_nomination(&context, pod, Some(node))).await;
+        nominate(&context, &nominations).await;
         let outcomes = join_all(open.iter().map(|node| release(&context, node))).await;
         if outcomes.contains(&Err(Failed::Outright)) {
             tokio::time::sleep(worker::RETRY).await;
@@ -53,16 +58,21 @@ async fn release(context: &Context, node: &Node) -> Result<(), Failed> {
     edited.map(drop).map_err(|error| worker::report(NAME, &node.name, &error.into()))
 }
 
-/// A nomination that cannot be withdrawn now is found again by the next plan.
-pub async fn withdraw_nominations(context: &Context, pods: &[PodRef]) {
-    stream::iter(pods).for_each_concurrent(CALLS_AT_ONCE, |pod| set_nomination(context, pod, None)).await;
+pub async fn nominate(context: &Context, nominations: &[Nomination]) {
+    // Thousands of waiting calls would cost more memory than the pods themselves.
+    stream::iter(nominations).for_each_concurrent(CALLS_AT_ONCE, |it| context.cluster.nominate(it)).await;
 }
 
-/// A nomination is only advice, so a node is opened even where it could not be given.
-async fn set_nomination(context: &Context, pod: &PodRef, node: Option<&str>) {
-    let pods = Api::<Pod>::namespaced(context.cluster.client(), &pod.namespace);
-    let patch = Patch::Merge(json!({"metadata": {"uid": pod.uid}, "status": {"nominatedNodeName": node}}));
-    if let Err(error) = context.cluster.write(pods.patch_status(&pod.name, &PatchParams::default(), &patch)).await {
-        tracing::info!(namespace = pod.namespace, pod = pod.name, node, %error, "cannot change a pod's nomination");
+async fn make_room_for_daemons(context: &Context) {
+    let DaemonRoom { nominations, evictions } = context.decide(NAME, daemon_room::plan).await;
+    nominate(context, &nominations).await;
+    for (pod, daemon) in &evictions {
+        // A refusal is tried again for as long as the node is new.
+        if let Ok(PodRemoval::Accepted) = context.cluster.evict(pod).await {
+            context.cluster.store.update(|snapshot| drop(snapshot.evictions.insert(pod.uid.clone())));
+            METRICS.evictions.with_label_values(&["200"]).inc();
+            let message = format!("Evicted, as it took the room that its new node had for pod {daemon} of a DaemonSet");
+            context.events.note(&pod.reference(), "Evicted", message);
+        }
     }
 }

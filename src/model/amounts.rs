@@ -1,8 +1,11 @@
 //! The resources that every node has, as one small vector.
 
-use std::{fmt, iter::Sum, ops};
+use std::{collections::BTreeMap, fmt, iter::Sum, ops};
 
 use crate::api::{Quantity, node_claim::Quantities, quantity};
+
+/// By the name of the resource.
+pub type NamedAmounts = BTreeMap<String, i64>;
 
 /// One of the resources in `Amounts`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,9 +11,11 @@ use jiff::Timestamp;
 use super::{
     Amounts, Node, Pod, Snapshot,
     billing::{Bill, PRICE_RISE, Tariff},
+    buffer::ResolvedBuffer,
     cloud::Server,
+    default_spread,
     index::{TypedIndex, typed_index},
-    pod::Owner,
+    pod::{Owner, ProfileKey, Spread},
     server_use::{self, ServerUse},
 };
 use crate::api::{
@@ -39,6 +41,8 @@ pub struct StateNode<'a> {
     pub disruption_record: Option<DisruptionRecord>,
     /// With those that kube-scheduler is in the middle of binding to it.
     pub pods: Vec<&'a Pod>,
+    /// The DaemonSet pods that were made for it, and that kube-scheduler has refused.
+    pub pending_daemons: Vec<&'a Pod>,
     /// A pod that can run on this node only, and does not yet.
     pub awaited_by: Option<ServerUse>,
 }
@@ -53,17 +57,23 @@ pub struct Fleet<'a> {
     pub waiting: Vec<&'a Pod>,
     by_name: HashMap<&'a str, NodeIndex>,
     daemons: OnceCell<Vec<Pod>>,
+    buffers: OnceCell<Vec<ResolvedBuffer>>,
+    default_spreads: OnceCell<HashMap<ProfileKey, Vec<Spread>>>,
 }
 
 impl<'a> Fleet<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
         let mut pods: HashMap<&str, Vec<&Pod>> = HashMap::new();
         let mut waiting = Vec::new();
+        let mut pending_daemons: HashMap<&str, Vec<&Pod>> = HashMap::new();
         let mut awaited = HashMap::new();
         for pod in snapshot.pods.values() {
             match (&pod.node, &pod.nominated) {
                 (Some(node), _) => pods.entry(node).or_default().push(pod),
                 _ if pod.is_waiting() => waiting.push(&**pod),
+                _ if pod.is_pending_daemon() => {
+                    pending_daemons.entry(pod.daemon_node.as_deref().unwrap_or_default()).or_default().push(pod)
+                }
                 (None, Some(node)) if pod.deleted.is_none() && pod.may_get_a_server() => {
                     pods.entry(node).or_default().push(pod)
                 }
@@ -77,6 +87,7 @@ impl<'a> Fleet<'a> {
             snapshot.nodes.values().map(|node| (&*node.name, &**node)).collect();
         let mut state_node = |claim: Option<&'a NodeClaim>, node: Option<&'a Node>| StateNode {
             pods: node.and_then(|node| pods.remove(&*node.name)).unwrap_or_default(),
+            pending_daemons: node.and_then(|node| pending_daemons.remove(&*node.name)).unwrap_or_default(),
             awaited_by: node.and_then(|node| awaited.remove(&*node.name)),
             ..StateNode::new(snapshot, claim, node)
         };
@@ -98,15 +109,43 @@ impl<'a> Fleet<'a> {
                 by_name.insert(claim.name(), NodeIndex::at(position));
             }
         }
-        Self { snapshot, state_nodes, kept, waiting, by_name, daemons: OnceCell::new() }
+        let (daemons, buffers, default_spreads) = Default::default();
+        Self { snapshot, state_nodes, kept, waiting, by_name, daemons, buffers, default_spreads }
+    }
+
+    pub fn buffers(&self) -> &[ResolvedBuffer] {
+        let snapshot = self.snapshot;
+        self.buffers.get_or_init(|| snapshot.buffers.values().map(|it| ResolvedBuffer::new(snapshot, it)).collect())
+    }
+
+    pub fn virtual_pods(&self) -> impl Iterator<Item = &Pod> {
+        self.buffers().iter().flat_map(|buffer| &buffer.pods)
+    }
+
+    /// The pod's own topology spread, or else the cluster's default.
+    pub fn spread_of<'s>(&'s self, pod: &'s Pod) -> &'s [Spread] {
+        let own = &pod.profile.constraints.spread;
+        if !own.is_empty() || self.snapshot.policy.scheduler_config.default_constraints().is_empty() {
+            return own;
+        }
+        let by_profile = self.default_spreads.get_or_init(|| {
+            let mut by_profile = HashMap::new();
+            for pod in self.snapshot.pods.values().map(|pod| &**pod).chain(self.virtual_pods()) {
+                by_profile.entry(pod.profile_key()).or_insert_with(|| default_spread::of(self.snapshot, pod));
+            }
+            by_profile
+        });
+        by_profile.get(&pod.profile_key()).map_or(&[], Vec::as_slice)
     }
 
     /// The pod that each DaemonSet adds to a node. Admission may have enlarged it, so the newest live one counts too.
     pub fn daemons(&self) -> &[Pod] {
         self.daemons.get_or_init(|| {
             let mut newest: BTreeMap<(&str, &str), &Pod> = BTreeMap::new();
-            for pod in self.state_nodes.iter().flat_map(|state_node| &state_node.pods) {
-                if let Owner::DaemonSet(name) = &pod.profile.owner {
+            for pod in self.state_nodes.iter().flat_map(|it| it.pods.iter().chain(&it.pending_daemons)) {
+                if let Owner::DaemonSet(name) = &pod.profile.owner
+                    && !pod.is_resized
+                {
                     let known = newest.entry((&pod.profile.namespace, name)).or_insert(pod);
                     if pod.created > known.created {
                         *known = pod;
@@ -156,7 +195,8 @@ impl<'a> StateNode<'a> {
     /// A node that has no claim, for its price.
     pub fn of_server(node: Option<&'a Node>, server: &'a Server) -> Self {
         let (claim, pool, class, server) = (None, None, None, Some(server));
-        Self { claim, node, pool, class, server, disruption_record: None, pods: Vec::new(), awaited_by: None }
+        let (pods, pending_daemons) = Default::default();
+        Self { claim, node, pool, class, server, disruption_record: None, pods, pending_daemons, awaited_by: None }
     }
 
     fn new(snapshot: &'a Snapshot, claim: Option<&'a NodeClaim>, node: Option<&'a Node>) -> Self {
@@ -168,6 +208,7 @@ impl<'a> StateNode<'a> {
             server: claim.and_then(|claim| snapshot.server_of(claim)),
             disruption_record: node.and_then(Node::disruption_record),
             pods: Vec::new(),
+            pending_daemons: Vec::new(),
             awaited_by: None,
         }
     }
@@ -228,10 +269,12 @@ impl<'a> StateNode<'a> {
 
     /// Whether it is in flight, or so new that the pods that it was launched for may not have been bound yet.
     pub fn awaits_pods(&self, snapshot: &Snapshot) -> bool {
-        self.claim.is_some_and(|claim| {
-            let initialized = claim.conditions().true_since(condition::INITIALIZED);
-            initialized.is_none_or(|since| !snapshot.has_passed(since, snapshot.policy.nomination_window))
-        })
+        self.claim.is_some()
+            && self.initialized_at().is_none_or(|since| !snapshot.has_passed(since, snapshot.policy.nomination_window))
+    }
+
+    pub fn initialized_at(&self) -> Option<Timestamp> {
+        self.claim?.conditions().true_since(condition::INITIALIZED)
     }
 
     /// Whether the claim has the condition Drifted.

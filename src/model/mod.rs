@@ -2,9 +2,11 @@
 
 pub mod amounts;
 pub mod billing;
+pub mod buffer;
 pub mod certificate;
 pub mod cloud;
 pub mod costs;
+mod default_spread;
 pub mod fleet;
 pub mod history;
 pub mod identity;

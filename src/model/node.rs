@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
-use super::Amounts;
+use super::{Amounts, amounts::NamedAmounts};
 use crate::api::{
     Labels, Taint,
     names::{TERMINATION_FINALIZER, annotation, taint},
@@ -42,7 +42,7 @@ pub struct Node {
     pub runs_talos: bool,
     pub capacity: Amounts,
     pub allocatable: Amounts,
-    pub extended: BTreeMap<String, i64>,
+    pub extended: NamedAmounts,
 }
 
 impl Node {

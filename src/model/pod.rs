@@ -1,12 +1,12 @@
 //! A pod, cut down to what planning needs. Replicas share one `Profile`.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::Amounts;
-use crate::api::{Labels, Requirement, Taint, WorkloadName, span, taint::Effect};
+use super::{Amounts, amounts::NamedAmounts};
+use crate::api::{Labels, Operator, Requirement, Taint, WorkloadName, span, taint::Effect};
 
 /// Alternatives, each a list of requirements that must all hold. An empty list of alternatives matches no node.
 pub type NodeTerms = Vec<Vec<Requirement>>;
@@ -31,6 +31,8 @@ pub struct Pod {
     pub deleted: Option<Timestamp>,
     pub node: Option<String>,
     pub nominated: Option<String>,
+    /// For a DaemonSet's pod that is not bound yet, the node that it was made for.
+    pub daemon_node: Option<Box<str>>,
     /// kube-scheduler has tried and found no node.
     pub unschedulable: bool,
     /// Its phase is past `Pending`.
@@ -39,6 +41,8 @@ pub struct Pod {
     /// When `ready` last changed, or else when the pod was created.
     pub ready_changed: Timestamp,
     pub requests: Amounts,
+    /// It was resized in place, so its successor may have another size.
+    pub is_resized: bool,
     pub volume_claims: Vec<String>,
     pub deletion_cost: i32,
     pub profile: Arc<Profile>,
@@ -71,10 +75,12 @@ pub struct Profile {
     pub is_expendable: bool,
     /// It runs a cluster-autoscaler that can delete Hetzner servers.
     pub is_cluster_autoscaler: bool,
-    pub extended: BTreeMap<String, i64>,
+    pub extended: NamedAmounts,
     pub constraints: Constraints,
-    /// Something that the pod asks for and that zimmerer cannot plan.
-    pub unsupported: Option<&'static str>,
+    /// It gets devices through dynamic resource allocation (DRA), whose supply zimmerer cannot see.
+    pub has_resource_claims: bool,
+    /// The PodGroup whose pods kube-scheduler may bind all together or not at all.
+    pub gang: Option<String>,
     /// A hash of the namespace, labels and constraints. It is stored on claims, so it must not vary between releases.
     pub digest: u32,
 }
@@ -87,6 +93,8 @@ pub enum Owner {
     StatefulSet,
     /// A static pod, which the kubelet runs from a file.
     Node,
+    /// A virtual pod, which exists only in planning and stands for the room that a CapacityBuffer keeps.
+    CapacityBuffer,
     Other,
 }
 
@@ -126,12 +134,25 @@ pub struct Toleration {
     /// `None` matches every value.
     pub value: Option<String>,
     pub effect: Option<Effect>,
+    /// `Gt` or `Lt`, if the taint's value is compared with `value` as a number. Left out of older pods' digests.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<Operator>,
+}
+
+impl Toleration {
+    fn matches_value(&self, taint: &Taint) -> bool {
+        match (&self.value, self.comparison) {
+            (None, _) => true,
+            (Some(value), None) => *value == taint.value,
+            (Some(bound), Some(operator)) => Requirement::new(&self.key, operator, [bound]).accepts(Some(&taint.value)),
+        }
+    }
 }
 
 pub fn tolerates(tolerations: &[Toleration], taint: &Taint) -> bool {
     tolerations.iter().any(|toleration| {
         (toleration.key.is_empty() || toleration.key == taint.key)
-            && toleration.value.as_ref().is_none_or(|value| *value == taint.value)
+            && toleration.matches_value(taint)
             && toleration.effect.is_none_or(|effect| effect == taint.effect)
     })
 }
@@ -197,13 +218,28 @@ impl PodRef {
     }
 }
 
+/// A change to a pending pod's `status.nominatedNodeName`.
+#[derive(Debug)]
+pub struct Nomination {
+    pub pod: PodRef,
+    /// What the field said when this was decided.
+    pub seen: Option<String>,
+    pub node: Option<String>,
+}
+
+impl Nomination {
+    pub fn new(pod: &Pod, node: Option<&str>) -> Self {
+        Self { pod: pod.reference(), seen: pod.nominated.clone(), node: node.map(Into::into) }
+    }
+}
+
 /// Equal for the pods that share one `Profile`. A profile has no name and is slow to compare, so its address serves.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct ProfileKey(*const Profile);
+pub struct ProfileKey(usize);
 
 impl Pod {
     pub fn profile_key(&self) -> ProfileKey {
-        ProfileKey(Arc::as_ptr(&self.profile))
+        ProfileKey(Arc::as_ptr(&self.profile).addr())
     }
 
     pub fn namespace_and_name(&self) -> (&str, &str) {
@@ -226,6 +262,20 @@ impl Pod {
             (None, Some(job)) => WorkloadName::new("Job", namespace, job),
             (None, None) => WorkloadName::new("Pod", namespace, &self.name),
         }
+    }
+
+    pub fn is_virtual(&self) -> bool {
+        self.profile.owner == Owner::CapacityBuffer
+    }
+
+    /// Whether it is of the DaemonSet that has this namespace and name.
+    pub fn is_of_daemon_set(&self, (namespace, name): (&str, &str)) -> bool {
+        matches!(&self.profile.owner, Owner::DaemonSet(own) if own == name) && self.profile.namespace == namespace
+    }
+
+    /// Whether it is a DaemonSet's, and kube-scheduler has refused it its node.
+    pub fn is_pending_daemon(&self) -> bool {
+        self.daemon_node.is_some() && self.unschedulable && self.deleted.is_none() && !self.profile.is_expendable
     }
 
     /// Whether the pod comes and goes with its node.

@@ -11,11 +11,12 @@ use super::{
     cloud::{Catalogue, ProjectResource, Server, Unavailable},
     pod::DisruptionBudget,
     volume::{Attachment, StorageClass, Volume, VolumeClaim},
-    workload::DeploymentState,
+    workload::{DeploymentState, PodSource},
 };
 use crate::api::{
-    HCloudNodeClass, Labels, Meta, NodeClaim, NodePool, Price, labels,
+    CapacityBuffer, HCloudNodeClass, Labels, Meta, NodeClaim, NodeOverlay, NodePool, Price, labels,
     names::{SYSTEM_NAMESPACE, label},
+    scheduler_config::SchedulerConfig,
     span,
     spending_records::PaidHourRecord,
 };
@@ -33,6 +34,10 @@ pub struct Snapshot {
     pub classes: Objects<HCloudNodeClass>,
     pub pools: Objects<NodePool>,
     pub claims: Objects<NodeClaim>,
+    pub overlays: Objects<NodeOverlay>,
+    pub buffers: Objects<CapacityBuffer>,
+    /// The optional kinds that are not watched, and why.
+    pub unwatched: OrdMap<&'static str, Unwatched>,
     /// Why an object could not be read, by `Kind/name`. Whatever belongs to it is left alone.
     pub unreadable: OrdMap<String, String>,
     /// By pool, the last replacement whose claim the API server refused, until it takes another.
@@ -46,11 +51,19 @@ pub struct Snapshot {
     /// Empty without the permission to list them.
     pub deployments: Objects<DeploymentState>,
     pub may_restart_deployments: bool,
+    pub stateful_sets: Objects<PodSource>,
+    /// Without those that a Deployment has scaled to zero.
+    pub replica_sets: Objects<PodSource>,
+    pub pod_templates: Objects<PodSource>,
+    /// The selector of each Service that has one.
+    pub services: Objects<Labels>,
     pub namespaces: Objects<NamespaceState>,
     pub volume_claims: Objects<VolumeClaim>,
     pub volumes: Objects<Volume>,
     pub storage_classes: Objects<StorageClass>,
     pub attachments: Objects<Attachment>,
+    /// By node, how many volumes Hetzner's CSI driver says that it can attach.
+    pub volume_limits: Objects<i64>,
     /// When a pod last came to or left each node.
     pub pod_activity: OrdMap<String, Timestamp>,
     /// The UIDs of the pods that we have asked to be evicted, and that the watch may still show as Ready.
@@ -73,6 +86,12 @@ pub struct Snapshot {
     pub unavailable_offerings: OrdMap<Unavailable, Timestamp>,
     /// Where launches have failed lately, and until when other locations are tried first.
     pub failing_locations: OrdMap<String, Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unwatched {
+    Forbidden,
+    NoCrd,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -105,7 +124,10 @@ pub struct Policy {
     pub expendable_pods_priority_cutoff: Option<i32>,
     pub ignores_preferences: bool,
     pub relaxes_min_values: bool,
+    pub scheduler_config: SchedulerConfig,
+    pub buffer_lead_time: Duration,
     pub nomination_window: Duration,
+    pub pending_pod_timeout: Duration,
     pub steering_window: Duration,
     pub validation_period: Duration,
     pub consolidation_backoff: Duration,

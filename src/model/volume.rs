@@ -1,9 +1,10 @@
 //! Where a pod's volumes let it run.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use super::{
     Pod, Snapshot,
+    amounts::VOLUMES_PER_SERVER,
     pod::{NodeTerms, Owner},
 };
 
@@ -17,6 +18,8 @@ pub struct VolumeClaim {
     pub unusable: bool,
     /// Pods on two nodes can use it at once.
     pub is_shareable: bool,
+    /// Its access mode is `ReadWriteOncePod`.
+    pub is_for_one_pod: bool,
 }
 
 /// A PersistentVolume, or the volumes that a StorageClass would make.
@@ -84,4 +87,48 @@ pub fn attachable<'a>(pod: &'a Pod, volumes: &[&Volume]) -> BTreeSet<Attachable<
 /// The Hetzner volumes that a node with these pods has attached.
 pub fn attached<'a>(snapshot: &Snapshot, pods: &[&'a Pod]) -> BTreeSet<Attachable<'a>> {
     pods.iter().flat_map(|pod| attachable(pod, &of_pod(snapshot, pod).unwrap_or_default())).collect()
+}
+
+/// How many Hetzner volumes one node can have attached. For a new node, `node` is `None`.
+pub fn limit(snapshot: &Snapshot, node: Option<&str>) -> i64 {
+    let limits = &snapshot.volume_limits;
+    let reported = match node {
+        Some(name) => limits.get(name),
+        None => limits.values().max(),
+    };
+    reported.map_or(VOLUMES_PER_SERVER, |limit| VOLUMES_PER_SERVER.min(**limit))
+}
+
+/// By node, the Hetzner volumes that have a VolumeAttachment. kube-scheduler counts one that has outlived its pod.
+pub fn attachments_by_node(snapshot: &Snapshot) -> HashMap<&str, BTreeSet<&str>> {
+    let mut by_node: HashMap<&str, BTreeSet<&str>> = HashMap::new();
+    for attachment in snapshot.attachments.values() {
+        let is_hetzner = |name: &&str| snapshot.volumes.get(*name).is_some_and(|volume| volume.is_hetzner);
+        by_node.entry(&attachment.node).or_default().extend(attachment.volume.as_deref().filter(is_hetzner));
+    }
+    by_node
+}
+
+/// How many of the attached volumes none of the pods uses.
+pub fn without_pod(snapshot: &Snapshot, attached: &BTreeSet<&str>, pods: &[&Pod]) -> usize {
+    let keys = pods.iter().flat_map(|pod| pod.volume_claims.iter().map(|it| format!("{}/{it}", pod.profile.namespace)));
+    let used: BTreeSet<&str> = keys.filter_map(|key| snapshot.volume_claims.get(&key)?.volume.as_deref()).collect();
+    attached.difference(&used).count()
+}
+
+/// By namespace and name, the pod that has each `ReadWriteOncePod` claim, or else the one that has waited longest.
+pub fn sole_users(snapshot: &Snapshot) -> HashMap<(&str, &str), &Pod> {
+    let mut users: HashMap<(&str, &str), &Pod> = HashMap::new();
+    for pod in snapshot.pods.values().filter(|pod| pod.deleted.is_none() && !snapshot.is_being_drained(pod)) {
+        let namespace = &*pod.profile.namespace;
+        for claim in &pod.volume_claims {
+            if snapshot.volume_claims.get(&format!("{namespace}/{claim}")).is_some_and(|it| it.is_for_one_pod) {
+                let user = users.entry((namespace, claim)).or_insert(pod);
+                if (pod.node.is_none(), pod.created) < (user.node.is_none(), user.created) {
+                    *user = pod;
+                }
+            }
+        }
+    }
+    users
 }

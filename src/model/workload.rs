@@ -6,17 +6,25 @@ use thiserror::Error;
 
 use super::{Amounts, Pod, Snapshot, pod::OptOuts, volume};
 use crate::api::{
-    WorkloadName,
+    Requirement, WorkloadName,
     names::{annotation, label},
 };
+
+/// What a Deployment, a StatefulSet, a ReplicaSet or a PodTemplate makes pods from.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodSource {
+    /// As the template has it, before admission adds anything.
+    pub pod: Pod,
+    pub replicas: usize,
+    pub selector: Vec<Requirement>,
+    pub generation: i64,
+}
 
 /// A Deployment, cut down to what moving its pods needs.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct DeploymentState {
     pub resource_version: String,
-    pub replicas: usize,
-    /// Those of its template, before admission adds anything.
-    pub requests: Amounts,
+    pub template: PodSource,
     pub strategy: UpdateStrategy,
     pub paused: bool,
     /// It still has pods of an earlier template, or its controller has not seen its latest spec.
@@ -62,6 +70,24 @@ pub fn deployment<'a>(snapshot: &'a Snapshot, name: &WorkloadName) -> Option<&'a
     if name.is_deployment() { snapshot.deployments.get(&name.key()).map(|state| &**state) } else { None }
 }
 
+pub fn source<'a>(snapshot: &'a Snapshot, name: &WorkloadName) -> Option<&'a PodSource> {
+    let of_kind = match name.kind.as_str() {
+        "StatefulSet" => &snapshot.stateful_sets,
+        "ReplicaSet" => &snapshot.replica_sets,
+        "PodTemplate" => &snapshot.pod_templates,
+        _ => return Some(&deployment(snapshot, name)?.template),
+    };
+    of_kind.get(&name.key()).map(|source| &**source)
+}
+
+/// The room that the pod needs on another node. The successor of a resized pod has the size of the template, unless
+/// whatever resized the pod sizes the successor too.
+pub fn successor_requests(snapshot: &Snapshot, pod: &Pod) -> Amounts {
+    let workload = pod.profile.workload.as_ref().filter(|_| pod.is_resized);
+    let template = workload.and_then(|name| source(snapshot, name));
+    template.map_or(pod.requests, |template| pod.requests.zip(template.pod.requests, i64::max))
+}
+
 /// The pod's Deployment, if restarting that would start a successor and end the pod only once that is Ready.
 pub fn surge<'a>(snapshot: &'a Snapshot, pod: &Pod) -> Result<&'a DeploymentState, NoSurge> {
     let name = pod.profile.workload.as_ref().filter(|name| name.is_deployment()).ok_or(NoSurge::NotADeployment)?;
@@ -94,7 +120,7 @@ pub fn surge<'a>(snapshot: &'a Snapshot, pod: &Pod) -> Result<&'a DeploymentStat
 
 /// Whether the pod is a single replica that a restart would move, so that it needs no eviction.
 pub fn moves_by_restart(snapshot: &Snapshot, pod: &Pod) -> bool {
-    pod.is_serving() && surge(snapshot, pod).is_ok_and(|deployment| deployment.replicas == 1)
+    pod.is_serving() && surge(snapshot, pod).is_ok_and(|deployment| deployment.template.replicas == 1)
 }
 
 /// All the pods of some workloads.

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
+    buffers::{self, BufferReport},
     deleted_pools::{self, PoolDeletion},
     due,
     gaps::{self, Gap},
@@ -37,6 +38,8 @@ pub struct Preview {
     pub gaps: Vec<Gap>,
     pub warnings: Vec<String>,
     pub deleted_pools: Vec<PoolDeletion>,
+    /// As they are in the end.
+    pub buffers: Vec<BufferReport>,
     pub currency: String,
     /// What the nodes cost now.
     pub before: Tariff,
@@ -91,6 +94,9 @@ pub struct Unschedulable {
     pub pod: String,
     pub count: usize,
     pub reasons: Vec<UnschedulableReason>,
+    /// They are a CapacityBuffer's.
+    #[serde(rename = "virtual")]
+    pub is_virtual: bool,
 }
 
 impl NodeAction {
@@ -108,7 +114,7 @@ impl Servers {
             location: offering.location.to_owned(),
             count: 1,
             already_due: 0,
-            pods: node.pods.len(),
+            pods: node.pods.iter().filter(|pod| !pod.is_virtual()).count(),
             cost: node.tariff(),
         }
     }
@@ -207,7 +213,12 @@ fn to_the_end(before: &Snapshot, edited: &Snapshot) -> Preview {
     }
     // A node that is blocked is still due, and goes once the block is lifted.
     let left_due = |projection: &Projection| due::of(&projection.snapshot, &projection.snapshot);
-    let (left, left_without_edit) = (left_due(&with_edit), left_due(&without_edit));
+    let (mut left, left_without_edit) = (left_due(&with_edit), left_due(&without_edit));
+    // Nor is the room that a buffer lacks either way.
+    let lacking_anyway = &left_without_edit.unschedulable;
+    left.unschedulable.retain(|pods| {
+        !pods.is_virtual || !lacking_anyway.iter().any(|it| it.pod == pods.pod && it.count >= pods.count)
+    });
     let goes_anyway = |claim: &str| {
         without_edit.departures.contains_key(claim)
             || left_without_edit.nodes.iter().any(|node| node.claim == claim && node.action.takes_the_node())
@@ -255,6 +266,7 @@ fn to_the_end(before: &Snapshot, edited: &Snapshot) -> Preview {
         gaps: gaps::of(after, &moved),
         warnings,
         deleted_pools: deleted_pools::describe(before, after),
+        buffers: buffers::of(&Snapshot { now: after.now, buffers: after.buffers.clone(), ..with_edit.snapshot }),
         without_edit: left_without_edit.after,
         after: left.after,
         currency: now.currency,

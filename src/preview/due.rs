@@ -32,6 +32,10 @@ use crate::{
 
 const MOST_REPLICAS: usize = 10_000;
 
+fn name_of(pod: &Pod) -> String {
+    if pod.is_virtual() { format!("those of {}", pod.known_as()) } else { pod.key() }
+}
+
 fn action_for(drift: &Drift) -> NodeAction {
     if drift.needs_replacement() {
         NodeAction::Replace
@@ -124,10 +128,18 @@ pub fn of(before: &Snapshot, after: &Snapshot) -> Preview {
     let moved: Vec<&Pod> = replaced.iter().chain(&removed).flat_map(|index| fleet[*index].movable_pods()).collect();
     pods.extend(&moved);
     let scheduler = Scheduler::new(&fleet, &pods);
-    let Baseline { simulation, outcome, .. } = Baseline::new(&scheduler);
+    let Baseline { simulation, mut outcome, buffered, .. } = Baseline::new(&scheduler);
+    outcome.unplaced.extend(buffered.unplaced);
     let unschedulable = provisioning::explain_alike(&simulation, &outcome.unplaced).into_iter();
     let unschedulable = unschedulable
-        .filter_map(|(pods, reasons)| Some(Unschedulable { pod: pods.first()?.key(), count: pods.len(), reasons }))
+        .filter_map(|(pods, reasons)| {
+            Some(Unschedulable {
+                pod: name_of(pods.first()?),
+                count: pods.len(),
+                reasons,
+                is_virtual: pods[0].is_virtual(),
+            })
+        })
         .collect();
 
     let cost_now: Tariff = staying().filter_map(|(_, state_node)| state_node.tariff(after)).sum();
@@ -140,6 +152,7 @@ pub fn of(before: &Snapshot, after: &Snapshot) -> Preview {
         gaps: gaps::of(after, &moved),
         warnings: Vec::new(),
         deleted_pools: Vec::new(),
+        buffers: Vec::new(),
         currency: after.catalogue.currency.clone(),
         before: cost_now,
         without_edit: cost_now,
@@ -173,7 +186,7 @@ fn simulate_changes<'a>(
                 let is_canary =
                     !pools_with_replacement.iter().any(|it| state_node.is_in(it)) && !rollout::is_proven(fleet, pool);
                 let kind = if is_canary { Replacement::Canary } else { Replacement::Ordinary };
-                let Ok((after, outcome)) = replacement::find_room(refunded, state_node, pool, kind) else { continue };
+                let Ok((after, outcome)) = replacement::find_room(refunded, index, pool, kind) else { continue };
                 simulation = after;
                 launched.extend(outcome.new_nodes);
                 pools_with_replacement.push(pool);
@@ -182,7 +195,7 @@ fn simulate_changes<'a>(
         saved = saved + state_node.tariff(fleet.snapshot).unwrap_or_default();
     }
     for pool in fleet.snapshot.pools.values() {
-        let (filling, _) = replicas::fill(&mut simulation, fleet, pool, &launched, MOST_REPLICAS);
+        let (filling, _) = replicas::fill(&mut simulation, fleet, pool, &mut launched, MOST_REPLICAS);
         launched.extend(filling);
     }
     (launched, saved)

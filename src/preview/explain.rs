@@ -4,8 +4,9 @@ use serde::Serialize;
 
 use crate::{
     api::{Meta, Price},
-    model::{Pod, Snapshot, fleet::Fleet},
+    model::{Amounts, Pod, Snapshot, fleet::Fleet},
     plan::{
+        disruption::{self, daemon_room},
         provisioning::baseline::{self, Baseline},
         scheduling::{Scheduler, UnschedulableReason},
     },
@@ -41,6 +42,15 @@ pub enum Outlook {
         server_type: String,
         location: String,
         hourly_cost: Price,
+        /// The NodeOverlay whose price it was chosen by.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        overlay: Option<String>,
+    },
+    /// It is a DaemonSet's, and its node is too full for it.
+    NoRoomOnNode {
+        node: String,
+        /// What is being done about that, or why nothing is.
+        remedy: String,
     },
     Unschedulable,
 }
@@ -50,6 +60,8 @@ pub fn of(snapshot: &Snapshot, pod: &Pod) -> Explanation {
     let ignored = |reason| explained(Outlook::Ignored { reason }, Vec::new());
     if let Some(node) = pod.node.clone() {
         return explained(Outlook::Bound { node }, Vec::new());
+    } else if let Some(outlook) = of_pending_daemon(snapshot, pod) {
+        return explained(outlook, Vec::new());
     } else if pod.belongs_to_node() {
         return ignored("it belongs to a DaemonSet or to one node, and gets no node of its own");
     } else if pod.profile.is_expendable {
@@ -80,8 +92,29 @@ pub fn of(snapshot: &Snapshot, pod: &Pod) -> Explanation {
         pool: node.option.pool.name().to_owned(),
         server_type: offering.server_type.name.clone(),
         location: offering.location.to_owned(),
-        hourly_cost: offering.price,
+        hourly_cost: offering.tariff.hourly,
+        overlay: offering.priced_by.clone(),
     };
     let others = snapshot.pools.values().filter(|pool| pool.name() != node.option.pool.name());
     explained(outlook, others.filter_map(|pool| untouched.explain_in_pool(pod, pool)).collect())
+}
+
+fn of_pending_daemon(snapshot: &Snapshot, pod: &Pod) -> Option<Outlook> {
+    let name = pod.daemon_node.as_deref().filter(|_| pod.is_pending_daemon())?;
+    let fleet = Fleet::new(snapshot);
+    let node =
+        fleet.state_nodes.iter().find(|it| it.claim.is_some() && it.node.is_some_and(|node| node.name == name))?;
+    let blocked = disruption::plan_without_consolidation(snapshot).blocked;
+    let remedy = if node.is_leaving() {
+        "the node is being replaced".to_owned()
+    } else if daemon_room::victims(&fleet, node, &[]).is_some() {
+        "the pods that took its room are being evicted".to_owned()
+    } else if daemon_room::lacking(snapshot, node) == Amounts::default() {
+        return None;
+    } else if let Some(blocked) = blocked.iter().find(|it| it.target.claim == node.name()) {
+        format!("the node is to be replaced, but {}", blocked.cause)
+    } else {
+        "the node is about to be replaced".to_owned()
+    };
+    Some(Outlook::NoRoomOnNode { node: name.to_owned(), remedy })
 }

@@ -1,5 +1,6 @@
 //! Read-only answers for the command line and the dry run. They come from the planner that the controller uses.
 
+pub mod buffers;
 pub mod changes;
 pub mod cluster_name;
 pub mod cost;

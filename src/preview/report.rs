@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::buffers::{self, BufferReport};
 use crate::{
     api::{Meta, NodePool, Price, condition, node_pool::BudgetReason},
     model::{
@@ -12,7 +13,7 @@ use crate::{
         identity,
     },
     plan::{
-        capacity::readiness,
+        capacity::{overlay::Overlays, readiness},
         disruption::{
             self, budget,
             retention::{self, Retention, Retentions},
@@ -31,6 +32,7 @@ pub struct StatusReport {
     pub monthly_cost: Price,
     pub pools: Vec<PoolReport>,
     pub nodes: Vec<NodeReport>,
+    pub buffers: Vec<BufferReport>,
     /// Objects that cannot be read, each with the reason.
     pub unreadable: Vec<String>,
     /// Whether the switch that halts all voluntary disruption is on.
@@ -48,6 +50,8 @@ pub struct PoolReport {
     /// Why the pool cannot launch nodes.
     pub problem: Option<String>,
     pub nodes: usize,
+    /// The fewest nodes that it keeps, if it grows and shrinks.
+    pub min_nodes: usize,
     /// The nodes that are still to be replaced or updated in place, including those that are being drained.
     pub drifted: usize,
     pub halted: Option<String>,
@@ -169,6 +173,7 @@ pub fn of(snapshot: &Snapshot) -> StatusReport {
             class: pool.class_name().to_owned(),
             problem: readiness::usable(snapshot, pool).err().map(|cause| cause.message),
             nodes: own().count(),
+            min_nodes: pool.minimum_size(),
             drifted: own().filter(|node| node.drift_reason.is_some()).count(),
             halted: halted.map(|halted| halted.message.clone()),
             paused: snapshot.is_disruption_paused()
@@ -181,6 +186,8 @@ pub fn of(snapshot: &Snapshot) -> StatusReport {
     };
     let billed = fleet.state_nodes.iter().chain(&fleet.kept).filter(|node| node.claim.is_some() && !node.is_gone());
     let other_autoscaler = disruption::method::other_autoscaler(snapshot).map(|blocker| blocker.to_string());
+    let overlay_warnings =
+        Overlays::new(snapshot).warnings().into_iter().map(|(name, it)| format!("NodeOverlay {name}: {it}"));
     StatusReport {
         monthly_cost: billed.filter_map(|node| node.tariff(snapshot)).sum::<Tariff>().monthly,
         currency: snapshot.catalogue.currency.clone(),
@@ -189,7 +196,8 @@ pub fn of(snapshot: &Snapshot) -> StatusReport {
         unreadable: snapshot.unreadable.iter().map(|(object, problem)| format!("{object}: {problem}")).collect(),
         disruption_paused: snapshot.is_disruption_paused(),
         pending_pods: fleet.waiting.iter().map(|pod| pod.key()).collect(),
-        warnings: identity::shared_name(snapshot).into_iter().chain(other_autoscaler).collect(),
+        warnings: identity::shared_name(snapshot).into_iter().chain(other_autoscaler).chain(overlay_warnings).collect(),
+        buffers: buffers::of(snapshot),
         nodes,
     }
 }

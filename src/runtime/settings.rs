@@ -7,7 +7,7 @@ use reqwest::Url;
 use secrecy::SecretString;
 
 use crate::{
-    api::{Price, span},
+    api::{Price, scheduler_config::SchedulerConfig, span},
     model::snapshot::Policy,
 };
 
@@ -121,6 +121,15 @@ pub struct Planning {
     /// Whether a pod stays pending when a pool's minValues cannot be met
     #[arg(long, env, value_enum, default_value = "Strict", hide_short_help = true)]
     min_values_policy: MinValuesPolicy,
+    /// kube-scheduler's default topology spread, as YAML or JSON with podTopologySpread.defaultConstraints
+    #[arg(long, env, value_parser = SchedulerConfig::parse, hide_short_help = true)]
+    pub scheduler_config: Option<SchedulerConfig>,
+    /// How long before a CapacityBuffer's schedule begins its servers are launched
+    #[arg(long, env, default_value = "5m", value_parser = span::parse, hide_short_help = true)]
+    buffer_lead_time: Duration,
+    /// How long a node is kept for a pending pod that seems to fit on it, and that kube-scheduler does not put there
+    #[arg(long, env, default_value = "5m", value_parser = positive, hide_short_help = true)]
+    pending_pod_timeout: Duration,
     /// How long a new node is kept for the pods that it was launched for
     #[arg(long, env, default_value = "20s", value_parser = span::parse, hide_short_help = true)]
     nomination_window: Duration,
@@ -185,6 +194,9 @@ impl Planning {
             api_server_url: self.api_server_url.clone().filter(|url| !url.is_empty()),
             ignores_preferences: self.preference_policy == PreferencePolicy::Ignore,
             relaxes_min_values: self.min_values_policy == MinValuesPolicy::BestEffort,
+            scheduler_config: self.scheduler_config.clone().unwrap_or_default(),
+            buffer_lead_time: self.buffer_lead_time,
+            pending_pod_timeout: self.pending_pod_timeout,
             nomination_window: self.nomination_window,
             steering_window: self.steering_window,
             validation_period: self.consolidation_validation_period,

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     api::{
-        Meta, NodeClaim,
+        CapacityBuffer, Meta, NodeClaim,
         condition::Cause,
         names::{label, taint},
     },
@@ -109,6 +109,11 @@ impl TestCluster {
             "Deployment" => self.apply_deployment(&manifest),
             "Pod" => self.apply_pod(manifest.clone()),
             "DaemonSet" => self.cache::<DaemonSet>(&mut manifest),
+            "CapacityBuffer" => self.cache::<CapacityBuffer>(&mut manifest),
+            "NodeOverlay" => {
+                let overlay = Arc::new(serde_json::from_value(manifest.clone()).unwrap());
+                self.snapshot_mut().overlays.insert(name.clone(), overlay);
+            }
             "PodDisruptionBudget" => self.cache::<PodDisruptionBudget>(&mut manifest),
             other => panic!("a test cluster cannot hold a {other}"),
         }
@@ -127,6 +132,11 @@ impl TestCluster {
 
     pub fn edit_class(&mut self, name: &str, spec: Value) {
         self.patch("HCloudNodeClass", name, json!({"spec": spec}));
+    }
+
+    pub fn annotate_pool(&mut self, name: &str, key: &str, value: &str) {
+        let pool = Arc::make_mut(&mut self.snapshot_mut().pools[name]);
+        pool.metadata.annotations.get_or_insert_default().insert(key.to_owned(), value.to_owned());
     }
 
     pub fn scale(&mut self, deployment: &str, replicas: u32) {
@@ -163,7 +173,7 @@ impl TestCluster {
     }
 
     /// Stores the object as the controller's cache would.
-    fn cache<K: Cached>(&mut self, manifest: &mut Value) {
+    pub fn cache<K: Cached>(&mut self, manifest: &mut Value) {
         manifest["metadata"]["namespace"] = json!("default");
         let object: K = serde_json::from_value(manifest.clone()).unwrap();
         let entry = object.trim(&mut Profiles::default()).unwrap();

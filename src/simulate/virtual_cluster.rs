@@ -54,12 +54,14 @@ pub fn score(used: Amounts, allocatable: Amounts) -> i64 {
     ((2.0 - (cpu + memory) / 2.0 - (cpu - memory).abs() / 2.0) * 1000.0) as i64
 }
 
-/// kube-scheduler's filters for resources, node selectors and taints. Rules between pods are not modelled.
+/// kube-scheduler's filters for resources, node selectors and taints. Rules between pods are not modelled, and of an
+/// extended resource only whether the node has enough for one pod.
 fn fits(pod: &Pod, node: &Node, used: Amounts) -> bool {
     let constraints = &pod.profile.constraints;
     let mut hard_taints = node.taints.iter().filter(|taint| taint.effect != Effect::PreferNoSchedule);
     (used + pod.requests).fits_in(&node.allocatable)
         && constraints.nodes.as_ref().is_none_or(|terms| terms_match(terms, &node.labels))
+        && pod.profile.extended.iter().all(|(name, amount)| node.extended.get(name) >= Some(amount))
         && hard_taints.all(|taint| tolerates(&constraints.tolerations, taint))
 }
 

@@ -171,7 +171,8 @@ async fn the_one_node_that_never_becomes_ready_is_replaced_and_its_address_is_re
 async fn a_server_that_joined_is_not_timed_out_because_its_actions_cannot_be_read() {
     let (sandbox, mut controller) = start(&[]).await;
     sandbox.hetzner.inject(Fault::request("GET", "/actions", Effect::error(503, "unavailable")));
-    sandbox.apply(class("web")).await;
+    // In a network, it would not be powered on before its actions are known to have ended.
+    sandbox.apply(class("web").with(json!({"spec": {"networkID": null}}))).await;
     sandbox.create(lone_claim("quiet", "web")).await;
     with_reason(&sandbox, ("NodeClaim", "quiet"), "Launched", "Creating").await;
     sandbox.wait_for("its Node", async || sandbox.get("Node", "quiet").await).await;

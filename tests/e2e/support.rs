@@ -27,7 +27,10 @@ pub const BRISK: &[(&str, &str)] = &[
 
 /// A sandbox with a running controller. `settings` override `BRISK`.
 pub async fn start(settings: &[(&str, &str)]) -> (Sandbox, Controller) {
-    let sandbox = Sandbox::start(BINARY).await;
+    start_in(Sandbox::start(BINARY).await, settings).await
+}
+
+pub async fn start_in(sandbox: Sandbox, settings: &[(&str, &str)]) -> (Sandbox, Controller) {
     // At this pace the real bucket would soon be empty.
     sandbox.hetzner.set_rate_limit(1_000_000, 1000.0);
     sandbox.hetzner.set_rate_remaining(1_000_000);

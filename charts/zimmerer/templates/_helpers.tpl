@@ -65,6 +65,7 @@ labels:
   "LEADER_ELECTION_NAMESPACE" .Release.Namespace
 }}
 {{- with .Values.apiServerURL }}{{ $_ := set $env "API_SERVER_URL" . }}{{ end }}
+{{- with .Values.schedulerConfig }}{{ $_ := set $env "SCHEDULER_CONFIG" . }}{{ end }}
 {{- if .Values.approveKubeletCertificates }}{{ $_ := set $env "APPROVE_KUBELET_CERTIFICATES" "true" }}{{ end }}
 {{- range $name, $value := .Values.settings }}
   {{- with get $fixed $name }}{{ fail (printf "remove settings.%s: %s" $name .) }}{{ end }}

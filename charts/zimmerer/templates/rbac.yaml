@@ -8,7 +8,10 @@ metadata:
 rules:
   - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get, list, watch, patch]}
-  - {apiGroups: [karpenter.sh], resources: [nodeclaims/status, nodepools/status], verbs: [patch]}
+  - {apiGroups: [karpenter.sh], resources: [nodeclaims/status, nodepools/status, nodeoverlays/status], verbs: [patch]}
+  - {apiGroups: [karpenter.sh], resources: [nodeoverlays], verbs: [list, watch]}
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [capacitybuffers], verbs: [list, watch]}
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [capacitybuffers/status], verbs: [patch]}
   # Some API servers require this before a NodeClaim may name its pool as an owner with blockOwnerDeletion.
   - {apiGroups: [karpenter.sh], resources: [nodepools/finalizers], verbs: [update]}
   - {apiGroups: [karpenter.hetzner.cloud], resources: [hcloudnodeclasses], verbs: [get, list, watch, patch]}
@@ -26,6 +29,9 @@ rules:
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [daemonsets, deployments], verbs: [list, watch]}
+  # CapacityBuffers refer to these, and the default topology spread follows from their selectors.
+  - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [podtemplates, services], verbs: [list, watch]}
   {{- if ne (toString .Values.rbac.restartDeployments) "false" }}
   # zimmerer restarts a Deployment to move its only Ready pod without a gap.
   - {apiGroups: [apps], resources: [deployments], verbs: [patch]}
@@ -36,7 +42,7 @@ rules:
   - {apiGroups: [certificates.k8s.io], resources: [signers], resourceNames: [kubernetes.io/kubelet-serving], verbs: [approve]}
   {{- end }}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
-  - {apiGroups: [storage.k8s.io], resources: [storageclasses, volumeattachments], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [csinodes, storageclasses, volumeattachments], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

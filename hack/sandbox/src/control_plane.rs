@@ -49,6 +49,7 @@ impl ControlPlane {
         api_server: Arc<ApiServer>,
         cluster: Cluster,
         size: Size,
+        default_spread: Option<Value>,
     ) -> Result<Self> {
         api_server.share_files(scratch.folder())?;
         let server = json!({"server": api_server.url, "certificate-authority": scratch.folder().join("ca.crt")});
@@ -56,7 +57,7 @@ impl ControlPlane {
 
         let spawn = |name, flags| spawn_component(scratch, name, flags, &[], size);
         let controller_manager = spawn("kube-controller-manager", CONTROLLER_MANAGER_FLAGS)?;
-        scratch.write("scheduler.json", scheduler_configuration())?;
+        scratch.write("scheduler.json", scheduler_configuration(default_spread))?;
         let scheduler = spawn("kube-scheduler", &["--config=scheduler.json", "--secure-port=0"])?;
         // Pods are refused until this exists.
         let service_account = "/api/v1/namespaces/default/serviceaccounts/default";
@@ -85,13 +86,17 @@ pub(crate) fn kubeconfig(cluster: Value, user: Value) -> String {
     .to_string()
 }
 
-fn scheduler_configuration() -> String {
+fn scheduler_configuration(default_spread: Option<Value>) -> String {
+    let spread = default_spread.map(|constraints| {
+        json!({"name": "PodTopologySpread", "args": {"defaultingType": "List", "defaultConstraints": constraints}})
+    });
     json!({
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",
         "clientConnection": {"kubeconfig": "admin.kubeconfig", "qps": 2000, "burst": 2000},
         "leaderElection": {"leaderElect": false},
         "podMaxBackoffSeconds": 1,
+        "profiles": [{"schedulerName": "default-scheduler", "pluginConfig": Vec::from_iter(spread)}],
     })
     .to_string()
 }

@@ -11,6 +11,7 @@ pub const TYPE: &str = "node.kubernetes.io/instance-type";
 pub const CSI_LOCATION: &str = "csi.hetzner.cloud/location";
 pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 pub const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+pub const FUSE: &str = "example.com/fuse";
 const TEAM: &str = "example.com/team";
 const RANK: &str = "example.com/rank";
 const LOCATIONS: [&str; 3] = ["fsn1", "nbg1", "hel1"];
@@ -24,6 +25,15 @@ pub struct Workload {
     pub objects: Vec<Value>,
     /// The second wave adds to the apps of the first, and brings new ones.
     pub waves: [Vec<Value>; 2],
+    /// What the Nodes of each server type report, as the overlays among `objects` foretell.
+    pub extended: Value,
+    /// A PodTemplate and its CapacityBuffer, both named `spare`.
+    pub buffer: [Value; 2],
+}
+
+/// The default topology spread that the workloads' Services are meant for.
+pub fn default_spread() -> Value {
+    json!([{"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}])
 }
 
 pub fn workload(seed: u64) -> Workload {
@@ -52,7 +62,14 @@ pub fn workload(seed: u64) -> Workload {
             }
         }
     }
-    Workload { objects: dice.objects, waves }
+    let extended = dice.add_overlays();
+    for app in 0..7 {
+        let mut pods: Vec<&mut Value> = waves.iter_mut().flatten().collect();
+        pods.retain(|pod| pod["metadata"]["labels"]["app"] == format!("app{app}"));
+        dice.add_needs(&mut pods);
+    }
+    let buffer = dice.buffer();
+    Workload { objects: dice.objects, waves, extended, buffer }
 }
 
 pub fn expression(key: &str, operator: &str, values: &[&str]) -> Value {
@@ -205,6 +222,63 @@ impl Dice {
             "spec": {"selector": {"matchLabels": {"daemon": name}}, "template": template},
         });
         self.objects.push(object("apps/v1", "DaemonSet", &name, fields));
+    }
+
+    /// Returns the extended resources of each server type.
+    fn add_overlays(&mut self) -> Value {
+        let mut extended = json!({});
+        for (weight, amount) in [(1, "2"), (2, "5")] {
+            let types = self.some(&TYPES);
+            let adjustment = self.pick(&["-60%", "+0", "+0.02"]);
+            let change = json!({"weight": weight, "capacity": {FUSE: amount}, "priceAdjustment": adjustment});
+            self.objects.push(crate::manifests::overlay(&format!("overlay{weight}"), &types, change));
+            types.into_iter().for_each(|name| extended[name] = json!({FUSE: amount}));
+        }
+        extended
+    }
+
+    /// Gives the pods of one app an extended resource, a rule about a DaemonSet's pods, or a Service.
+    fn add_needs(&mut self, pods: &mut [&mut Value]) {
+        let Some(metadata) = pods.first().map(|pod| pod["metadata"].clone()) else { return };
+        let amount = self.chance(25).then(|| self.pick(&["1", "2", "3"]));
+        let is_free_of_rules = pods[0]["spec"]["affinity"]["podAffinity"].is_null();
+        let kind = (is_free_of_rules && self.chance(15)).then(|| self.pick(&["podAffinity", "podAntiAffinity"]));
+        let term = json!({"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": {"daemon": "daemon0"}}});
+        for pod in pods {
+            if let Some(amount) = amount {
+                pod["spec"]["containers"][0]["resources"]["limits"] = json!({FUSE: amount});
+            }
+            if let Some(kind) = kind {
+                push(&mut pod["spec"]["affinity"][kind][REQUIRED], term.clone());
+            }
+        }
+        if self.chance(25) {
+            let app = metadata["labels"]["app"].as_str().unwrap();
+            let spec = json!({"clusterIP": "None", "selector": {"app": app}});
+            let fields = json!({"metadata": {"namespace": metadata["namespace"]}, "spec": spec});
+            self.objects.push(object("v1", "Service", app, fields));
+        }
+    }
+
+    fn buffer(&mut self) -> [Value; 2] {
+        let mut spec = json!({"containers": [self.container("main")]});
+        self.add_node_rules(&mut spec);
+        if self.chance(30) {
+            let term = json!({"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": {"app": "spare"}}});
+            push(&mut spec["affinity"]["podAntiAffinity"][REQUIRED], term);
+        }
+        let metadata = json!({"namespace": self.namespace("main")});
+        let template = json!({"metadata": {"labels": {"app": "spare"}}, "spec": spec});
+        let size = json!({"podTemplateRef": {"name": "spare"}, "replicas": self.between(1, 5)});
+        [
+            object("v1", "PodTemplate", "spare", json!({"metadata": metadata, "template": template})),
+            object(
+                "autoscaling.x-k8s.io/v1beta1",
+                "CapacityBuffer",
+                "spare",
+                json!({"metadata": metadata, "spec": size}),
+            ),
+        ]
     }
 
     fn add_volume(&mut self, pod: &mut Value, index: u32) {

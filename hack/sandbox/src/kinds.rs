@@ -3,6 +3,7 @@
 const CLUSTER_SCOPED: &[(&str, &str, &str)] = &[
     ("NodePool", "apis/karpenter.sh/v1", "nodepools"),
     ("NodeClaim", "apis/karpenter.sh/v1", "nodeclaims"),
+    ("NodeOverlay", "apis/karpenter.sh/v1alpha1", "nodeoverlays"),
     ("HCloudNodeClass", "apis/karpenter.hetzner.cloud/v1", "hcloudnodeclasses"),
     ("Namespace", "api/v1", "namespaces"),
     ("Node", "api/v1", "nodes"),
@@ -25,6 +26,8 @@ const NAMESPACED: &[(&str, &str, &str)] = &[
     ("LimitRange", "api/v1", "limitranges"),
     ("PersistentVolumeClaim", "api/v1", "persistentvolumeclaims"),
     ("Pod", "api/v1", "pods"),
+    ("PodTemplate", "api/v1", "podtemplates"),
+    ("CapacityBuffer", "apis/autoscaling.x-k8s.io/v1beta1", "capacitybuffers"),
     ("Secret", "api/v1", "secrets"),
     ("Service", "api/v1", "services"),
     ("ServiceAccount", "api/v1", "serviceaccounts"),

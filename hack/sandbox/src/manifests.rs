@@ -50,6 +50,24 @@ pub fn disruption_budget(name: &str, min_available: u32) -> Value {
     manifest("policy/v1", "PodDisruptionBudget", name, spec)
 }
 
+/// A CapacityBuffer for the Deployment of the same name. `size` has its `replicas`, `percentage` or `limits`.
+pub fn buffer(name: &str, size: Value) -> Value {
+    let spec = json!({"scalableRef": {"apiGroup": "apps", "kind": "Deployment", "name": name}}).with(size);
+    manifest("autoscaling.x-k8s.io/v1beta1", "CapacityBuffer", name, spec)
+}
+
+/// A NodeOverlay for these server types. `change` has its `price`, `priceAdjustment`, `capacity` or `weight`.
+pub fn overlay(name: &str, server_types: &[&str], change: Value) -> Value {
+    let types = json!({"key": "node.kubernetes.io/instance-type", "operator": "In", "values": server_types});
+    manifest("karpenter.sh/v1alpha1", "NodeOverlay", name, json!({"requirements": [types]}).with(change))
+}
+
+/// A patch for a workload whose pods each take this much of an extended resource.
+pub fn needing(resource: &str, amount: &str, cpu: &str) -> Value {
+    let resources = json!({"requests": {"cpu": cpu}, "limits": {resource: amount}});
+    template_spec(json!({"containers": [{"name": "main", "image": "pause", "resources": resources}]}))
+}
+
 /// A patch for the pod spec of a workload, or the claim spec of a pool: `.with(template_spec(json!({…})))`.
 pub fn template_spec(spec: Value) -> Value {
     json!({"spec": {"template": {"spec": spec}}})

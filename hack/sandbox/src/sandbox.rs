@@ -37,6 +37,7 @@ pub struct SandboxBuilder {
     without_crds: bool,
     size: Size,
     reuses: bool,
+    default_spread: Option<Value>,
 }
 
 impl SandboxBuilder {
@@ -48,6 +49,12 @@ impl SandboxBuilder {
 
     pub fn without_crds(mut self) -> Self {
         self.without_crds = true;
+        self
+    }
+
+    /// Gives kube-scheduler these `defaultConstraints` for topology spread.
+    pub fn default_spread(mut self, constraints: Value) -> Self {
+        self.default_spread = Some(constraints);
         self
     }
 
@@ -64,7 +71,7 @@ impl SandboxBuilder {
             Some(binary) if self.reuses => reuse::lease(binary, &scratch, start_api_server).await?,
             _ => start_api_server().await.map(|(api_server, cluster)| (api_server.into(), cluster))?,
         };
-        let control_plane = ControlPlane::start(&scratch, api_server, cluster, self.size).await?;
+        let control_plane = ControlPlane::start(&scratch, api_server, cluster, self.size, self.default_spread).await?;
         let hetzner = Hetzner::start().await?;
         Ok(Sandbox {
             kubelets: Kubelets::start(control_plane.cluster.clone(), hetzner.clone()),
@@ -80,7 +87,7 @@ impl SandboxBuilder {
     async fn crds(&self, scratch: &Scratch) -> Result<Vec<Value>> {
         let Some(binary) = self.binary.as_ref().filter(|_| !self.without_crds) else { return Ok(Vec::new()) };
         let mut command = scratch.command(binary);
-        command.arg("crds");
+        command.arg("crds").env("KUBECONFIG", scratch.folder().join("no-cluster-yet"));
         serde_saphyr::from_multiple(&output_of(command).await?).context("parsing the CRDs")
     }
 }

@@ -77,5 +77,8 @@ pub async fn permissions(cluster: &Cluster, arguments: &CheckArguments) -> Vec<C
     if permissions::may_keep_history(cluster, account).await.is_ok_and(|is_granted| !is_granted) {
         problems.push((CheckStatus::Warning, format!("{who} {}", permissions::NO_HISTORY)));
     }
+    for lack in permissions::lacking_optional(cluster, account).await.unwrap_or_default() {
+        problems.push((CheckStatus::Warning, format!("{who} {lack}; {fix}")));
+    }
     or_ok(problems, format!("{who} may do all that the controller does"))
 }

@@ -16,13 +16,30 @@ const MOST_NAMED: usize = 5;
 
 pub async fn check(cluster: &Cluster) -> Vec<CheckResult> {
     let mut problems = Vec::new();
-    for ours in crds::all() {
+    for ours in crds::required() {
         let name = ours.name();
         problems.extend(match cluster.call(Api::<Crd>::all(cluster.client()).get_opt(name)).await {
             Ok(Some(installed)) => problem(&ours, &installed).map(|it| (CheckStatus::Failed, format!("{name} {it}"))),
             Ok(None) => Some((CheckStatus::Failed, format!("{name} is not installed; {INSTALL}"))),
             Err(error) => Some((CheckStatus::Warning, format!("cannot compare {name} with this release's: {error}"))),
         });
+    }
+    for ours in crds::optional() {
+        let (name, kind) = (ours.name(), &ours.spec.names.kind);
+        let warning = match cluster.call(Api::<Crd>::all(cluster.client()).get_opt(name)).await {
+            Ok(Some(installed)) if !crds::is_another_controllers(&installed) => problem(&ours, &installed),
+            Ok(Some(installed))
+                if !installed.spec.versions.iter().any(|it| it.served && it.name == ours.spec.versions[0].name) =>
+            {
+                Some(format!(
+                    "is another controller's and does not serve {}, so {kind}s are off; upgrade that controller",
+                    ours.spec.versions[0].name
+                ))
+            }
+            Ok(None) => Some(format!("is not installed, so {kind}s are off; {INSTALL}")),
+            Ok(Some(_)) | Err(_) => None,
+        };
+        problems.extend(warning.map(|warning| (CheckStatus::Warning, format!("{name} {warning}"))));
     }
     or_ok(problems, "all are installed, with every field of this release")
 }

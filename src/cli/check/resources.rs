@@ -16,7 +16,12 @@ use crate::{
     controller,
     hetzner::Hetzner,
     model::{Snapshot, cloud::Catalogue, fleet::Fleet, snapshot::Objects},
-    plan::{capacity::readiness, disruption::budget, findings, nodeclaim::serving_certificate},
+    plan::{
+        capacity::{overlay::Overlays, readiness},
+        disruption::budget,
+        findings,
+        nodeclaim::serving_certificate,
+    },
     preview::{cluster_name, forecast},
 };
 
@@ -166,7 +171,12 @@ fn pools(snapshot: &Snapshot) -> Vec<CheckResult> {
         results.extend(or_ok(problems.collect(), format!("{name} can launch nodes")));
         results.extend(warnings.into_iter().map(|warning| about(CheckStatus::Warning, warning.message)));
     }
-    if results.is_empty() {
+    let overlays = Overlays::new(snapshot).warnings().into_iter().map(|(name, it)| format!("NodeOverlay {name}: {it}"));
+    let buffers = fleet.buffers().iter();
+    let buffers =
+        buffers.filter_map(|it| Some(format!("CapacityBuffer {}: {}", it.object.key(), it.problem.as_ref()?.message)));
+    results.extend(overlays.chain(buffers).map(|warning| (CheckStatus::Warning, warning)));
+    if snapshot.pools.is_empty() && !snapshot.unreadable.keys().any(|it| it.starts_with("NodePool/")) {
         results
             .push((CheckStatus::Warning, "there is no NodePool, so no node will be launched; create one".to_owned()));
     }

@@ -87,6 +87,7 @@ fn why_bought(purchase: Option<&Purchase>, created: &str, launched: [&String; 2]
     };
     let purpose = match &*purchase.reason {
         "PendingPods" => "for pending pods".to_owned(),
+        "CapacityBuffer" => "for the room that a CapacityBuffer keeps".to_owned(),
         "MinimumSize" => "to bring its pool to its minimum size".to_owned(),
         "Replicas" => "to fill its pool's replicas".to_owned(),
         reason => format!("to replace {} ({reason})", purchase.replaces.join(", ")),
@@ -96,6 +97,9 @@ fn why_bought(purchase: Option<&Purchase>, created: &str, launched: [&String; 2]
     let unlisted = purchase.pods.saturating_sub(purchase.workloads.values().sum());
     lines.extend((unlisted > 0).then(|| format!("  For {}.", count(unlisted, "other pod"))));
     lines.extend((purchase.pods > 0).then(|| format!("  With DaemonSets, they requested {}.", purchase.requests)));
+    lines.extend(purchase.overlays.iter().map(|name| {
+        format!("  NodeOverlay {name} changed a price that the choice went by. The prices here are Hetzner's.")
+    }));
     let planned = &purchase.planned;
     let show =
         |it: &ServerChoice| format!("{} x {} in {} at {}", it.count, it.server_type, it.location, it.hourly_cost);

@@ -7,7 +7,8 @@ use anyhow::bail;
 use super::workload::{self, WorkloadManifest};
 use crate::{
     api::{
-        HCloudNodeClass, Meta, NodePool,
+        CapacityBuffer, HCloudNodeClass, Meta, NodeOverlay, NodePool,
+        capacity_buffer::ACTIVE_CAPACITY,
         condition::{State, USER_DATA_READY},
         names::{CLASS_GROUP, CLASS_KIND},
         node_class::ClassStatus,
@@ -15,19 +16,30 @@ use crate::{
     },
     cli::manifest::{self, Manifest},
     controller,
-    model::{Snapshot, fleet::Fleet},
+    model::{Snapshot, fleet::Fleet, snapshot::Unwatched},
     operator::Connection,
-    plan::{capacity::readiness, disruption::budget, findings},
+    plan::{
+        capacity::{overlay::Overlays, readiness},
+        disruption::budget,
+        findings,
+    },
 };
 
 /// Each kind with its API version.
-const OWN_KINDS: [(&str, &str); 2] = [(CLASS_KIND, "karpenter.hetzner.cloud/v1"), ("NodePool", "karpenter.sh/v1")];
+const OWN_KINDS: [(&str, &str); 4] = [
+    (CLASS_KIND, "karpenter.hetzner.cloud/v1"),
+    ("NodePool", "karpenter.sh/v1"),
+    ("NodeOverlay", "karpenter.sh/v1alpha1"),
+    ("CapacityBuffer", "autoscaling.x-k8s.io/v1beta1"),
+];
 
 #[derive(Default)]
 pub struct Edits {
     /// By name. As with `kubectl apply`, the last of several manifests of one object wins.
     classes: BTreeMap<String, (Manifest, HCloudNodeClass)>,
     pools: BTreeMap<String, (Manifest, NodePool)>,
+    overlays: BTreeMap<String, (Manifest, NodeOverlay)>,
+    buffers: Vec<(Manifest, CapacityBuffer)>,
     workloads: Vec<WorkloadManifest>,
     /// About manifests that were skipped or overridden.
     warnings: Vec<String>,
@@ -39,7 +51,12 @@ impl Edits {
         for manifest in manifest::read_all(paths)? {
             edits.add(manifest)?;
         }
-        if edits.classes.is_empty() && edits.pools.is_empty() && edits.workloads.is_empty() {
+        if edits.classes.is_empty()
+            && edits.pools.is_empty()
+            && edits.overlays.is_empty()
+            && edits.buffers.is_empty()
+            && edits.workloads.is_empty()
+        {
             let cause = edits.warnings.first().map_or("check the paths", String::as_str);
             bail!("the files hold no HCloudNodeClass, NodePool or workload; {cause}");
         }
@@ -68,6 +85,18 @@ impl Edits {
                     )
                 };
                 self.warnings.push(manifest.locate(&class.misspelling().unwrap_or_else(of_another)));
+            }
+        } else if let Some(overlay) = manifest.parse_custom::<NodeOverlay>()? {
+            overlay.spec.validate().map_err(|problem| manifest.error(problem))?;
+            overridden = self.overlays.insert(name, (manifest, overlay)).map(|(earlier, _)| earlier);
+        } else if let Some(buffer) = manifest.parse_custom::<CapacityBuffer>()? {
+            buffer.schedule().map_err(|problem| manifest.error(format!("metadata.annotations: {problem}")))?;
+            if buffer.spec.provisioning_strategy == ACTIVE_CAPACITY {
+                self.buffers.push((manifest, buffer));
+            } else {
+                let warning =
+                    format!("spec.provisioningStrategy is not {ACTIVE_CAPACITY}, so it is left to another controller");
+                self.warnings.push(manifest.locate(&warning));
             }
         } else if let Some(workload) = WorkloadManifest::read(&manifest)? {
             self.workloads.push(workload);
@@ -129,6 +158,12 @@ impl Edits {
         for workload in &self.workloads {
             workload.apply(&mut after, &namespace);
         }
+        after.overlays.extend(self.overlays.iter().map(|(name, (_, it))| (name.clone(), Arc::new(it.clone()))));
+        for (_, buffer) in &self.buffers {
+            let mut buffer = buffer.clone();
+            buffer.metadata.namespace.get_or_insert_with(|| namespace.clone());
+            after.buffers.insert(buffer.key(), Arc::new(buffer));
+        }
         Ok(after)
     }
 
@@ -148,6 +183,17 @@ impl Edits {
             for finding in findings::of_pool(&fleet, pool) {
                 warn(format!("NodePool {name}"), self.pools.get(name).map(|it| &it.0), finding.message);
             }
+        }
+        for (name, message) in Overlays::new(after).warnings() {
+            warn(format!("NodeOverlay {name}"), self.overlays.get(name).map(|it| &it.0), message);
+        }
+        let manifests = self.overlays.values().map(|it| &it.0).chain(self.buffers.iter().map(|it| &it.0));
+        for manifest in manifests.filter(|it| after.unwatched.get(it.kind()) == Some(&Unwatched::NoCrd)) {
+            warn(
+                String::new(),
+                Some(manifest),
+                "the cluster lacks its CRD; `zimmerer check` says how to install it".to_owned(),
+            );
         }
         warnings
     }

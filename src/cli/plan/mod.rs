@@ -1,5 +1,6 @@
 //! `zimmerer plan`
 
+mod daemon_set;
 mod edits;
 mod text;
 mod workload;
@@ -22,7 +23,7 @@ pub const EXIT_CODES: &str = "Exit codes:
 
 #[derive(Args)]
 pub struct PlanArguments {
-    /// Classes, pools and workloads, as YAML or JSON: a file, a folder with all below it, or - for standard input
+    /// Classes, pools, overlays, buffers and workloads, as YAML or JSON: a file, a folder with all below it, or - for standard input
     #[arg(short, long = "filename", value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     /// Take the manifests for all pools that there are to be, and preview the deletion of the others

@@ -3,7 +3,10 @@
 use crate::{
     cli::output::{count, lines, or_dash, paragraphs, table},
     model::billing::Tariff,
-    preview::changes::{NodeAction, NodeChange, Preview},
+    preview::{
+        buffers::BufferReport,
+        changes::{NodeAction, NodeChange, Preview},
+    },
 };
 
 pub fn of(preview: &Preview) -> String {
@@ -26,7 +29,7 @@ pub fn of(preview: &Preview) -> String {
             format!("{:.2}", it.cost.monthly),
         ]
     });
-    let pending = preview.unschedulable.iter().flat_map(|pods| {
+    let pending = preview.unschedulable.iter().filter(|pods| !pods.is_virtual).flat_map(|pods| {
         let heading = format!("{} like {} would stay pending:", count(pods.count, "pod"), pods.pod);
         std::iter::once(heading).chain(pods.reasons.iter().map(|reason| format!("  {reason}")))
     });
@@ -41,6 +44,7 @@ pub fn of(preview: &Preview) -> String {
             servers,
         ),
         lines(pending),
+        lines(preview.buffers.iter().map(BufferReport::line)),
         lines(preview.gaps.iter().map(|gap| format!("{} will have a gap: {}", gap.workload, gap.reason))),
         lines(preview.warnings.iter().map(|warning| format!("Warning: {warning}"))),
         Some(summary(preview, &caused, &anyway)),

@@ -11,7 +11,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, OwnerReference},
 };
 
-use super::workload_check;
+use super::{daemon_set, workload_check};
 use crate::{
     api::Meta,
     cli::manifest::Manifest,
@@ -20,16 +20,18 @@ use crate::{
         Amounts, Pod, Snapshot,
         pod::{Constraints, Owner, PodSelector},
         volume::VolumeClaim,
+        workload::PodSource,
     },
 };
 
 /// Each kind with its API version.
-pub const KINDS: [(&str, &str); 5] = [
+pub const KINDS: [(&str, &str); 6] = [
     ("Deployment", "apps/v1"),
     ("StatefulSet", "apps/v1"),
     ("DaemonSet", "apps/v1"),
     ("Job", "batch/v1"),
     ("Pod", "v1"),
+    ("PodTemplate", "v1"),
 ];
 const MOST_REPLICAS: i32 = 100_000;
 
@@ -69,6 +71,8 @@ impl WorkloadManifest {
             of(metadata, spec.template, None, Some(spec.selector))
         } else if let Some(core::Pod { metadata, spec, .. }) = manifest.parse_built_in()? {
             of(metadata.clone(), PodTemplateSpec { metadata: Some(metadata), spec }, Some(1), None)
+        } else if let Some(core::PodTemplate { metadata, template }) = manifest.parse_built_in()? {
+            return Ok(Some(of(metadata, template.unwrap_or_default(), Some(0), None)));
         } else {
             return Ok(None);
         };
@@ -85,17 +89,18 @@ impl WorkloadManifest {
         let namespace = self.metadata.namespace.as_deref().unwrap_or(default_namespace);
         let mut template = self.pod(namespace, &mut Profiles::new(&snapshot.policy));
         if self.kind == "DaemonSet" {
-            snapshot.daemons.insert(template.key(), Arc::new(template));
-            return;
+            return daemon_set::apply(snapshot, template);
         }
+        let as_written = template.clone();
         let present = self.present_pods(snapshot, &template);
         let deployment = snapshot.deployments.get(&template.key()).filter(|_| self.kind == "Deployment");
         // What admission adds to its pods, such as a sidecar, it will add to the new ones too.
         if let (Some(deployment), Some(pod)) = (deployment, present.last()) {
-            template.requests = template.requests + pod.requests.less(deployment.requests);
+            template.requests = template.requests + pod.requests.less(deployment.template.pod.requests);
         }
-        let unchanged = deployment.map_or(present.len().max(1), |deployment| deployment.replicas);
+        let unchanged = deployment.map_or(present.len().max(1), |deployment| deployment.template.replicas);
         let replicas = self.replicas.map_or(unchanged, |replicas| replicas as usize);
+        self.store_source(snapshot, as_written, replicas);
         for pod in &present {
             snapshot.pods.remove(&pod.key());
         }
@@ -122,11 +127,24 @@ impl WorkloadManifest {
         }
     }
 
+    /// For the buffers that refer to it.
+    fn store_source(&self, snapshot: &mut Snapshot, pod: Pod, replicas: usize) {
+        let key = pod.key();
+        let selector = self.selector.clone().map(pod::selector).unwrap_or_default();
+        let template = PodSource { pod, replicas, selector, generation: 0 };
+        match &*self.kind {
+            "Deployment" => Arc::make_mut(snapshot.deployments.entry(key).or_default()).template = template,
+            "StatefulSet" => drop(snapshot.stateful_sets.insert(key, Arc::new(template))),
+            "PodTemplate" => drop(snapshot.pod_templates.insert(key, Arc::new(template))),
+            _ => {}
+        }
+    }
+
     /// Named like the workload.
     fn pod(&self, namespace: &str, profiles: &mut Profiles) -> Pod {
         let name = self.metadata.name.as_deref().unwrap_or_default();
         let mut template = self.template.clone();
-        if !["Pod", "DaemonSet"].contains(&&*self.kind) {
+        if !["Pod", "DaemonSet", "PodTemplate"].contains(&&*self.kind) {
             let (kind, name) = (self.kind.clone(), name.to_owned());
             let owner = OwnerReference { kind, name, controller: Some(true), ..OwnerReference::default() };
             template.metadata.get_or_insert_default().owner_references = Some(vec![owner]);

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     api::{
-        HCloudNodeClass, Meta, NodeClaim, NodePool,
+        CapacityBuffer, HCloudNodeClass, Meta, NodeClaim, NodeOverlay, NodePool, crds,
         names::{CLASS_FINALIZER, HISTORY, SYSTEM_NAMESPACE, TERMINATION_FINALIZER, label},
     },
     cluster::{self, Cached, Cluster, ClusterError},
@@ -47,9 +47,25 @@ pub async fn remove(cluster: &Cluster, snapshot: &Snapshot, (namespace, lease): 
     cluster.write(secrets.delete_collection(&DeleteParams::default(), &tokens)).await?;
     delete_if_present(cluster, Api::<core::ConfigMap>::namespaced(client.clone(), SYSTEM_NAMESPACE), HISTORY).await?;
     delete_if_present(cluster, Api::<Lease>::namespaced(client, namespace), lease).await?;
+    remove_optional_crds(cluster, snapshot).await?;
     remove_kind::<NodeClaim>(cluster, &snapshot.claims, TERMINATION_FINALIZER).await?;
     remove_kind::<NodePool>(cluster, &snapshot.pools, TERMINATION_FINALIZER).await?;
     remove_kind::<HCloudNodeClass>(cluster, &snapshot.classes, CLASS_FINALIZER).await
+}
+
+/// cluster-autoscaler serves CapacityBuffers too, so they outlast zimmerer.
+async fn remove_optional_crds(cluster: &Cluster, snapshot: &Snapshot) -> Result<(), ClusterError> {
+    let api = Api::<CustomResourceDefinition>::all(cluster.client());
+    for name in [CapacityBuffer::crd_name(), NodeOverlay::crd_name()] {
+        if cluster.call(api.get_opt(name)).await?.is_none_or(|installed| crds::is_another_controllers(&installed)) {
+            continue;
+        }
+        match snapshot.buffers.keys().next().filter(|_| name == CapacityBuffer::crd_name()) {
+            Some(buffer) => eprintln!("The CRD {name} stays, for the sake of {buffer}."),
+            None => delete_if_present(cluster, api.clone(), name).await?,
+        }
+    }
+    Ok(())
 }
 
 async fn remove_kind<K>(cluster: &Cluster, objects: &Objects<K>, finalizer: &str) -> anyhow::Result<()>

@@ -39,7 +39,7 @@ pub async fn run(context: Arc<Context>) {
         let started = Instant::now();
         let consolidates = started >= consolidate_at;
         let planner = if consolidates { disruption::plan } else { disruption::plan_without_consolidation };
-        let Decision { commands, blocked, retaints } = context.decide(NAME, planner).await;
+        let Decision { commands, blocked, retaints, timed_out } = context.decide(NAME, planner).await;
         if consolidates {
             consolidate_at = started + interval.max(started.elapsed() * CONSOLIDATION_SHARE);
         }
@@ -57,6 +57,15 @@ pub async fn run(context: Arc<Context>) {
         METRICS.reconciles.with_label_values(&[NAME]).inc();
         if consolidates {
             METRICS.consolidation_passes.inc();
+        }
+        for (target, pod) in &timed_out {
+            let message = format!(
+                "{} no longer waits for pod {}, which seems to fit there and has stayed pending for PENDING_POD_TIMEOUT",
+                target.node,
+                pod.key()
+            );
+            publish(&context, target, "PendingPodTimeout", &message);
+            context.events.warn(pod, "PendingPodTimeout", message);
         }
         for Blocked { target, cause } in blocked {
             if !cause.is_routine() {

@@ -5,7 +5,7 @@ use crate::{api::DriftReason, model::Snapshot, runtime::METRICS};
 const CONTROLLERS: [&str; 7] =
     ["nodeclass", "nodepool", "nodeclaim", "provisioner", "disruption", "steering", "garbagecollection"];
 const QUOTAS: [&str; 4] = ["server_limit", "primary_ip_limit", "shared_core_limit", "dedicated_core_limit"];
-const REPLACED_FOR: [&str; 4] = ["drifted", "expired", "underutilized", "unhealthy"];
+const REPLACED_FOR: [&str; 5] = ["drifted", "expired", "daemon_set_pending", "underutilized", "unhealthy"];
 const REMOVED_FOR: [&str; 4] = ["empty", "surplus", "garbage_collected", "insufficient_capacity"];
 const LAUNCH_FAILURES: [&str; 5] =
     ["launch_failed", "launch_timeout", "create_timeout", "registration_timeout", "initialization_timeout"];

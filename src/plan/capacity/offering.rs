@@ -1,14 +1,19 @@
 //! What a class can launch: a server type in a location, with the labels and the size that its Node would have.
 
-use super::allocatable::{Size, Sizes};
+use super::{
+    allocatable::{Size, Sizes},
+    extended::ExtendedResources,
+    overlay::Overlays,
+};
 use crate::{
     api::{
-        HCloudNodeClass, Labels, Operator, Price, Requirement, labels,
+        HCloudNodeClass, Labels, Meta, NodePool, Operator, Price, Requirement, labels,
         names::{ON_DEMAND, label},
         node_class::ZoneStyle,
         spending_records::StockOuts,
     },
     model::{
+        amounts::NamedAmounts,
         billing::Tariff,
         cloud::{ServerType, Unavailable},
         fleet::Fleet,
@@ -21,11 +26,15 @@ pub struct Offering<'a> {
     pub class: &'a HCloudNodeClass,
     pub server_type: &'a ServerType,
     pub location: &'a str,
-    /// What the planner ranks by: the hourly price.
+    /// What the planner ranks by: the hourly price, as overlays have it. It is never reported as a cost.
     pub price: Price,
+    /// The name of the overlay that has set `price`.
+    pub priced_by: Option<String>,
     /// What is billed. It includes the IPv4 address, if the class has one.
     pub tariff: Tariff,
     pub size: Size,
+    pub extended: NamedAmounts,
+    pub has_overlaid_capacity: bool,
     pub labels: Labels,
     /// Hetzner has refused it a moment ago.
     pub sold_out: bool,
@@ -71,8 +80,11 @@ pub fn of_class<'a>(fleet: &Fleet<'a>, class: &'a HCloudNodeClass) -> Vec<Offeri
                 server_type,
                 location,
                 price: tariff.hourly,
+                priced_by: None,
                 tariff,
                 size,
+                extended: NamedAmounts::new(),
+                has_overlaid_capacity: false,
                 labels,
                 sold_out,
                 is_scarce,
@@ -80,6 +92,29 @@ pub fn of_class<'a>(fleet: &Fleet<'a>, class: &'a HCloudNodeClass) -> Vec<Offeri
         }
     }
     offerings.sort_by_key(|offering| (offering.price, offering.is_scarce));
+    offerings
+}
+
+/// The class's offerings with the pool's overlays and extended resources, cheapest first.
+pub fn of_pool<'a>(
+    fleet: &Fleet<'a>,
+    pool: &NodePool,
+    class: &'a HCloudNodeClass,
+    overlays: &Overlays,
+) -> Vec<Offering<'a>> {
+    let extended = ExtendedResources::new(fleet, pool, overlays);
+    let mut offerings = of_class(fleet, class);
+    for offering in &mut offerings {
+        let server_type = &offering.server_type.name;
+        offering.extended = extended.of(server_type);
+        offering.size = extended.less_huge_pages(server_type, offering.size);
+        offering.has_overlaid_capacity = !overlays.capacity(pool, server_type).is_empty();
+        if let Some(overlay) = overlays.pricing(pool, offering.server_type, offering.location) {
+            offering.price = overlay.spec.price_for(offering.price).unwrap_or(offering.price);
+            offering.priced_by = Some(overlay.name().to_owned());
+        }
+    }
+    offerings.sort_by_key(|offering| offering.price);
     offerings
 }
 

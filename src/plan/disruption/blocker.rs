@@ -59,6 +59,23 @@ pub enum Blocker {
     SeveralPodDisruptionBudgets(String),
     #[error("pending pods are about to be placed on it")]
     Nominated,
+    #[error("pod {0} has devices through DRA, and no other node is known to have them")]
+    DynamicResources(String),
+    #[error("it keeps room for {0}")]
+    Buffer(WorkloadName),
+
+    // A DaemonSet's pod that it has no room for.
+    #[error("a DaemonSet has no room on it, and waits for the job of pod {0} to end")]
+    JobFreesRoom(String),
+    #[error(
+        "pod {0} has no room on it, and its DaemonSet would not select a replacement; add its label to the NodePool"
+    )]
+    DaemonSetUnforeseen(String),
+    #[error(
+        "pod {0} has no room on it, as on the node that it replaced; it is replaced after a day, and a priorityClassName \
+         lets the DaemonSet preempt other pods"
+    )]
+    DaemonSetPendingAgain(String),
 
     // Its pool.
     #[error("it has no NodePool to take a replacement from; delete the NodeClaim to remove it")]
@@ -80,7 +97,7 @@ pub enum Blocker {
     #[error("it is not repaired while more than {percent}% of NodePool {pool} is unhealthy ({unhealthy} of {all})")]
     TooManyUnhealthy { pool: String, percent: usize, unhealthy: usize, all: usize },
 
-    #[error("NodePool {pool} keeps at least {minimum} nodes")]
+    #[error("NodePool {pool} keeps at least {minimum} nodes, spread over its locations")]
     MinimumSize { pool: String, minimum: usize },
 
     // The bill.
@@ -144,6 +161,7 @@ impl Blocker {
         matches!(
             self,
             Self::Nominated
+                | Self::Buffer(_)
                 | Self::Paid { .. }
                 | Self::MinimumSize { .. }
                 | Self::ClassUnchecked(_)

@@ -12,6 +12,8 @@ pub struct Decision {
     pub commands: Vec<Command>,
     pub blocked: Vec<Blocked>,
     pub retaints: Vec<Retaint>,
+    /// The nodes that go although a pending pod seems to fit on them, each with that pod.
+    pub timed_out: Vec<(TargetNode, PodRef)>,
 }
 
 #[derive(Debug)]

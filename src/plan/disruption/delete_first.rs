@@ -56,7 +56,7 @@ pub fn check(
     let node = &pass.fleet[index];
     check_launches_work(snapshot, pool)?;
     let mut after = after_deleting(pass, index);
-    let Ok((_, outcome)) = replacement::find_room(after.clone(), node, pool, replacement) else {
+    let Ok((_, outcome)) = replacement::find_room(after.clone(), index, pool, replacement) else {
         return Err(DeleteFirstBlocker::NoRoomGained);
     };
     for new_node in &outcome.new_nodes {

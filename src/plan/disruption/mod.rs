@@ -9,6 +9,7 @@ pub mod budget;
 mod command;
 mod concurrent;
 mod consolidatable;
+pub mod daemon_room;
 mod delete_first;
 mod eviction_cost;
 pub mod mark;
@@ -79,8 +80,8 @@ fn plan_with(snapshot: &Snapshot, methods: &[&dyn Method]) -> Decision {
     let mut pods = baseline::unsettled(&fleet);
     pods.extend(simulated.iter().flat_map(|index| fleet[*index].movable_pods()));
     let scheduler = Scheduler::new(&fleet, &pods);
-    let Baseline { simulation, in_progress, outcome: pending } = Baseline::new(&scheduler);
-    let mut pass = Pass::new(&fleet, simulation, pending);
+    let Baseline { simulation, in_progress, outcome: pending, .. } = Baseline::new(&scheduler);
+    let mut pass = Pass::new(&scheduler, simulation, pending);
     progress::advance(&mut pass, in_progress);
     for (method, candidates) in methods.iter().zip(&candidates) {
         if let Err(pause) = method::check_not_paused(snapshot, *method) {
@@ -103,6 +104,7 @@ pub fn count_eligible(fleet: &Fleet) -> [(Reason, usize); 3] {
     [Reason::Drifted, Reason::Empty, Reason::Underutilized].map(|reason| {
         let count = method::of(reason).map_or(0, |method| {
             let mut candidates = method.candidates(fleet);
+            candidates.retain(|index| reason != Reason::Underutilized || !fleet[*index].is_empty());
             candidates.retain(|index| reason == Reason::Drifted || holds.check(*index).is_ok());
             candidates.iter().filter(|index| method.check_node(fleet.snapshot, &fleet[**index]).is_ok()).count()
         });

@@ -1,19 +1,26 @@
 //! One pass of disruption planning. Methods see what earlier ones have decided only through this.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::{
+    cell::LazyCell,
+    collections::{BTreeMap, BTreeSet, HashSet},
+};
 
-use super::{Blocked, Blocker, Command, Decision, TargetNode, budget, paid_time::Holds};
+use super::{Blocked, Blocker, Command, Decision, TargetNode, budget, method::daemon_sets, paid_time::Holds};
 use crate::{
     api::{
         Labels, Meta, NodePool, Price,
         node_pool::BudgetReason,
         records::{ConsolidationBackoff, DisruptionRecord, OWNER, Reason},
     },
-    model::fleet::{Fleet, NodeIndex, StateNode},
+    model::{
+        Pod,
+        fleet::{Fleet, NodeIndex, StateNode},
+    },
     plan::{
+        capacity::overlay::Overlays,
         nodeclaim::drift,
-        provisioning::{minimum, planned_claim::PlannedNodeClaim},
-        scheduling::{Outcome, Simulation},
+        provisioning::{minimum::PoolSize, planned_claim::PlannedNodeClaim, scheduler_queue::SchedulerQueue},
+        scheduling::{Outcome, Scheduler, Simulation},
     },
 };
 
@@ -22,6 +29,11 @@ pub struct Pass<'a> {
     /// Where the pods go that provisioning is about to launch nodes for.
     pub pending: Outcome<'a>,
     pub holds: Holds,
+    pub overlays: &'a Overlays<'a>,
+    /// By the name of the pool, with every disruption so far carried out.
+    sizes: BTreeMap<&'a str, PoolSize<'a>>,
+    /// The nodes that have waited long enough for a pending pod, each with that pod.
+    timed_out: BTreeMap<NodeIndex, &'a Pod>,
     simulation: Simulation<'a>,
     /// The nodes that pods are headed for, or that a disruption waits for.
     nominated: HashSet<NodeIndex>,
@@ -51,11 +63,32 @@ impl<'a> Proposal<'a> {
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(fleet: &'a Fleet<'a>, simulation: Simulation<'a>, pending: Outcome<'a>) -> Self {
-        let nominated = destinations(&pending).collect();
+    pub fn new(scheduler: &'a Scheduler<'a>, simulation: Simulation<'a>, pending: Outcome<'a>) -> Self {
+        let fleet = scheduler.fleet;
+        let queue = LazyCell::new(|| SchedulerQueue::of(fleet));
+        let (mut nominated, mut timed_out) = (HashSet::new(), BTreeMap::new());
+        for &(pod, index) in &pending.on_existing_nodes {
+            if queue.has_timed_out(pod, &fleet[index]) {
+                timed_out.insert(index, pod);
+            } else {
+                nominated.insert(index);
+            }
+        }
+        let sizes = fleet.snapshot.pools.values().map(|pool| (pool.name(), PoolSize::serving(fleet, pool))).collect();
         let mut holds = Holds::new(fleet);
         holds.give_way_to(&pending.unplaced, fleet, &simulation);
-        Self { fleet, pending, holds, simulation, nominated, begun: BTreeMap::new(), decision: Decision::default() }
+        Self {
+            fleet,
+            pending,
+            holds,
+            overlays: &scheduler.overlays,
+            sizes,
+            timed_out,
+            simulation,
+            nominated,
+            begun: BTreeMap::new(),
+            decision: Decision::default(),
+        }
     }
 
     pub fn into_decision(self) -> Decision {
@@ -100,9 +133,9 @@ impl<'a> Pass<'a> {
         budget::allowed(self.fleet, pool, reason).saturating_sub(newly_used.count())
     }
 
-    /// How many more nodes the pool may lose without a replacement.
-    pub fn above_minimum(&self, pool: &NodePool) -> usize {
-        minimum::above(self.fleet, pool).saturating_sub(self.begun().filter(|(node, _)| node.is_in(pool)).count())
+    /// For one of the snapshot's pools.
+    pub fn size_of(&self, pool: &NodePool) -> &PoolSize<'a> {
+        &self.sizes[pool.name()]
     }
 
     pub fn check_budget(&self, pool: &NodePool, reason: Option<BudgetReason>) -> Result<(), Blocker> {
@@ -132,17 +165,24 @@ impl<'a> Pass<'a> {
             max_price,
         };
         let claims = nodes.iter().filter_map(|index| fleet[*index].claim);
-        let annotations: Labels =
+        let mut annotations: Labels =
             claims.filter_map(|claim| drift::annotation_for_replacement(fleet.snapshot, claim)).collect();
+        annotations.extend(nodes.iter().filter_map(|index| daemon_sets::annotation_for_replacement(&fleet[*index])));
         let new_claims = outcome
             .new_nodes
             .iter()
             .map(|node| PlannedNodeClaim::new(fleet.snapshot, node).annotated(&annotations).replacing(&record))
             .collect();
-        let moves = outcome.on_existing_nodes.iter();
+        let moves = outcome.on_existing_nodes.iter().filter(|(pod, _)| !pod.is_virtual());
         let moves = moves.map(|(pod, index)| (pod.reference(), fleet[*index].name().to_owned())).collect();
         self.push(Command::Begin { targets: self.targets(&nodes), record, new_claims, moves, backoff });
         self.simulation = after;
+        for size in self.sizes.values_mut() {
+            nodes.iter().for_each(|index| size.remove(&fleet[*index]));
+            outcome.new_nodes.iter().for_each(|node| size.add(node));
+        }
+        let timed_out = nodes.iter().filter_map(|index| Some((&fleet[*index], self.timed_out.get(index)?)));
+        self.decision.timed_out.extend(timed_out.map(|(node, pod)| (TargetNode::of(node), pod.reference())));
         self.nominate(destinations(&outcome));
         self.begun.extend(nodes.into_iter().map(|index| (index, reason)));
         Ok(())

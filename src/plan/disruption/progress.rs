@@ -17,6 +17,7 @@ use crate::{
         fleet::{Fleet, NodeIndex, StateNode},
     },
     plan::{
+        capacity::overlay::Overlays,
         nodeclaim::{drift, orphan},
         provisioning::{baseline::InProgress, failed_launch},
     },
@@ -218,6 +219,7 @@ fn check_all_are_marked(fleet: &Fleet, record: &DisruptionRecord) -> Result<(), 
 
 fn check_replacements(fleet: &Fleet, record: &DisruptionRecord) -> Result<(), Objection> {
     let snapshot = fleet.snapshot;
+    let overlays = Overlays::new(snapshot);
     let mut price = Price::default();
     for name in &record.replacements {
         let Some(node) = fleet.index_of(name).map(|index| &fleet[index]).filter(|node| !node.is_deleting()) else {
@@ -228,7 +230,7 @@ fn check_replacements(fleet: &Fleet, record: &DisruptionRecord) -> Result<(), Ob
         if node.claim.is_some_and(|claim| drift::of(snapshot, claim).needs_replacement()) {
             return Err(Objection::Undo(format!("its replacement {name} was outdated by another edit")));
         }
-        price = price + node.price(snapshot).unwrap_or_default();
+        price = price + overlays.price_or_zero(node);
     }
     if record.max_price.is_some_and(|max_price| price > max_price) {
         return Err(Objection::Undo(format!("its replacements came to {price} an hour, which saves too little")));

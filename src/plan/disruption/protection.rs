@@ -130,6 +130,9 @@ fn check_pod(snapshot: &Snapshot, pod: &Pod, purpose: Purpose) -> Result<(), Blo
         return Err(Blocker::PodProtected(pod.key()));
     }
     let is_evicted_for_money = purpose == Purpose::SaveMoney && pod.needs_another_node() && pod.deleted.is_none();
+    if is_evicted_for_money && pod.profile.has_resource_claims {
+        return Err(Blocker::DynamicResources(pod.key()));
+    }
     match pod.profile.safe_to_evict {
         Some(false) if is_evicted_for_money => Err(Blocker::PodUnsafeToEvict(pod.key())),
         None if is_evicted_for_money && pod.profile.owner == Owner::Nobody => {

@@ -22,7 +22,7 @@ use crate::{
     },
     plan::{
         nodeclaim::{drain, failure},
-        provisioning::minimum,
+        provisioning::minimum::PoolSize,
     },
 };
 
@@ -91,7 +91,7 @@ impl<'a> Retentions<'a> {
         self.blocked.get(node.name()).copied()
     }
 
-    pub fn of(&self, node: &StateNode, claim: &NodeClaim) -> Retention {
+    pub fn of(&self, node: &StateNode<'a>, claim: &NodeClaim) -> Retention {
         let snapshot = self.fleet.snapshot;
         if node.is_deleting() {
             let cause = drain_blocker(snapshot, node).or_else(|| awaited_step(claim));
@@ -127,7 +127,7 @@ impl<'a> Retentions<'a> {
     }
 
     /// For a node that its pool's settings allow to go.
-    fn by_planner(&self, node: &StateNode, pool: &NodePool) -> Retention {
+    fn by_planner(&self, node: &StateNode<'a>, pool: &'a NodePool) -> Retention {
         let (fleet, snapshot) = (self.fleet, self.fleet.snapshot);
         let runs = what_it_runs(node);
         let is_paused = method::pause(snapshot).map_or(Ok(()), Err);
@@ -161,7 +161,7 @@ impl<'a> Retentions<'a> {
             let message = format!("{runs}, and its pool waits, as its last consolidation came to nothing");
             return held("ConsolidationBackoff", message, Some(*at));
         }
-        if minimum::above(fleet, pool) == 0 {
+        if pool.minimum_size() > 0 && !PoolSize::serving(fleet, pool).can_spare(node) {
             let blocker = Blocker::MinimumSize { pool: pool.name().to_owned(), minimum: pool.minimum_size() };
             return of_blocker(snapshot, node, &blocker);
         }
@@ -169,7 +169,8 @@ impl<'a> Retentions<'a> {
             Some(_) => "no cheaper server that its pool can get would hold them".to_owned(),
             None => format!("it is not replaced until {} says what it costs", annotation::HOURLY_PRICE),
         };
-        held("Needed", format!("{runs}; the other nodes lack the room, and {cheaper}"), None)
+        let buffers = if fleet.virtual_pods().next().is_some() { " beside the CapacityBuffers'" } else { "" };
+        held("Needed", format!("{runs}; the other nodes lack the room{buffers}, and {cheaper}"), None)
     }
 
     fn is_cluster_growing(&self) -> bool {
@@ -225,6 +226,7 @@ fn of_blocker(snapshot: &Snapshot, node: &StateNode, blocker: &Blocker) -> Reten
         | Blocker::SeveralPodDisruptionBudgets(_)
         | Blocker::AwaitsPodDisruptionBudget(_) => ("PodDisruptionBudget", None),
         Blocker::DisruptionPaused | Blocker::OtherAutoscaler(_) | Blocker::RolloutPaused(_) => ("Paused", None),
+        Blocker::Buffer(_) => ("CapacityBuffer", None),
         Blocker::MinimumSize { .. } => ("MinimumSize", None),
         Blocker::RolloutHalted(_) => ("RolloutHalted", None),
         _ if cause.is_routine() => ("AwaitsItsTurn", None),

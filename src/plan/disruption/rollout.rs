@@ -1,4 +1,4 @@
-//! What drift and expiration share: one canary first, then as many replacements at once as the budget allows.
+//! What the methods that replace working nodes share: one canary first, then as many replacements at once as the budget allows.
 //!
 //! The canary has to show two things: that a new server becomes a node, and that pods become Ready on it.
 
@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::{
     Blocker, consolidatable, delete_first,
-    method::Method,
+    method::{Method, emptiness},
     pass::{Pass, Proposal},
     replacement::{self, Replacement},
 };
@@ -100,7 +100,7 @@ pub(super) fn compute(method: &dyn Method, pass: &mut Pass, candidates: &[NodeIn
             pass.block(index, Blocker::NoNodePool);
             continue;
         };
-        if pass.has_begun(index) || is_left_to_emptiness(pass, node, pool) {
+        if pass.has_begun(index) || is_left_to_emptiness(pass, index, pool) {
             continue;
         }
         let is_proven = *proven_pools.entry(pool.name()).or_insert_with(|| is_proven(fleet, pool));
@@ -113,10 +113,12 @@ pub(super) fn compute(method: &dyn Method, pass: &mut Pass, candidates: &[NodeIn
 }
 
 /// A node that nobody needs is removed as empty, which launches no replacement.
-fn is_left_to_emptiness(pass: &Pass, node: &StateNode, pool: &NodePool) -> bool {
+fn is_left_to_emptiness(pass: &Pass, index: NodeIndex, pool: &NodePool) -> bool {
+    let node = &pass.fleet[index];
     node.is_empty()
         && consolidatable::is_quiet(pass.fleet.snapshot, node)
         && pass.budget_left(pool, Some(BudgetReason::Empty)) > 0
+        && emptiness::propose(pass, index, pool).is_ok()
 }
 
 fn propose<'a>(

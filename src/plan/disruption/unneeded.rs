@@ -4,7 +4,7 @@
 //! nodes that the others could do without lets those run empty, and sends evicted pods to the room that was planned for
 //! them. It keeps no pod pending.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 
@@ -57,22 +57,26 @@ pub fn plan(pass: &Pass, simulated: &[NodeIndex]) -> Vec<Retaint> {
     let mut simulation = pass.simulation().clone();
     simulation.exclude_nodes(|_, node| node.has_drifted());
     let mut receivers = HashSet::new();
+    let mut sizes = HashMap::new();
     let mut changes = Vec::new();
     for index in nodes {
         let node = &fleet[index];
+        let size = node.pool.map(|pool| sizes.entry(pool.name()).or_insert_with(|| pass.size_of(pool).clone()));
         let mut is_unneeded = (lingers(snapshot, node) || is_consolidating(node))
             && !pass.is_nominated(index)
             && !receivers.contains(&index)
             && may_go(snapshot, node)
-            && node.pool.is_some_and(|pool| pass.above_minimum(pool) > 0);
+            && size.as_ref().is_some_and(|size| size.can_spare(node));
         if is_unneeded {
             let mut without = simulation.clone();
             without.remove_node(index);
             let mut outcome = Outcome::default();
-            is_unneeded = without.place_on_existing_nodes(node.movable_pods().collect(), &mut outcome).is_empty();
+            is_unneeded =
+                without.place_on_existing_nodes(simulation.pods_to_move(index).collect(), &mut outcome).is_empty();
             if is_unneeded {
                 receivers.extend(destinations(&outcome));
                 simulation = without;
+                size.into_iter().for_each(|size| size.remove(node));
             }
         }
         if is_unneeded != node.unneeded_since().is_some() {
@@ -90,7 +94,7 @@ fn order_of_going(pass: &Pass, node: &StateNode) -> impl Ord + use<> {
         |pod: &Pod| pod.profile.is_job && pod.started.is_none_or(|start| !snapshot.has_passed(start, HOUR));
     let needs_draining = !node.movable_pods().all(is_young_job);
     let bill = node.bill(snapshot).filter(|_| !needs_draining && paid_time::is_used_by(snapshot, node));
-    let price = node.price(snapshot).unwrap_or_default();
+    let price = pass.overlays.price_or_zero(node);
     let cost_per_price = eviction_cost::of(pass, node).0.saturating_mul(1000) / price.0.max(1);
     (
         needs_draining.then_some(cost_per_price),

@@ -18,7 +18,10 @@ use crate::{
         records::Reason,
         rollout_records::DrainRecord,
     },
-    model::{Pod, workload::DeploymentState},
+    model::{
+        Pod,
+        workload::{DeploymentState, PodSource},
+    },
     plan::provisioning,
     simulate::world::{World, server_type},
 };
@@ -65,7 +68,11 @@ impl TwoNodes {
     }
 
     fn set_deployment(&mut self, replicas: usize, is_rolling_out: bool) {
-        let state = DeploymentState { replicas, is_rolling_out, ..DeploymentState::default() };
+        let state = DeploymentState {
+            template: PodSource { replicas, ..PodSource::default() },
+            is_rolling_out,
+            ..DeploymentState::default()
+        };
         self.world.snapshot.deployments.insert(deployment().key(), Arc::new(state));
     }
 

@@ -105,6 +105,8 @@ pub fn readiness(snapshot: &Snapshot, claim: &NodeClaim, node: &Node, counts: im
     let requested = Amounts::of_quantities(&claim.spec.resources.requests);
     let unreported =
         Dimension::NAMED.into_iter().find(|dimension| requested[*dimension] > 0 && node.allocatable[*dimension] == 0);
+    let unreported =
+        unreported.map(|dimension| NAMES[dimension]).or_else(|| awaited_extended_resource(snapshot, claim, node));
     let waiting = |reason, message: String| State::Unknown(Cause::new(reason, message));
     if !node.ready {
         waiting("NodeNotReady", "the Node is not Ready".to_owned())
@@ -117,11 +119,18 @@ pub fn readiness(snapshot: &Snapshot, claim: &NodeClaim, node: &Node, counts: im
         )
     } else if let Some(taint) = node.taints.iter().find(|taint| taint.is_ephemeral() && counts(taint)) {
         waiting("KnownEphemeralTaintsExist", format!("the Node still has the taint {taint}"))
-    } else if let Some(dimension) = unreported {
-        waiting("ResourceNotRegistered", format!("the Node reports no allocatable {}", NAMES[dimension]))
+    } else if let Some(name) = unreported {
+        waiting("ResourceNotRegistered", format!("the Node reports no allocatable {name}"))
     } else {
         State::True
     }
+}
+
+/// A node that never reports one still serves other pods, so the wait ends. Only the pods that need it are held back.
+fn awaited_extended_resource<'a>(snapshot: &Snapshot, claim: &'a NodeClaim, node: &Node) -> Option<&'a str> {
+    let mut requested = claim.spec.resources.requests.keys().filter(|name| Dimension::named(name).is_none());
+    let unreported = requested.find(|name| node.extended.get(*name).is_none_or(|amount| *amount == 0))?;
+    (!snapshot.has_passed(node.created, snapshot.policy.pending_pod_timeout)).then_some(unreported)
 }
 
 /// A node with such a taint is not ready. If it counted as ready, another like it would be launched, and so on for

@@ -121,7 +121,7 @@ impl<'a> LastReadyPods<'a> {
         // A restart would replace the replicas that are on their way too. One that has lost its readiness may never get
         // it back, so it is waited for only to avoid a gap.
         let is_on_its_way = |other: &Pod| self.is_starting(other) && !(may_restart && other.has_lost_readiness());
-        let lacks_replicas = deployment.is_some_and(|it| workloads.staying(name).count() < it.replicas);
+        let lacks_replicas = deployment.is_some_and(|it| workloads.staying(name).count() < it.template.replicas);
         if (lacks_replicas || workloads.unready(name).any(is_on_its_way)) && !self.has_timed_out() {
             return wait();
         }
@@ -136,7 +136,7 @@ impl<'a> LastReadyPods<'a> {
     /// Whether the Deployment is about to end its single old pod by itself, which heeds its `minReadySeconds` too.
     fn is_left_to(&self, deployment: &DeploymentState, name: &WorkloadName) -> bool {
         let is_old = |pod: &Pod| pod.created < self.began;
-        deployment.replicas == 1
+        deployment.template.replicas == 1
             && deployment.is_rolling_out
             && !deployment.paused
             && self.workloads.serving(name).any(is_old)
@@ -166,7 +166,7 @@ impl<'a> LastReadyPods<'a> {
 
 /// Whether the workload has lost pods whose successors are not Ready yet. Pods that were unready anyway do not count.
 pub fn is_awaiting_successors(snapshot: &Snapshot, workloads: &Workloads, name: &WorkloadName) -> bool {
-    let wants_more = workload::deployment(snapshot, name).is_none_or(|deployment| deployment.replicas > 1);
+    let wants_more = workload::deployment(snapshot, name).is_none_or(|deployment| deployment.template.replicas > 1);
     let is_halted = || workloads.unready(name).next().is_some() && rollout_state::is_halted_for(snapshot, name);
     wants_more && (workloads.is_ending_a_pod(name) || successors::is_short(snapshot, workloads, name) || is_halted())
 }

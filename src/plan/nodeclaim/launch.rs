@@ -19,6 +19,7 @@ use crate::{
             allocatable::{self, Size},
             cap::Cap,
             offering::{self, Offering},
+            overlay::Overlays,
             readiness,
             usage::Usage,
         },
@@ -58,7 +59,10 @@ pub fn choose(snapshot: &Snapshot, claim: &NodeClaim) -> Result<Launch, NoLaunch
     let caps = Cap::on_launch_of(&fleet, claim.name());
     let requests = Amounts::of_quantities(&claim.spec.resources.requests);
     let pool_requirements = || pool.into_iter().flat_map(|pool| &pool.spec.template.spec.requirements);
-    let mut suitable = offering::of_class(&fleet, class);
+    let mut suitable = match pool {
+        Some(pool) => offering::of_pool(&fleet, pool, class, &Overlays::new(snapshot)),
+        None => offering::of_class(&fleet, class),
+    };
     suitable.retain(|it| it.meets_all(claim.spec.node.requirements.iter().chain(pool_requirements())));
     suitable.retain(|it| requests.fits_in(&it.size.allocatable));
     let is_planned = |it: &Offering| {

@@ -49,6 +49,7 @@ fn cause(claim: &NodeClaim, record: &DisruptionRecord) -> String {
         Reason::Empty => "it ran no pod that needed a node",
         Reason::Underutilized if record.replacements.is_empty() => "its pods fitted on other nodes",
         Reason::Underutilized => "its pods fitted on cheaper servers",
+        Reason::DaemonSetPending => "it had no room for the pod of a DaemonSet",
         Reason::Expired => "it had outlived its expireAfter",
         Reason::Unhealthy => "it had not been Ready for longer than its class's repair.after",
         Reason::Surplus => "its pool had more nodes than replicas",

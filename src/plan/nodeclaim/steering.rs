@@ -17,8 +17,9 @@ use crate::{
     },
     model::{
         Node, Pod, Snapshot,
+        amounts::{CPU, Dimension, MEMORY},
         fleet::{Fleet, NodeIndex, StateNode},
-        pod::{PodRef, tolerates},
+        pod::{Nomination, tolerates},
     },
     plan::{
         provisioning::baseline::{self, Baseline},
@@ -31,8 +32,8 @@ const SAME_PLAN: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct Steering {
-    /// Each pod with its node, to be written before any node is opened.
-    pub nominations: Vec<(PodRef, String)>,
+    /// To be written before any node is opened.
+    pub nominations: Vec<Nomination>,
     /// The most urgent first, and all as nearly at once as can be.
     pub open: Vec<Node>,
 }
@@ -40,10 +41,12 @@ pub struct Steering {
 /// Not if the hold would keep off a DaemonSet that the node needs in order to become ready.
 pub fn is_worth_holding(snapshot: &Snapshot, claim: &NodeClaim) -> bool {
     let not_ready = Taint::new(taint::NOT_READY, Effect::NoSchedule);
+    let awaits_device_plugin = claim.spec.resources.requests.keys().any(|name| Dimension::named(name).is_none());
     let is_locked_out = |daemon: &Pod| {
         let tolerations = &daemon.profile.constraints.tolerations;
         let mut early = claim.spec.node.startup_taints.iter().chain([&not_ready]);
-        early.any(|taint| tolerates(tolerations, taint)) && !tolerates(tolerations, &Taint::steering())
+        (awaits_device_plugin || early.any(|taint| tolerates(tolerations, taint)))
+            && !tolerates(tolerations, &Taint::steering())
     };
     !snapshot.policy.steering_window.is_zero()
         && !claim.is_initialized()
@@ -78,7 +81,7 @@ pub fn plan(snapshot: &Snapshot) -> Steering {
     let scheduler = Scheduler::new(&fleet, &baseline::unsettled(&fleet));
     let mut placements = Baseline::new(&scheduler).outcome.on_existing_nodes;
     placements.retain(|(pod, _)| pod.node.is_none());
-    if must_open_together(&placements) {
+    if must_open_together(&fleet, &placements) || has_locked_out_daemon(&fleet) {
         let late = late_claims(&fleet);
         due.retain(|index| is_overdue(snapshot, &fleet[*index]) || !has_late_sibling(&fleet[*index], &late));
     }
@@ -91,7 +94,7 @@ pub fn plan(snapshot: &Snapshot) -> Steering {
         if let Some(node) = fleet[index].node
             && pod.nominated.as_ref() != Some(&node.name)
         {
-            nominations.push((pod.reference(), node.name.clone()));
+            nominations.push(Nomination::new(pod, Some(&node.name)));
         }
     }
     due.sort_by_key(|index| Reverse(urgencies.get(index)));
@@ -99,14 +102,24 @@ pub fn plan(snapshot: &Snapshot) -> Steering {
 }
 
 /// kube-scheduler spreads only over the nodes that it can see, and lets a pod of higher priority take another's room.
-fn must_open_together(placements: &[(&Pod, NodeIndex)]) -> bool {
+fn must_open_together(fleet: &Fleet, placements: &[(&Pod, NodeIndex)]) -> bool {
     let Some((first, _)) = placements.first() else { return false };
     placements.iter().any(|(pod, _)| {
         let constraints = &pod.profile.constraints;
-        !constraints.spread.is_empty()
+        !fleet.spread_of(pod).is_empty()
+            || pod.profile.gang.is_some()
             || !constraints.affinity.is_empty()
             || !constraints.anti_affinity.is_empty()
             || pod.profile.priority != first.profile.priority
+    })
+}
+
+/// The pod of a DaemonSet that does not tolerate the hold is made only once its node is open. By then, the pods that wait
+/// for a closed sibling would have taken its room.
+fn has_locked_out_daemon(fleet: &Fleet) -> bool {
+    fleet.daemons().iter().any(|daemon| {
+        (daemon.requests[CPU] > 0 || daemon.requests[MEMORY] > 0)
+            && !tolerates(&daemon.profile.constraints.tolerations, &Taint::steering())
     })
 }
 

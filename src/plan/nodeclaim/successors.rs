@@ -157,7 +157,8 @@ pub fn is_short(snapshot: &Snapshot, workloads: &Workloads, name: &WorkloadName)
 
 /// How many Ready pods the workload should have again. It may have been scaled down since.
 pub fn wanted(snapshot: &Snapshot, moved: &MovedWorkload) -> usize {
-    workload::deployment(snapshot, &moved.name).map_or(moved.ready, |deployment| deployment.replicas.min(moved.ready))
+    workload::deployment(snapshot, &moved.name)
+        .map_or(moved.ready, |deployment| deployment.template.replicas.min(moved.ready))
 }
 
 /// Since when the workload has been waiting for the successors of this drain, if it is.
@@ -192,7 +193,7 @@ fn short_since(
     let last_change = drained.unwrap_or(began.max(pod_activity)).max(snapshot.acting_since);
     let pods = workloads.staying(name).count();
     let deployment = workload::deployment(snapshot, name);
-    if pods >= deployment.map_or(wanted, |deployment| deployment.replicas) {
+    if pods >= deployment.map_or(wanted, |deployment| deployment.template.replicas) {
         None
     } else if workloads.is_ending_a_pod(name) {
         Some(snapshot.now)

@@ -1,6 +1,8 @@
-//! Where pending pods and the pods of departing nodes will go. Provisioning and disruption both start from here.
+//! Where pending pods, the pods of departing nodes and the buffers' virtual pods will go.
+//!
+//! Provisioning and disruption both start from here.
 
-use super::returning_demand;
+use super::{buffers, returning_demand};
 use crate::{
     api::records::DisruptionRecord,
     model::{
@@ -25,12 +27,14 @@ pub struct Baseline<'a> {
     pub in_progress: Vec<InProgress<'a>>,
     /// The places of pending pods, and of those on nodes that are being deleted.
     pub outcome: Outcome<'a>,
+    /// The places of virtual pods, but for those on the new nodes of `outcome`.
+    pub buffered: Outcome<'a>,
 }
 
-/// The pods that a baseline places: the pending ones, and those of nodes that are being disrupted or deleted.
-pub fn unsettled<'a>(fleet: &Fleet<'a>) -> Vec<&'a Pod> {
+/// The pods that a baseline places: the pending and the virtual ones, and those of nodes that are being disrupted or deleted.
+pub fn unsettled<'a>(fleet: &'a Fleet<'a>) -> Vec<&'a Pod> {
     let leaving = fleet.state_nodes.iter().filter(|node| node.is_leaving()).flat_map(StateNode::movable_pods);
-    fleet.waiting.iter().copied().chain(leaving).collect()
+    fleet.waiting.iter().copied().chain(leaving).chain(fleet.virtual_pods()).collect()
 }
 
 impl<'a> Baseline<'a> {
@@ -68,9 +72,11 @@ impl<'a> Baseline<'a> {
         for InProgress { outcome, .. } in &mut in_progress {
             outcome.unplaced = simulation.place_on_existing_nodes(std::mem::take(&mut outcome.unplaced), outcome);
         }
-        simulation.place([displaced, waiting].concat(), &mut outcome);
+        let (mut placed, buffered) = buffers::place_with(&mut simulation, fleet, [displaced, waiting].concat());
+        placed.on_existing_nodes.splice(..0, outcome.on_existing_nodes);
+        let mut outcome = placed;
         returning_demand::size_for_growth(fleet, &mut simulation, &mut outcome.new_nodes);
-        Self { simulation, in_progress, outcome }
+        Self { simulation, in_progress, outcome, buffered }
     }
 }
 
@@ -89,7 +95,8 @@ fn will_return(fleet: &Fleet, state_node: &StateNode, pod: &Pod) -> bool {
 /// The new pod of a single replica that is being rolled out is planned for in the old one's place.
 fn has_successor(snapshot: &Snapshot, pod: &Pod) -> bool {
     let Some(name) = &pod.profile.workload else { return false };
-    workload::deployment(snapshot, name).is_some_and(|deployment| deployment.replicas == 1 && deployment.is_rolling_out)
+    workload::deployment(snapshot, name)
+        .is_some_and(|deployment| deployment.template.replicas == 1 && deployment.is_rolling_out)
         && Workloads::named(snapshot, [name]).staying(name).any(|other| other.node != pod.node)
 }
 

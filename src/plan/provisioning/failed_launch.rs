@@ -10,7 +10,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{PoolAnnotation, baseline::InProgress};
+use super::{PoolAnnotation, baseline::InProgress, scheduler_queue::SchedulerQueue};
 use crate::{
     api::{
         Meta, NodeClaim, NodePool, Taint,
@@ -34,8 +34,6 @@ use crate::{
 const TRIAL: Duration = HOUR;
 /// By this long after the next try was due, it has either failed too or has not been needed.
 const FORGOTTEN_AFTER: Duration = HOUR.saturating_mul(2);
-/// A generous time for kube-scheduler to try one pod. By default it sends at most 50 requests a second.
-const SCHEDULING_TIME_PER_POD: Duration = Duration::from_millis(100);
 
 /// A pod that needs a node, and why it has left or is leaving its last one, if that was a disruption.
 type Homeless<'a> = (&'a Pod, Option<Reason>);
@@ -45,6 +43,7 @@ struct FailedLaunch<'a> {
     initialized: Timestamp,
     pod: &'a Pod,
     in_rollout: bool,
+    timed_out: bool,
     cause: String,
 }
 
@@ -70,7 +69,7 @@ pub fn try_one_server_at_a_time(snapshot: &Snapshot, new_nodes: &mut Vec<NewNode
 }
 
 /// The changes to the pools' records of unscheduled pods.
-pub fn records<'a>(fleet: &Fleet<'a>, in_progress: &[InProgress<'a>]) -> Vec<PoolAnnotation> {
+pub fn records<'a>(fleet: &'a Fleet<'a>, in_progress: &[InProgress<'a>]) -> Vec<PoolAnnotation> {
     let snapshot = fleet.snapshot;
     let homeless = homeless_by_shape(fleet, in_progress);
     let destinations = in_progress.iter().flat_map(|it| &it.outcome.on_existing_nodes);
@@ -86,6 +85,7 @@ pub fn records<'a>(fleet: &Fleet<'a>, in_progress: &[InProgress<'a>]) -> Vec<Poo
         for (digest, failure) in failures {
             let earlier = record.by_digest.get(&digest);
             let is_news = match stored.by_digest.get(&digest) {
+                Some(known) if known.last_claim == failure.claim.name() => failure.timed_out && !known.timed_out,
                 Some(known) => launch_backoff::is_later_try(failure.claim, known),
                 None => !record.is_full(),
             };
@@ -104,13 +104,14 @@ pub fn records<'a>(fleet: &Fleet<'a>, in_progress: &[InProgress<'a>]) -> Vec<Poo
     changes
 }
 
-fn homeless_by_shape<'a>(fleet: &Fleet<'a>, in_progress: &[InProgress<'a>]) -> HashMap<u32, Homeless<'a>> {
+fn homeless_by_shape<'a>(fleet: &'a Fleet<'a>, in_progress: &[InProgress<'a>]) -> HashMap<u32, Homeless<'a>> {
     let mut pods: Vec<Homeless> = Vec::new();
     for node in fleet.state_nodes.iter().filter(|node| node.is_deleting()) {
         let reason = node.disruption_reason();
         pods.extend(node.movable_pods().map(|pod| (pod, reason)));
     }
     pods.extend(fleet.waiting.iter().map(|pod| (*pod, None)));
+    pods.extend(fleet.buffers().iter().filter_map(|buffer| Some((buffer.pods.first()?, None))));
     for InProgress { record, outcome, .. } in in_progress {
         pods.extend(outcome.unplaced.iter().map(|pod| (*pod, Some(record.reason))));
     }
@@ -140,18 +141,22 @@ fn newest_failures<'a>(
             }
             // A topology spread may keep the node empty until the other nodes for such pods are there.
             let stays_unused = || {
-                !awaited.contains(&shape)
+                !pod.is_virtual()
+                    && !awaited.contains(&shape)
                     && !destinations.contains(&index)
                     && is_shunned(snapshot, state_node, pod, queue.time_needed_since(initialized))
             };
             let for_no_known_reason =
                 || stays_unused().then(|| "the Node stays empty; the pod's events say why".to_owned());
-            if let Some(cause) = mismatch(state_node, node, pod).or_else(for_no_known_reason) {
+            let known_cause = mismatch(state_node, node, pod);
+            let timed_out = known_cause.is_none() && queue.has_timed_out(pod, state_node);
+            if let Some(cause) = known_cause.or_else(for_no_known_reason) {
                 failures.push(FailedLaunch {
                     claim,
                     initialized,
                     pod,
                     in_rollout: reason == Some(Reason::Drifted),
+                    timed_out,
                     cause,
                 });
             }
@@ -201,31 +206,14 @@ fn mismatch(state_node: &StateNode, node: &Node, pod: &Pod) -> Option<String> {
         Some(format!("the Node got the taint {taint}, which the pod does not tolerate"))
     } else if !pod.requests.fits_in(&room) {
         Some(format!("the pod asks for {}, and the Node's own pods leave {room}", pod.requests))
+    } else if let Some((name, _)) =
+        pod.profile.extended.iter().find(|(name, amount)| node.extended.get(*name).unwrap_or(&0) < amount)
+    {
+        Some(format!("the Node reports too little {name}"))
     } else if constraints.nodes.as_ref().is_some_and(|terms| !terms_match(terms, &labels)) {
         Some("the Node lacks the labels that the pod selects".to_owned())
     } else {
         None
-    }
-}
-
-/// The work that kube-scheduler has had. In a large burst, it takes minutes to come back to a pod.
-struct SchedulerQueue {
-    waiting: usize,
-    /// When each pod started, the earliest first.
-    started: Vec<Timestamp>,
-}
-
-impl SchedulerQueue {
-    fn of(fleet: &Fleet) -> Self {
-        let mut started: Vec<Timestamp> = fleet.snapshot.pods.values().filter_map(|pod| pod.started).collect();
-        started.sort_unstable();
-        Self { waiting: fleet.waiting.len(), started }
-    }
-
-    /// How long one try takes for every pod that has been in the queue since then.
-    fn time_needed_since(&self, since: Timestamp) -> Duration {
-        let started_since = self.started.len() - self.started.partition_point(|started| *started < since);
-        SCHEDULING_TIME_PER_POD.saturating_mul(u32::try_from(self.waiting + started_since).unwrap_or(u32::MAX))
     }
 }
 
@@ -241,11 +229,12 @@ fn is_shunned(snapshot: &Snapshot, node: &StateNode, pod: &Pod, queue_time: Dura
 }
 
 fn counted(snapshot: &Snapshot, earlier: Option<&UnscheduledPod>, failure: FailedLaunch) -> UnscheduledPod {
-    let FailedLaunch { claim, initialized, pod, in_rollout, cause } = failure;
+    let FailedLaunch { claim, initialized, pod, in_rollout, timed_out, cause } = failure;
+    let is_counted = earlier.is_some_and(|earlier| earlier.last_claim == claim.name());
     // A pod that breaks its nodes runs for a while on each, so the next one has to last longer than this one has.
     let probation = (span::between(initialized, snapshot.now) * 2).max(snapshot.policy.nomination_window);
     UnscheduledPod {
-        count: earlier.map_or(0, |earlier| earlier.count).saturating_add(1),
+        count: earlier.map_or(0, |earlier| earlier.count).saturating_add(u32::from(!is_counted)),
         last_at: whole_second(snapshot.now),
         last_claim: claim.name().to_owned(),
         last_cause: cause,
@@ -253,6 +242,7 @@ fn counted(snapshot: &Snapshot, earlier: Option<&UnscheduledPod>, failure: Faile
         shape: pod.shape(),
         probation_seconds: probation.as_secs(),
         in_rollout,
+        timed_out,
     }
 }
 
@@ -270,6 +260,14 @@ fn is_over(fleet: &Fleet, pool: &NodePool, digest: u32, failed: &UnscheduledPod)
         let initialized = node.claim.and_then(|claim| claim.conditions().true_since(condition::INITIALIZED));
         let is_new_and_sound = initialized.is_some_and(has_lasted);
         let mut pods = node.movable_pods().filter(|pod| pod.profile.digest == digest && pod.deleted.is_none());
+        // A virtual pod never runs at all.
+        let holds_its_buffer = || {
+            let mut pods = fleet.buffers().iter().filter_map(|buffer| buffer.pods.first());
+            pods.any(|pod| {
+                pod.profile.digest == digest && node.node.is_some_and(|it| mismatch(node, it, pod).is_none())
+            })
+        };
         pods.any(|pod| pod.started.is_some_and(has_lasted) || (pod.profile.is_job && is_new_and_sound))
+            || (is_new_and_sound && holds_its_buffer())
     })
 }

@@ -7,12 +7,12 @@
 use std::collections::HashSet;
 
 use crate::{
-    model::{fleet::Fleet, pod::PodRef},
+    model::{fleet::Fleet, pod::Nomination},
     plan::scheduling::Outcome,
 };
 
 /// The pods that are nominated to one of our nodes, and that the plan no longer puts there.
-pub fn stale(fleet: &Fleet, outcome: &Outcome) -> Vec<PodRef> {
+pub fn stale(fleet: &Fleet, outcome: &Outcome) -> Vec<Nomination> {
     let mut still_planned = HashSet::new();
     for (pod, index) in &outcome.on_existing_nodes {
         let node = fleet[*index].node;
@@ -36,7 +36,7 @@ pub fn stale(fleet: &Fleet, outcome: &Outcome) -> Vec<PodRef> {
             && pod.nominated.as_ref().is_some_and(|node| past_window.contains(node))
             && !still_planned.contains(&pod.uid)
         {
-            stale.push(pod.reference());
+            stale.push(Nomination::new(pod, None));
         }
     }
     stale

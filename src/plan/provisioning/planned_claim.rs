@@ -17,7 +17,10 @@ use crate::{
     },
     model::{Snapshot, pod::PodRef},
     plan::{
-        capacity::offering::{self, Offering},
+        capacity::{
+            extended,
+            offering::{self, Offering},
+        },
         scheduling::{NewNode, format_reservations},
     },
 };
@@ -40,7 +43,10 @@ impl PlannedNodeClaim {
         let offering = &node.option.offering;
         let template = &pool.spec.template;
         let spec = NodeSpec { requirements: requirements(node), ..template.spec.clone() };
-        let resources = ClaimResources { requests: node.requests.to_quantities() };
+        let mut resources = ClaimResources { requests: node.requests.to_quantities() };
+        for (name, amount) in node.extended_requests() {
+            resources.requests.insert(name.clone(), extended::quantity(&name, amount));
+        }
         let mut claim = NodeClaim::new("", ClaimSpec { node: spec, resources });
 
         let mut all_labels = node.option.chosen_labels.clone();
@@ -63,7 +69,7 @@ impl PlannedNodeClaim {
         Self {
             claim,
             purchase: purchase::of(snapshot, node),
-            pods: node.pods.iter().map(|pod| pod.reference()).collect(),
+            pods: node.pods.iter().filter(|pod| !pod.is_virtual()).map(|pod| pod.reference()).collect(),
         }
     }
 
@@ -122,7 +128,13 @@ pub fn owned_by(pool: &NodePool) -> Option<Vec<OwnerReference>> {
 pub fn offering_annotations(offering: &Offering) -> Labels {
     let mut annotations = hash::CLASS.stamp(&offering.class.spec);
     annotations.insert(annotation::SIZING.to_owned(), hash::sizing(&offering.class.spec));
-    annotations.insert(annotation::HOURLY_PRICE.to_owned(), format!("{:.6}", offering.price));
+    annotations.insert(annotation::HOURLY_PRICE.to_owned(), format!("{:.6}", offering.tariff.hourly));
+    if offering.priced_by.is_some() {
+        annotations.insert(annotation::PRICE_OVERLAY_APPLIED.to_owned(), "true".to_owned());
+    }
+    if offering.has_overlaid_capacity {
+        annotations.insert(annotation::CAPACITY_OVERLAY_APPLIED.to_owned(), "true".to_owned());
+    }
     annotations
 }
 

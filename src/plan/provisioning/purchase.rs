@@ -1,6 +1,9 @@
 //! Puts into words, on a new claim, why its server is bought.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use crate::{
     api::history_records::{MOST_LISTED, Purchase, ServerChoice},
@@ -26,10 +29,13 @@ pub fn of(snapshot: &Snapshot, node: &NewNode) -> Purchase {
     let mut next_best: Vec<ServerChoice> = node.next_best.iter().map(|option| choice(option, 1)).collect();
     next_best.extend(node.next_smaller.and_then(|option| Some(choice(option, servers_needed(node, option)?))));
     next_best.sort_by_key(|choice| choice.hourly_cost);
+    let overlays: BTreeSet<&String> =
+        node.next_best.iter().chain([&node.option]).flat_map(|it| &it.offering.priced_by).collect();
     Purchase {
         reason: match node.option.pool {
             pool if pool.is_static() => "Replicas",
             pool if pool.minimum_size() > 0 && node.pods.is_empty() => "MinimumSize",
+            _ if node.pods.iter().all(|pod| pod.is_virtual()) => "CapacityBuffer",
             _ => "PendingPods",
         }
         .to_owned(),
@@ -40,6 +46,7 @@ pub fn of(snapshot: &Snapshot, node: &NewNode) -> Purchase {
         planned: choice(node.option, 1),
         next_best,
         sold_out: sold_out.take(MOST_LISTED).collect(),
+        overlays: overlays.into_iter().cloned().collect(),
     }
 }
 
@@ -63,6 +70,6 @@ fn choice(option: &LaunchOption, count: usize) -> ServerChoice {
         server_type: offering.server_type.name.clone(),
         location: offering.location.to_owned(),
         count,
-        hourly_cost: offering.price.times(count as f64),
+        hourly_cost: offering.tariff.hourly.times(count as f64),
     }
 }

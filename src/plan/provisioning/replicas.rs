@@ -2,7 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::{minimum, takeover};
+use super::{
+    minimum::{self, PoolSize},
+    takeover,
+};
 use crate::{
     api::{Meta, NodePool, records::Reason},
     model::{
@@ -33,15 +36,17 @@ pub fn missing(fleet: &Fleet, pool: &NodePool) -> i64 {
 /// Plans the nodes that the pool lacks beside those that are `planned`, up to `most`. If some cannot be launched, it also says why.
 pub fn fill<'a>(
     simulation: &mut Simulation<'a>,
-    fleet: &Fleet,
-    pool: &NodePool,
-    planned: &[NewNode],
+    fleet: &Fleet<'a>,
+    pool: &'a NodePool,
+    planned: &mut [NewNode<'a>],
     most: usize,
 ) -> (Vec<NewNode<'a>>, Option<String>) {
     let growth = planned.iter().filter(|node| !pool.is_static() && node.option.is_in(pool)).count();
     let wanted = to_launch(fleet, pool).saturating_sub(growth).min(most);
     simulation.launch_only(|option| option.is_in(pool));
-    let nodes: Vec<_> = std::iter::from_fn(|| simulation.launch_empty_node()).take(wanted).collect();
+    let mut size = PoolSize::staying(fleet, pool);
+    planned.iter_mut().for_each(|node| size.add_spreading(simulation, node));
+    let nodes: Vec<_> = std::iter::from_fn(|| size.launch_one(simulation)).take(wanted).collect();
     let problem = if nodes.len() < wanted { Some(simulation.explain_pool(pool)) } else { None };
     (nodes, problem)
 }

@@ -56,7 +56,7 @@ pub fn paying_twice(fleet: &Fleet, new_nodes: &[NewNode]) -> Vec<PoolAnnotation>
 }
 
 fn is_for_pending_pods(node: &NewNode, pool: &NodePool) -> bool {
-    node.option.is_in(pool) && node.pods.iter().any(|pod| pod.node.is_none())
+    node.option.is_in(pool) && node.pods.iter().any(|pod| pod.node.is_none() && !pod.is_virtual())
 }
 
 /// Buying just what each batch of pods needs ends in many small servers, which cost more for the same room and leave

@@ -1,6 +1,6 @@
 //! Keeps the new nodes of a simulation within limits, quotas and launch back-off.
 
-use super::{LaunchOption, Outcome, Simulation, launch_option::OptionIndex, pack::ContainerLimit};
+use super::{LaunchOption, NewNode, Outcome, Simulation, launch_option::OptionIndex, pack::ContainerLimit};
 use crate::{
     model::{
         fleet::{Fleet, NodeIndex},
@@ -68,8 +68,12 @@ impl<'a> Simulation<'a> {
     /// Charges the caps for new nodes that were planned in a copy of this simulation.
     pub fn charge_for(&mut self, outcome: &Outcome) {
         for node in &outcome.new_nodes {
-            self.charge(node.option.index);
+            self.charge_for_node(node);
         }
+    }
+
+    pub fn charge_for_node(&mut self, node: &NewNode) {
+        self.charge(node.option.index);
     }
 
     /// Gives back the room that deleting the node would free in limits and quotas. It never lifts a launch back-off.

@@ -14,6 +14,7 @@ use crate::{
         index::{IndexSet, IndexVec, TypedIndex, typed_index},
         pod::{Toleration, tolerates},
     },
+    plan::capacity::overlay::Overlays,
 };
 
 typed_index! {
@@ -55,9 +56,9 @@ pub struct Destinations<'a> {
 }
 
 impl<'a> Destinations<'a> {
-    pub fn new(fleet: &'a Fleet<'a>, pods: &[&'a Pod]) -> Self {
+    pub fn new(fleet: &'a Fleet<'a>, pods: &[&'a Pod], overlays: &Overlays) -> Self {
         let daemons: Vec<&Pod> = fleet.daemons().iter().collect();
-        let options = launch_option::all(fleet, pods, &daemons);
+        let options = launch_option::all(fleet, pods, &daemons, overlays);
         let mut families: HashMap<_, Vec<OptionIndex>> = HashMap::new();
         for (index, option) in options.indexed() {
             let all_but_location = (option.pool.name(), &option.offering.server_type.name, &option.chosen_labels);
@@ -71,7 +72,7 @@ impl<'a> Destinations<'a> {
         }
         Self {
             options,
-            existing: existing_node::all(fleet, &daemons),
+            existing: existing_node::all(fleet, &daemons, overlays),
             across_locations,
             matching: SetCache::default(),
             tolerated: SetCache::default(),
@@ -100,10 +101,6 @@ impl<'a> Destinations<'a> {
         options.filter(|option| !self.options[*option].offering.sold_out)
     }
 
-    pub fn remove_options(&self, set: &mut DestinationSet) {
-        set.remove_below(Destination::at(self.options.len()));
-    }
-
     /// The same launch option in another location.
     pub fn in_location(&self, option: OptionIndex, location: &str) -> Option<OptionIndex> {
         self.across_locations[option].iter().copied().find(|other| self.options[*other].offering.location == location)
@@ -122,6 +119,14 @@ impl<'a> Destinations<'a> {
         match self.as_option(destination) {
             Some(option) => &self.options[option].labels,
             None => &self.as_node(destination).labels,
+        }
+    }
+
+    /// The DaemonSet pods that are still to come.
+    pub fn daemons(&self, destination: Destination) -> &[&'a Pod] {
+        match self.as_option(destination) {
+            Some(option) => &self.options[option].daemons,
+            None => &self.as_node(destination).daemons,
         }
     }
 

@@ -15,7 +15,7 @@ use crate::{
         pod::{NodeTerms, terms_match, tolerates},
         volume,
     },
-    plan::capacity::{cap::Cap, readiness},
+    plan::capacity::{cap::Cap, extended, readiness},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -51,8 +51,16 @@ impl<'a> Simulation<'a> {
     pub fn explain(&self, pod: &'a Pod) -> Vec<UnschedulableReason> {
         let snapshot = self.scheduler.fleet.snapshot;
         let for_all_pools = |reason| vec![UnschedulableReason { pool: None, reason }];
-        if let Some(feature) = pod.profile.unsupported {
-            return for_all_pools(format!("it asks for {feature}, which zimmerer does not support"));
+        if pod.profile.has_resource_claims && pod.node.is_none() {
+            return for_all_pools(
+                "it asks for dynamic resource allocation (DRA), which zimmerer does not support".to_owned(),
+            );
+        }
+        if let Some((claim, user)) = self.scheduler.user_of_its_volume(pod) {
+            return for_all_pools(format!(
+                "its PersistentVolumeClaim {claim} is ReadWriteOncePod, and pod {} has it",
+                user.name
+            ));
         }
         if let Err(problem) = volume::of_pod(snapshot, pod) {
             return for_all_pools(problem);
@@ -66,7 +74,12 @@ impl<'a> Simulation<'a> {
             return for_all_pools("there is no NodePool; create one".to_owned());
         }
         let for_pool = |pool: &NodePool| {
-            let otherwise = || "the pods that it must be spread from or placed with have no room".to_owned();
+            let otherwise = || match &pod.profile.gang {
+                Some(gang) => {
+                    format!("there is no room for all the pods of its scheduling group {gang}, which start together")
+                }
+                None => "the pods that it must be spread from or placed with have no room".to_owned(),
+            };
             let reason = self.rule_out(pod, pool).err().unwrap_or_else(otherwise);
             UnschedulableReason { pool: Some(pool.name().to_owned()), reason }
         };
@@ -108,8 +121,22 @@ impl<'a> Simulation<'a> {
         if let Some(taint) = taints.find(|taint| !tolerates(&constraints.tolerations, taint)) {
             return Err(format!("the pod does not tolerate the taint {taint}"));
         }
-        if let Some(name) = pod.profile.extended.keys().next() {
-            return Err(format!("no server type provides {name}"));
+        for (name, amount) in &pod.profile.extended {
+            let provided = |option: &LaunchOption| option.offering.extended.get(name).copied().unwrap_or_default();
+            narrow(
+                &mut options,
+                |option| provided(option) >= *amount,
+                |options| match options.iter().map(|option| provided(option)).max().unwrap_or_default() {
+                    0 => format!(
+                        "no server type provides {name}; none of the pool's Nodes has reported it, and no NodeOverlay adds it"
+                    ),
+                    most => format!(
+                        "no server type provides {} of {name} (the most is {})",
+                        extended::quantity(name, *amount),
+                        extended::quantity(name, most)
+                    ),
+                },
+            )?;
         }
         let volumes = volume::of_pod(scheduler.fleet.snapshot, pod)?;
         let of_volumes = volumes.iter().filter_map(|volume| Some(("its volume", volume.nodes.as_ref()?)));
@@ -125,14 +152,23 @@ impl<'a> Simulation<'a> {
         let requirements = scheduler.requirements(&request.group, HonoredPreferences::NONE);
         narrow(
             &mut options,
-            |option| scheduler.daemon_tally(option.index).admits(&requirements.tally),
-            |_| "a DaemonSet on its nodes takes the pod's host port, or repels it".to_owned(),
+            |option| requirements.allowed.contains(option.index.into()),
+            |_| "the pod's DRA devices are only known to be on the nodes of its own pool".to_owned(),
+        )?;
+        narrow(
+            &mut options,
+            |option| scheduler.containers[option.index].tally.admits(&requirements.tally),
+            |_| "a DaemonSet on its nodes takes the pod's host port or extended resource, or repels it".to_owned(),
         )?;
         if let Some(&group) = requirements.same_node_as.first()
             && !requirements.has_affine_pods(&Tally::default(), &self.counts)
         {
             let rule = scheduler.topology.describe(Rule::Affinity(group));
-            return Err(format!("{rule} needs a node that has a matching pod and room beside it"));
+            narrow(
+                &mut options,
+                |option| requirements.options_with_affine_daemons.contains(option.index),
+                |_| format!("{rule} needs a node that has a matching pod and room beside it"),
+            )?;
         }
         let check = requirements.check(scheduler, &self.counts);
         narrow(

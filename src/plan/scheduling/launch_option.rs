@@ -7,12 +7,15 @@ use crate::{
     api::{Labels, Meta, NodePool, Operator, Requirement, Taint, names::label, taint::Effect},
     model::{
         Amounts, Pod,
+        amounts::VOLUMES,
         fleet::Fleet,
         index::{IndexSet, IndexVec, TypedIndex, typed_index},
         pod::{terms_match, tolerates},
+        volume,
     },
     plan::capacity::{
         offering::{self, Offering},
+        overlay::Overlays,
         readiness,
     },
 };
@@ -61,8 +64,14 @@ impl LaunchOption<'_> {
 }
 
 /// Heaviest pools first, and the cheapest first among equal weights.
-pub fn all<'a>(fleet: &'a Fleet<'a>, pods: &[&'a Pod], daemons: &[&'a Pod]) -> IndexVec<OptionIndex, LaunchOption<'a>> {
-    let mentioned = mentioned_labels(pods);
+pub fn all<'a>(
+    fleet: &'a Fleet<'a>,
+    pods: &[&'a Pod],
+    daemons: &[&'a Pod],
+    overlays: &Overlays,
+) -> IndexVec<OptionIndex, LaunchOption<'a>> {
+    let mentioned = mentioned_labels(fleet, pods);
+    let volume_limit = volume::limit(fleet.snapshot, None);
     let mut options = Vec::new();
     let mut earlier_templates = 0;
     for pool in fleet.snapshot.pools.values() {
@@ -72,8 +81,9 @@ pub fn all<'a>(fleet: &'a Fleet<'a>, pods: &[&'a Pod], daemons: &[&'a Pod]) -> I
         let requirements: Vec<Requirement> = template.spec.requirements.iter().cloned().chain(pinned).collect();
         let learned = Overhead::of(fleet, pool);
         let variants = variants(&requirements, &mentioned);
-        for offering in
-            offering::of_class(fleet, class).into_iter().filter(|offering| offering.meets_all(&requirements))
+        for offering in offering::of_pool(fleet, pool, class, overlays)
+            .into_iter()
+            .filter(|offering| offering.meets_all(&requirements))
         {
             for (position, chosen_labels) in variants.iter().enumerate() {
                 let mut labels = offering.labels.clone();
@@ -82,7 +92,7 @@ pub fn all<'a>(fleet: &'a Fleet<'a>, pods: &[&'a Pod], daemons: &[&'a Pod]) -> I
                 labels.extend(labels_of_every_node());
                 let daemons = learned.daemons_with(running_on(daemons, &labels, &template.spec.taints));
                 let overhead = learned.helpers + daemons.iter().map(|daemon| daemon.requests).sum();
-                let room = offering.size.allocatable.less(overhead);
+                let room = offering.size.allocatable.with(VOLUMES, volume_limit).less(overhead);
                 options.push(LaunchOption {
                     // It is set once the options are sorted.
                     index: OptionIndex::default(),
@@ -124,7 +134,7 @@ pub fn runs_on(daemon: &Pod, labels: &Labels, taints: &[Taint]) -> bool {
 }
 
 /// For each label that a pod selects or spreads by, the values that would satisfy some pod.
-fn mentioned_labels<'a>(pods: &[&'a Pod]) -> BTreeMap<&'a str, BTreeSet<String>> {
+fn mentioned_labels<'a>(fleet: &'a Fleet, pods: &[&'a Pod]) -> BTreeMap<&'a str, BTreeSet<String>> {
     let mut seen = HashSet::new();
     let mut mentioned: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
     for pod in pods.iter().filter(|pod| seen.insert(pod.profile_key())) {
@@ -134,7 +144,7 @@ fn mentioned_labels<'a>(pods: &[&'a Pod]) -> BTreeMap<&'a str, BTreeSet<String>>
             mentioned.entry(&requirement.key).or_default().extend(values_meeting(requirement));
         }
         let terms = constraints.affinity.iter().chain(&constraints.anti_affinity).map(|term| &term.topology_key);
-        for key in terms.chain(constraints.spread.iter().map(|spread| &spread.topology_key)) {
+        for key in terms.chain(fleet.spread_of(pod).iter().map(|spread| &spread.topology_key)) {
             mentioned.entry(key).or_default();
         }
     }

@@ -8,6 +8,7 @@
 //! 2. The packer merges the units into the cheapest set of new nodes. Merging can only break rules about sharing a
 //!    node, and the packer knows those as a `Tally`.
 
+mod buffer_room;
 mod caps;
 mod destinations;
 mod existing_node;
@@ -21,6 +22,8 @@ mod requirements;
 mod retry;
 mod simulation;
 mod topology;
+
+use std::{cell::OnceCell, collections::HashMap};
 
 pub use existing_node::format_reservations;
 pub use explain::UnschedulableReason;
@@ -36,20 +39,28 @@ use self::{
     topology::Topology,
 };
 use crate::{
-    model::{Pod, fleet::Fleet},
-    plan::capacity::launch_backoff::PodBackoff,
+    model::{
+        Pod,
+        fleet::{Fleet, NodeIndex},
+    },
+    plan::capacity::{launch_backoff::PodBackoff, overlay::Overlays},
 };
 
 /// What all simulations on one fleet share.
 pub struct Scheduler<'a> {
     pub fleet: &'a Fleet<'a>,
+    pub overlays: Overlays<'a>,
     destinations: Destinations<'a>,
     topology: Topology<'a>,
     pod_groups: PodGroups<'a>,
     /// The launch options as the packer sees them.
     containers: Containers,
+    has_container_tallies: bool,
     caps: Vec<CapCosts<'a>>,
     pod_backoffs: Vec<PodBackoff<'a>>,
+    /// By `Pod::shape`, the nodes that were launched for pods which keep to them however late they come, and for how many.
+    lasting_reservations: HashMap<u32, Vec<(NodeIndex, u32)>>,
+    sole_users: OnceCell<HashMap<(&'a str, &'a str), &'a Pod>>,
     /// Whether any pool has `minValues` that must be met.
     has_min_values: bool,
 }
@@ -57,18 +68,29 @@ pub struct Scheduler<'a> {
 impl<'a> Scheduler<'a> {
     /// `pods` are all those that any simulation may place.
     pub fn new(fleet: &'a Fleet<'a>, pods: &[&'a Pod]) -> Self {
-        let destinations = Destinations::new(fleet, pods);
-        let container = |option: &LaunchOption| Container { price: option.offering.price.0, room: option.room };
+        let overlays = Overlays::new(fleet.snapshot);
+        let destinations = Destinations::new(fleet, pods, &overlays);
+        let topology = Topology::new(fleet, &destinations, pods);
+        let container = |option: &LaunchOption<'a>| Container {
+            price: option.offering.price.0,
+            room: option.room,
+            tally: topology.tally_of(&option.offering.extended, option.daemons.iter().copied()),
+        };
+        let containers: Containers = destinations.options.iter().map(container).collect();
         let mut requirements = fleet.snapshot.pools.values().flat_map(|pool| &pool.spec.template.spec.requirements);
         Self {
             fleet,
-            topology: Topology::new(fleet, &destinations, pods),
+            overlays,
+            lasting_reservations: existing_node::lasting_reservations(fleet, pods),
+            sole_users: OnceCell::new(),
             pod_groups: PodGroups::default(),
-            containers: destinations.options.iter().map(container).collect(),
+            has_container_tallies: containers.iter().any(|it| !it.tally.is_empty()),
+            containers,
             caps: CapCosts::all(fleet, &destinations.options),
             pod_backoffs: PodBackoff::all(fleet),
             has_min_values: !fleet.snapshot.policy.relaxes_min_values && requirements.any(|it| it.min_values.is_some()),
             destinations,
+            topology,
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::{
     api::{Price, Requirement, names::label},
     model::{
         Amounts, Pod,
-        amounts::{CPU, MEMORY},
+        amounts::{CPU, MEMORY, NamedAmounts},
         billing::Tariff,
     },
 };
@@ -37,12 +37,23 @@ pub struct NewNode<'a> {
 }
 
 impl NewNode<'_> {
+    /// What the planner ranks it by. An overlay may have changed it.
     pub fn price(&self) -> Price {
         self.option.offering.price
     }
 
     pub fn tariff(&self) -> Tariff {
         self.option.offering.tariff
+    }
+
+    /// The extended resources that its pods ask for together.
+    pub fn extended_requests(&self) -> NamedAmounts {
+        let mut total = NamedAmounts::new();
+        for (name, amount) in self.pods.iter().flat_map(|pod| &pod.profile.extended) {
+            let sum = total.entry(name.clone()).or_default();
+            *sum = sum.saturating_add(*amount);
+        }
+        total
     }
 
     /// Drops the alternatives that cost more than `most`.
@@ -62,14 +73,30 @@ impl NewNode<'_> {
 }
 
 impl<'a> Simulation<'a> {
-    /// Plans the cheapest node that may be launched, for no pod in particular.
-    pub fn launch_empty_node(&mut self) -> Option<NewNode<'a>> {
+    /// Plans the cheapest node that may be launched, for no pod in particular, among the options of the lowest `rank`.
+    pub fn launch_empty_node<Rank: Ord>(&mut self, rank: impl Fn(&LaunchOption) -> Rank) -> Option<NewNode<'a>> {
         let options = &self.scheduler.destinations.options;
         let in_stock: OptionSet = self.launchable.iter().filter(|it| !options[*it].offering.sold_out).collect();
         let holds_daemons = |option: OptionIndex| options[option].room.0.iter().all(|room| *room > 0);
-        let cheapest = in_stock.iter().find(|it| holds_daemons(*it) && self.exceeded_cap(*it).is_none())?;
+        let possible = in_stock.iter().filter(|it| holds_daemons(*it) && self.exceeded_cap(*it).is_none());
+        let cheapest = possible.min_by_key(|it| rank(&options[*it]))?;
         self.charge(cheapest);
         Some(self.new_node(cheapest, &in_stock, Amounts::default(), Vec::new()))
+    }
+
+    /// Has the node launched in this location, if its server type is an alternative there that the caps have room for.
+    pub fn relocate(&mut self, node: &mut NewNode<'a>, location: &str) -> bool {
+        let planned = node.option;
+        self.cancel_charge(planned.index);
+        let there = node.alternatives.iter().copied().find(|it| {
+            it.offering.location == location
+                && it.offering.server_type.name == planned.offering.server_type.name
+                && self.launchable.contains(it.index)
+                && self.exceeded_cap(it.index).is_none()
+        });
+        node.option = there.unwrap_or(planned);
+        self.charge(node.option.index);
+        there.is_some()
     }
 
     /// If the node's server type is a poor buy beside a larger one, gives it room for `extra` too, or for as much of

@@ -3,7 +3,7 @@
 //! A DaemonSet may select a label that a node gets only after it has joined, and an operator may start a helper pod on
 //! each node. Static pods come with the class, so `capacity::allocatable` learns those.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
 use super::launch_option;
 use crate::{
@@ -13,10 +13,8 @@ use crate::{
         fleet::{Fleet, StateNode},
         pod::Owner,
     },
+    plan::capacity::SETTLING,
 };
-
-/// What every node gets has arrived within this time. What comes later was meant for that node.
-const SETTLING: Duration = Duration::from_secs(600);
 
 /// What a new node of one pool is expected to run unasked.
 #[derive(Default)]
@@ -64,23 +62,33 @@ pub fn learn(fleet: &Fleet, pool: &NodePool) -> OverheadRecord {
     if record.is_empty() { OverheadRecord::default() } else { record }
 }
 
+/// Whether a node that is launched in this one's place will have room kept for the DaemonSet's pod.
+pub fn is_foreseen(fleet: &Fleet, state_node: &StateNode, daemon_set: &Pod) -> bool {
+    let is_learned = |pool| learn(fleet, pool).daemon_sets.contains(&daemon_set.key());
+    state_node.claim.is_some_and(|claim| is_foretold(claim, daemon_set)) || state_node.pool.is_some_and(is_learned)
+}
+
+fn is_foretold(claim: &NodeClaim, daemon_set: &Pod) -> bool {
+    let mut labels = claim.metadata.labels.clone().unwrap_or_default();
+    labels.extend(launch_option::labels_of_every_node());
+    launch_option::runs_on(daemon_set, &labels, &claim.spec.node.taints)
+}
+
 fn observe(fleet: &Fleet, state_node: &StateNode, stored: &OverheadRecord) -> Option<OverheadRecord> {
     let claim = state_node.claim?;
     let settled_at = span::after(state_node.node?.created, SETTLING);
-    let mut labels = claim.metadata.labels.clone().unwrap_or_default();
-    labels.extend(launch_option::labels_of_every_node());
     // A pod that someone has pinned to a new node may be a one-off. It is taken for a rule once it has cost a launch.
     let is_other_pinned = |pod: &Pod| pod.profile.is_pinned && !pod.belongs_to_node();
     let counts_other_pinned = !stored.helpers.is_empty() || has_turned_its_pods_away(fleet, state_node, claim);
     let mut daemon_sets = BTreeSet::new();
     let mut helpers = Amounts::default();
-    for pod in &state_node.pods {
+    for pod in state_node.pods.iter().chain(&state_node.pending_daemons) {
         let came_with_node = pod.created < settled_at;
         if let Owner::DaemonSet(name) = &pod.profile.owner {
             let key = format!("{}/{name}", pod.profile.namespace);
             let template = fleet.snapshot.daemons.get(&key);
             // An update of the DaemonSet replaces its pods, long after their nodes came.
-            if template.is_some_and(|it| !launch_option::runs_on(it, &labels, &claim.spec.node.taints))
+            if template.is_some_and(|it| !is_foretold(claim, it))
                 && (came_with_node || stored.daemon_sets.contains(&key))
             {
                 daemon_sets.insert(key);

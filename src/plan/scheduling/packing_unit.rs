@@ -190,7 +190,7 @@ impl<'a> Simulation<'a> {
     fn item_among(&self, item: &Item, usable: &[OptionIndex]) -> Option<Item> {
         let mut item = item.clone();
         let holds = |item: &Item, option: OptionIndex| {
-            item.allowed.contains(option) && item.demand.fits_in(&self.scheduler.containers[option].room)
+            item.allowed.contains(option) && self.scheduler.containers[option].holds(&item.demand, &item.tally)
         };
         if self.scheduler.has_min_values {
             let suits = |it: &OptionIndex| holds(&item, *it) && self.meets_min_values(*it, &item.allowed, item.demand);
@@ -204,7 +204,7 @@ impl<'a> Simulation<'a> {
         if !self.scheduler.has_min_values || bin.items.len() < 2 {
             return vec![bin];
         }
-        let combined_in = |bin: &Bin| combined(bin.items.iter().map(|item| &items[*item]));
+        let combined_in = |bin: &Bin| self.combined(bin.items.iter().map(|item| &items[*item]));
         let (allowed, demand) = combined_in(&bin);
         if self.meets_min_values(bin.container, &allowed, demand) {
             return vec![bin];
@@ -220,7 +220,7 @@ impl<'a> Simulation<'a> {
     }
 
     fn node_of_bin(&self, bin: &Bin, units: &PackingUnits<'a>) -> NewNode<'a> {
-        let (allowed, demand) = combined(bin.items.iter().map(|unit| &units[*unit].item));
+        let (allowed, demand) = self.combined(bin.items.iter().map(|unit| &units[*unit].item));
         let pods = bin.items.iter().flat_map(|unit| units[*unit].pods()).collect();
         self.new_node(bin.container, &allowed, demand, pods)
     }
@@ -241,16 +241,19 @@ impl<'a> Simulation<'a> {
         };
         Price([CPU, MEMORY, PODS].into_iter().filter_map(least_for).max().unwrap_or_default())
     }
-}
 
-/// The launch options that all the items allow, and their total demand.
-fn combined<'i>(mut items: impl Iterator<Item = &'i Item>) -> (OptionSet, Amounts) {
-    let Some(first) = items.next() else { return Default::default() };
-    let mut allowed = (*first.allowed).clone();
-    let mut demand = first.demand;
-    for item in items {
-        allowed.intersect_with(&item.allowed);
-        demand = demand + item.demand;
+    /// The launch options that the items allow together, and their total demand.
+    fn combined<'i>(&self, mut items: impl Iterator<Item = &'i Item>) -> (OptionSet, Amounts) {
+        let Some(first) = items.next() else { return Default::default() };
+        let mut allowed = (*first.allowed).clone();
+        let mut demand = first.demand;
+        let mut tally = (*first.tally).clone();
+        for item in items {
+            allowed.intersect_with(&item.allowed);
+            demand = demand + item.demand;
+            tally.add(&item.tally, 1);
+        }
+        self.keep_admitting(&mut allowed, &tally);
+        (allowed, demand)
     }
-    (allowed, demand)
 }

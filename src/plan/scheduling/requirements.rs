@@ -10,16 +10,18 @@ use std::{
 use super::{
     Scheduler,
     destinations::{Destination, DestinationSet, TaintStrength},
-    launch_option::{OptionIndex, OptionSet},
+    launch_option::OptionSet,
     pack::{GroupIndex, Tally},
     topology::{Counts, DomainIndex, Rule, TopologyGroup},
 };
+use crate::api::{Meta, names::label};
 use crate::model::{
     Amounts, Pod,
     amounts::VOLUMES,
     index::IndexVec,
     pod::{NodeTerms, ProfileKey},
     volume::{self, Attachable},
+    workload,
 };
 
 /// Preferences beyond this many are ignored, as the honoured ones are kept as bits.
@@ -54,6 +56,9 @@ struct GroupConstraints {
     /// The most important first.
     preferences: Vec<Preference>,
     member_of: Vec<GroupIndex>,
+    /// How much of each extended resource the pods ask for.
+    resources: Vec<(GroupIndex, i64)>,
+    is_virtual: bool,
 }
 
 /// Pods with the same scheduling constraints. Their resource requests may differ.
@@ -103,6 +108,8 @@ pub struct PodRequirements {
     domain_rules: Vec<DomainRule>,
     /// The allowed launch options, split so that those of one set are in the same domains, as far as the pod cares.
     pub options_by_domain: Vec<Rc<OptionSet>>,
+    /// The launch options whose DaemonSet pods meet `same_node_as`.
+    pub options_with_affine_daemons: OptionSet,
 }
 
 /// A rule on a topology key other than the hostname.
@@ -114,10 +121,12 @@ struct DomainRule {
     domains: Vec<DomainIndex>,
     /// For required topology spread, the domains that could get a node only for other pods.
     domains_of_others: Vec<DomainIndex>,
+    /// For affinity and anti-affinity, where a DaemonSet pod that is still to come will be a member, if anywhere.
+    with_daemon: Option<DestinationSet>,
 }
 
-/// A pod's profile, and where its volumes are.
-type PodKey<'a> = (ProfileKey, Vec<&'a NodeTerms>);
+/// A pod's profile, where its volumes are, and the pool that has its devices.
+type PodKey<'a> = (ProfileKey, Vec<&'a NodeTerms>, Option<&'a str>);
 
 #[derive(Default)]
 pub struct PodGroups<'a> {
@@ -161,30 +170,47 @@ impl PodGroup {
 impl<'a> Scheduler<'a> {
     /// `None` for a pod that no node would help.
     pub(super) fn request(&self, pod: &'a Pod) -> Option<PodRequest<'a>> {
-        if pod.profile.unsupported.is_some() {
+        let device_pool = if pod.profile.has_resource_claims { Some(self.pool_of(pod)?) } else { None };
+        if self.user_of_its_volume(pod).is_some() {
             return None;
         }
         let volumes = volume::of_pod(self.fleet.snapshot, pod).ok()?;
         let volume_terms: Vec<&NodeTerms> = volumes.iter().filter_map(|volume| volume.nodes.as_ref()).collect();
         let mut by_pod = self.pod_groups.by_pod.borrow_mut();
         let group = by_pod
-            .entry((pod.profile_key(), volume_terms))
-            .or_insert_with_key(|(_, terms)| self.pod_groups.with_constraints(self.constraints_of(pod, terms)));
+            .entry((pod.profile_key(), volume_terms, device_pool))
+            .or_insert_with_key(|key| self.pod_groups.with_constraints(self.constraints_of(pod, key)));
         let volumes = volume::attachable(pod, &volumes);
-        let demand = pod.requests.with(VOLUMES, volumes.len() as i64);
+        let demand = workload::successor_requests(self.fleet.snapshot, pod).with(VOLUMES, volumes.len() as i64);
         Some(PodRequest { pod, demand, volumes, group: group.clone() })
     }
 
-    fn constraints_of(&self, pod: &'a Pod, volume_terms: &[&'a NodeTerms]) -> GroupConstraints {
+    /// Which devices a node will have through DRA cannot be seen. All that is known is that the pool on whose node the
+    /// pod runs has had them.
+    fn pool_of(&self, pod: &Pod) -> Option<&'a str> {
+        let name = pod.node.as_ref()?;
+        Some(self.fleet.state_nodes.iter().find(|it| it.node.is_some_and(|node| node.name == *name))?.pool?.name())
+    }
+
+    /// For a pending pod, a `ReadWriteOncePod` claim of its that another pod has or gets first, and that pod.
+    pub(super) fn user_of_its_volume(&self, pod: &'a Pod) -> Option<(&'a str, &'a Pod)> {
+        pod.volume_claims.iter().filter(|_| pod.node.is_none()).find_map(|claim| {
+            let users = self.sole_users.get_or_init(|| volume::sole_users(self.fleet.snapshot));
+            let user = *users.get(&(&*pod.profile.namespace, &**claim))?;
+            (user.name != pod.name).then_some((&**claim, user))
+        })
+    }
+
+    fn constraints_of(&self, pod: &'a Pod, (_, volume_terms, device_pool): &PodKey<'a>) -> GroupConstraints {
         let destinations = &self.destinations;
         let constraints = &pod.profile.constraints;
         let mut allowed = (*destinations.tolerated(&constraints.tolerations, TaintStrength::Hard)).clone();
         for terms in constraints.nodes.iter().chain(volume_terms.iter().copied()) {
             allowed.intersect_with(&destinations.matching(terms));
         }
-        // No server type is known to provide an extended resource.
-        if !pod.profile.extended.is_empty() {
-            destinations.remove_options(&mut allowed);
+        if let Some(pool) = *device_pool {
+            let pool_of = |destination| destinations.labels(destination).get(label::POOL);
+            allowed.intersect_with(&destinations.select(|it| pool_of(it).is_some_and(|own| own == pool)));
         }
         for backoff in self.pod_backoffs.iter().filter(|it| it.digest == pod.profile.digest) {
             for option in destinations.options.iter().filter(|option| option.is_in(backoff.pool)) {
@@ -213,7 +239,14 @@ impl<'a> Scheduler<'a> {
             preferences.extend(rules.preferred_terms.iter().copied().map(Preference::Rule));
             preferences.truncate(MOST_PREFERENCES);
         }
-        GroupConstraints { allowed, required, preferences, member_of: membership.member_of.clone() }
+        GroupConstraints {
+            allowed,
+            required,
+            preferences,
+            member_of: membership.member_of.clone(),
+            resources: self.topology.resources_of(pod).collect(),
+            is_virtual: pod.is_virtual(),
+        }
     }
 
     pub(super) fn requirements(&self, group: &PodGroup, honored: HonoredPreferences) -> Rc<PodRequirements> {
@@ -232,7 +265,11 @@ impl<'a> Scheduler<'a> {
                 }
             }
         }
-        let mut tally = self.tally_of_groups(constraints.member_of.iter().copied());
+        let mut tally = Tally::default();
+        let per_node = constraints.member_of.iter().filter(|group| self.topology.groups[**group].is_per_node());
+        for (group, amount) in per_node.map(|group| (*group, 1)).chain(constraints.resources.iter().copied()) {
+            tally.count_in(group, amount);
+        }
         let mut same_node_as = Vec::new();
         let mut domain_rules = Vec::new();
         for rule in rules {
@@ -243,21 +280,33 @@ impl<'a> Scheduler<'a> {
             }
             match rule {
                 // A new node is always possible, so the emptiest node counts as empty.
-                Rule::Spread { group, max_skew, .. } => tally.cap(group, max_skew),
-                Rule::AntiAffinity(group) => tally.cap(group, i32::from(is_member)),
+                Rule::Spread { group, max_skew, .. } => tally.cap(group, max_skew.into()),
+                Rule::AntiAffinity(group) => tally.cap(group, is_member.into()),
                 Rule::Affinity(group) => same_node_as.push(group),
             }
         }
         let relevant = constraints.member_of.iter().copied().chain(domain_rules.iter().map(|it| it.rule.group()));
         let relevant: Vec<_> = relevant.filter_map(|group| self.topology.groups[group].domains.as_ref()).collect();
-        let mut by_domain: BTreeMap<Vec<Option<DomainIndex>>, OptionSet> = BTreeMap::new();
+        let no_options = || OptionSet::with_capacity(self.containers.len());
+        let mut by_domain: BTreeMap<(Vec<Option<DomainIndex>>, Vec<bool>), OptionSet> = BTreeMap::new();
+        let mut options_with_affine_daemons = no_options();
+        // There are many options and few domains, so one key is filled again and again.
+        let mut key = (Vec::new(), Vec::new());
         for option in self.destinations.options_in_stock(&allowed) {
-            if self.daemon_tally(option).admits(&tally) {
-                let domains = relevant.iter().map(|domains| domains.of(option.into())).collect();
-                by_domain
-                    .entry(domains)
-                    .or_insert_with(|| OptionSet::with_capacity(self.containers.len()))
-                    .insert(option);
+            let own = &self.containers[option].tally;
+            if !own.is_empty() && !own.admits(&tally) {
+                continue;
+            }
+            if !same_node_as.is_empty() && same_node_as.iter().all(|group| own.count(*group) > 0) {
+                options_with_affine_daemons.insert(option);
+            }
+            key.0.clear();
+            key.0.extend(relevant.iter().map(|domains| domains.of(option.into())));
+            key.1.clear();
+            key.1.extend(domain_rules.iter().filter_map(|it| Some(it.with_daemon.as_ref()?.contains(option.into()))));
+            match by_domain.get_mut(&key) {
+                Some(options) => options.insert(option),
+                None => by_domain.entry(key.clone()).or_insert_with(no_options).insert(option),
             }
         }
         PodRequirements {
@@ -267,6 +316,7 @@ impl<'a> Scheduler<'a> {
             tally: Rc::new(tally),
             same_node_as,
             domain_rules,
+            options_with_affine_daemons,
             options_by_domain: by_domain.into_values().map(Rc::new).collect(),
         }
     }
@@ -284,28 +334,16 @@ impl<'a> Scheduler<'a> {
                 of_any_option.extend(destinations.options.indexes().map(Destination::from).filter_map(domain_of));
             }
         }
+        let is_member = |daemon: &'a Pod| self.topology.membership(daemon).member_of.contains(&rule.group());
+        let sees_daemons = !matches!(rule, Rule::Spread { .. }) && self.fleet.daemons().iter().any(is_member);
         DomainRule {
             rule,
             is_member: constraints.member_of.contains(&rule.group()),
             domains_of_others: of_any_option.difference(&domains).copied().collect(),
             domains: Vec::from_iter(domains),
+            with_daemon: sees_daemons
+                .then(|| destinations.select(|it| destinations.daemons(it).iter().copied().any(is_member))),
         }
-    }
-
-    pub(super) fn daemon_tally(&self, option: OptionIndex) -> Tally {
-        self.tally_of(self.destinations.options[option].daemons.iter().copied())
-    }
-
-    pub(super) fn tally_of(&self, pods: impl Iterator<Item = &'a Pod>) -> Tally {
-        self.tally_of_groups(pods.flat_map(|pod| self.topology.groups_counting(pod)))
-    }
-
-    fn tally_of_groups(&self, groups: impl Iterator<Item = GroupIndex>) -> Tally {
-        let mut tally = Tally::default();
-        for group in groups.filter(|group| self.topology.groups[*group].is_per_node()) {
-            tally.count_in(group);
-        }
-        tally
     }
 }
 
@@ -313,39 +351,38 @@ impl<'a> Scheduler<'a> {
 pub struct DomainCheck<'c> {
     groups: &'c IndexVec<GroupIndex, TopologyGroup<'c>>,
     counts: &'c Counts,
-    bounds: Vec<MemberBounds>,
+    bounds: Vec<MemberBounds<'c>>,
 }
 
 /// How many members of the rule's group a domain may have for the pod to go there.
-struct MemberBounds {
-    rule: Rule,
+struct MemberBounds<'c> {
+    of: &'c DomainRule,
     least: i32,
     most: i32,
 }
 
 impl DomainRule {
-    fn bounds(&self, counts: &Counts) -> MemberBounds {
-        let rule = self.rule;
-        match rule {
+    fn bounds(&self, counts: &Counts) -> MemberBounds<'_> {
+        match self.rule {
             Rule::Spread { max_skew, min_domains, .. } => {
                 let added = self.domains_of_others.iter().filter(|domain| counts.added_domains.contains(**domain));
                 let domains = self.domains.iter().chain(added);
                 // With fewer domains than `minDomains`, kube-scheduler takes the emptiest to be empty.
                 let has_enough = domains.clone().count() as i32 >= min_domains;
                 let fewest = if has_enough { domains.map(|it| counts.by_domain[*it]).min().unwrap_or(0) } else { 0 };
-                MemberBounds { rule, least: 0, most: fewest.saturating_add(max_skew) - i32::from(self.is_member) }
+                MemberBounds { of: self, least: 0, most: fewest.saturating_add(max_skew) - i32::from(self.is_member) }
             }
             Rule::Affinity(group) => {
                 let is_first_member = self.is_member && counts.totals[group] <= 0;
-                MemberBounds { rule, least: i32::from(!is_first_member), most: i32::MAX }
+                MemberBounds { of: self, least: i32::from(!is_first_member), most: i32::MAX }
             }
-            Rule::AntiAffinity(_) => MemberBounds { rule, least: 0, most: 0 },
+            Rule::AntiAffinity(_) => MemberBounds { of: self, least: 0, most: 0 },
         }
     }
 }
 
 impl PodRequirements {
-    pub fn check<'c>(&self, scheduler: &'c Scheduler, counts: &'c Counts) -> DomainCheck<'c> {
+    pub fn check<'c>(&'c self, scheduler: &'c Scheduler, counts: &'c Counts) -> DomainCheck<'c> {
         let bounds = self.domain_rules.iter().map(|rule| rule.bounds(counts)).collect();
         DomainCheck { groups: &scheduler.topology.groups, counts, bounds }
     }
@@ -369,22 +406,23 @@ impl PodRequirements {
 impl DomainCheck<'_> {
     /// `None` if the destination is in no domain of the rule's group.
     #[inline]
-    fn members(&self, rule: Rule, destination: Destination) -> Option<i32> {
-        Some(self.counts.by_domain[self.groups[rule.group()].domain_of(destination)?])
+    fn members(&self, rule: &DomainRule, destination: Destination) -> Option<i32> {
+        let brings_one = rule.with_daemon.as_ref().is_some_and(|places| places.contains(destination));
+        Some(self.counts.by_domain[self.groups[rule.rule.group()].domain_of(destination)?] + i32::from(brings_one))
     }
 
     /// The first rule that keeps the pod from the destination.
     pub fn broken_at(&self, destination: Destination) -> Option<Rule> {
-        let holds = |bounds: &MemberBounds| match self.members(bounds.rule, destination) {
+        let holds = |bounds: &MemberBounds| match self.members(bounds.of, destination) {
             Some(members) => (bounds.least..=bounds.most).contains(&members),
-            None => matches!(bounds.rule, Rule::AntiAffinity(_)),
+            None => matches!(bounds.of.rule, Rule::AntiAffinity(_)),
         };
-        self.bounds.iter().find(|bounds| !holds(bounds)).map(|bounds| bounds.rule)
+        self.bounds.iter().find(|bounds| !holds(bounds)).map(|bounds| bounds.of.rule)
     }
 
     /// How many of the pods that it spreads from are in the destination's domains.
     pub fn crowding(&self, destination: Destination) -> i32 {
-        let spreads = self.bounds.iter().filter(|bounds| matches!(bounds.rule, Rule::Spread { .. }));
-        spreads.filter_map(|bounds| self.members(bounds.rule, destination)).sum()
+        let spreads = self.bounds.iter().filter(|bounds| matches!(bounds.of.rule, Rule::Spread { .. }));
+        spreads.filter_map(|bounds| self.members(bounds.of, destination)).sum()
     }
 }

@@ -54,7 +54,8 @@ impl<'a> Simulation<'a> {
             let merged = attempt.merge_units(units);
             all_left_out.extend(&merged.unplaced);
             // Merging checks the pods of new nodes again, but not those on existing nodes.
-            if merged.unplaced.is_empty() || !placed.on_existing_nodes.iter().any(|(pod, _)| relies_on_others(pod)) {
+            if merged.unplaced.is_empty() || !placed.on_existing_nodes.iter().any(|(pod, _)| self.relies_on_others(pod))
+            {
                 *self = attempt;
                 let has_left_units_out = !all_left_out.is_empty();
                 placed.append(Outcome { unplaced: all_left_out, ..merged });
@@ -63,6 +64,10 @@ impl<'a> Simulation<'a> {
             let left_out: HashSet<_> = merged.unplaced.iter().map(|pod| pod.namespace_and_name()).collect();
             pods.retain(|pod| !left_out.contains(&pod.namespace_and_name()));
         }
+    }
+
+    fn relies_on_others(&self, pod: &Pod) -> bool {
+        !self.scheduler.fleet.spread_of(pod).is_empty() || !pod.profile.constraints.affinity.is_empty()
     }
 
     /// The domains that were assumed to have no node, and that the launch option is in.
@@ -94,9 +99,4 @@ impl Outcome<'_> {
         self.new_nodes.append(&mut more.new_nodes);
         self.unplaced.append(&mut more.unplaced);
     }
-}
-
-fn relies_on_others(pod: &Pod) -> bool {
-    let constraints = &pod.profile.constraints;
-    !constraints.spread.is_empty() || !constraints.affinity.is_empty()
 }

@@ -9,6 +9,7 @@ use std::{
 use super::{
     LaunchOption, NewNode, Scheduler,
     caps::{CapBalance, CapCosts},
+    existing_node::has_lasting_reservation,
     launch_option::{OptionIndex, OptionSet},
     pack::{Effort, GroupIndex, Tally},
     packing_unit::{PackingUnit, PackingUnits, UnitIndex},
@@ -41,7 +42,8 @@ pub struct Simulation<'a> {
     schedulable: IndexSet<NodeIndex>,
     free: IndexVec<NodeIndex, Amounts>,
     tallies: IndexVec<NodeIndex, Rc<Tally>>,
-    extended_taken: BTreeMap<(NodeIndex, &'a str), i64>,
+    /// The virtual pods that have been placed on each node.
+    pub(super) virtual_pods: imbl::OrdMap<NodeIndex, Vec<&'a Pod>>,
     volumes_taken: BTreeSet<(NodeIndex, Attachable<'a>)>,
     /// By node and `Pod::shape`.
     reservations_taken: BTreeMap<(NodeIndex, u32), u32>,
@@ -100,14 +102,10 @@ impl<'a> Scheduler<'a> {
             }
             if !self.topology.groups.is_empty() {
                 for pod in &node.pods {
-                    counts.add(
-                        &self.topology,
-                        &self.topology.groups_counting(pod),
-                        self.destinations.of_node(index),
-                        1,
-                    );
+                    counts.add_pod(&self.topology, pod, self.destinations.of_node(index), 1);
                 }
-                tallies[index] = Rc::new(self.tally_of(node.pods.iter().chain(&existing[index].daemons).copied()));
+                let pods = node.pods.iter().chain(&existing[index].daemons).copied();
+                tallies[index] = Rc::new(self.topology.tally_of(&existing[index].extended, pods));
             }
         }
         let mut simulation = Simulation {
@@ -121,7 +119,7 @@ impl<'a> Scheduler<'a> {
             schedulable,
             free: existing.iter().map(|node| node.free).collect(),
             tallies,
-            extended_taken: BTreeMap::new(),
+            virtual_pods: imbl::OrdMap::new(),
             volumes_taken: BTreeSet::new(),
             reservations_taken: BTreeMap::new(),
             assumed_absent: BTreeSet::new(),
@@ -160,8 +158,8 @@ impl<'a> Simulation<'a> {
         let Scheduler { topology, destinations, fleet, .. } = self.scheduler;
         self.schedulable.remove(node);
         if !topology.groups.is_empty() {
-            for pod in &fleet[node].pods {
-                self.counts.add(topology, &topology.groups_counting(pod), destinations.of_node(node), -1);
+            for pod in fleet[node].pods.iter().chain(self.virtual_pods.get(&node).into_iter().flatten()) {
+                self.counts.add_pod(topology, pod, destinations.of_node(node), -1);
             }
         }
     }
@@ -263,6 +261,9 @@ impl<'a> Simulation<'a> {
         self.assumed_absent.extend(requirements.absent_domains(&self.counts));
         match placement {
             PodPlacement::ExistingNode(node) => {
+                if has_lasting_reservation(request.pod) {
+                    *self.reservations_taken.entry((node, request.pod.shape())).or_default() += 1;
+                }
                 self.add_to_node(node, request, &requirements);
                 outcome.on_existing_nodes.push((request.pod, node));
             }
@@ -322,12 +323,18 @@ impl<'a> Simulation<'a> {
             if !tally.admits(&requirements.tally) || !requirements.has_affine_pods(tally, &self.counts) {
                 return None;
             }
-            let shared = requirements.options_by_domain.iter().map(|it| Rc::new(it.intersection(&unit.item.allowed)));
+            let mut allowed = (*unit.item.allowed).clone();
+            self.keep_admitting(&mut allowed, &tally.with(&requirements.tally, 1));
+            let shared = requirements.options_by_domain.iter().map(|it| Rc::new(it.intersection(&allowed)));
             Some(PodPlacement::SharedUnit(index, self.best_domain(shared, unit.demand_with(request), &check)?))
         };
         let may_run_alone = requirements.has_affine_pods(&Tally::default(), &self.counts);
         if !may_run_alone {
-            return pass.units_with_member.get(requirements.same_node_as.first()?)?.iter().find_map(share);
+            let with_daemons = &requirements.options_with_affine_daemons;
+            let options = requirements.options_by_domain.iter().map(|it| Rc::new(it.intersection(with_daemons)));
+            let beside_daemons = || self.best_domain(options, request.demand, &check).map(PodPlacement::NewUnit);
+            let units = pass.units_with_member.get(requirements.same_node_as.first()?);
+            return units.into_iter().flatten().find_map(share).or_else(beside_daemons);
         }
         // The packer adds demands up, so a shared volume counts once only if its pods are in one unit.
         let mut with_same_volume = request.volumes.iter().filter_map(|volume| pass.unit_with_volume.get(volume));
@@ -344,6 +351,17 @@ impl<'a> Simulation<'a> {
         check: &DomainCheck,
         last_search: &mut Option<NodeSearch>,
     ) -> Option<NodeIndex> {
+        let suits = |&node: &NodeIndex| {
+            check.broken_at(self.scheduler.destinations.of_node(node)).is_none()
+                && self.has_room(node, request, requirements)
+                && requirements.has_affine_pods(&self.tallies[node], &self.counts)
+        };
+        if has_lasting_reservation(request.pod) {
+            let reserved = self.nodes_reserved_for(request.pod.shape()).find(suits);
+            if reserved.is_some() || request.pod.profile.has_resource_claims {
+                return reserved;
+            }
+        }
         // The pod takes at least this much, even from a node that has all its volumes attached.
         let demand = request.demand_beside(|_| true);
         let known_full = match *last_search {
@@ -351,14 +369,35 @@ impl<'a> Simulation<'a> {
             _ => 0,
         };
         let nodes_from = |start: usize| (start..self.free.len()).map(NodeIndex::at);
-        let could_fit = |node: &NodeIndex| demand.fits_in(&self.free[*node]) && self.schedulable.contains(*node);
+        let could_fit = |node: &NodeIndex| self.fits(&demand, *node, request.pod) && self.schedulable.contains(*node);
         let full_nodes = nodes_from(known_full).find(could_fit).map_or(self.free.len(), NodeIndex::position);
         *last_search = Some(NodeSearch { requirements: requirements.id, demand, full_nodes });
-        nodes_from(full_nodes).filter(could_fit).find(|&node| {
-            check.broken_at(self.scheduler.destinations.of_node(node)).is_none()
-                && self.has_room(node, request, requirements)
-                && requirements.has_affine_pods(&self.tallies[node], &self.counts)
-        })
+        nodes_from(full_nodes).filter(could_fit).find(suits)
+    }
+
+    fn nodes_reserved_for(&self, shape: u32) -> impl Iterator<Item = NodeIndex> {
+        let is_open = move |&&(node, reserved): &&(NodeIndex, u32)| {
+            self.schedulable.contains(node) && self.reservations_taken.get(&(node, shape)).unwrap_or(&0) < &reserved
+        };
+        self.scheduler.lasting_reservations.get(&shape).into_iter().flatten().filter(is_open).map(|(node, _)| *node)
+    }
+
+    #[inline]
+    fn fits(&self, demand: &Amounts, node: NodeIndex, pod: &Pod) -> bool {
+        demand.fits_in(&self.free[node])
+            || pod.is_virtual()
+                && demand.fits_in(&(self.free[node] + self.scheduler.destinations.existing[node].preemptible))
+    }
+
+    /// Drops the options that have too little of an extended resource for a node with this tally.
+    pub(super) fn keep_admitting(&self, options: &mut OptionSet, tally: &Tally) {
+        if !tally.is_empty() && self.scheduler.has_container_tallies {
+            for option in options.clone().iter() {
+                if !self.scheduler.containers[option].holds(&Amounts::default(), tally) {
+                    options.remove(option);
+                }
+            }
+        }
     }
 
     /// Chooses among sets of launch options, each of which lies in one combination of topology domains. The heaviest
@@ -394,15 +433,9 @@ impl<'a> Simulation<'a> {
     }
 
     fn has_room(&self, node: NodeIndex, request: &PodRequest<'a>, requirements: &PodRequirements) -> bool {
-        let destinations = &self.scheduler.destinations;
-        let has_extended = |(name, amount): (&'a String, &i64)| {
-            let free = destinations.existing[node].extended_free.get(&**name).copied().unwrap_or_default();
-            *amount <= free - self.extended_taken.get(&(node, name)).copied().unwrap_or_default()
-        };
-        requirements.allowed.contains(destinations.of_node(node))
+        requirements.allowed.contains(self.scheduler.destinations.of_node(node))
             && self.tallies[node].admits(&requirements.tally)
-            && self.demand_on(node, request).fits_in(&self.free[node])
-            && request.pod.profile.extended.iter().all(has_extended)
+            && self.fits(&self.demand_on(node, request), node, request.pod)
     }
 
     fn add_to_node(&mut self, node: NodeIndex, request: &PodRequest<'a>, requirements: &PodRequirements) {
@@ -410,8 +443,8 @@ impl<'a> Simulation<'a> {
         self.free[node] = self.free[node] - self.demand_on(node, request);
         self.volumes_taken.extend(request.volumes.iter().map(|volume| (node, *volume)));
         Rc::make_mut(&mut self.tallies[node]).add(&requirements.tally, 1);
-        for (name, amount) in &request.pod.profile.extended {
-            *self.extended_taken.entry((node, name)).or_default() += amount;
+        if request.pod.is_virtual() {
+            self.virtual_pods.entry(node).or_default().push(request.pod);
         }
         self.counts.add(topology, &requirements.member_of, destinations.of_node(node), 1);
     }

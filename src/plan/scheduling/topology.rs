@@ -5,21 +5,23 @@
 
 use std::{
     cell::RefCell,
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     rc::Rc,
+    slice,
 };
 
 use super::{
     destinations::{Destination, DestinationSet, Destinations, TaintStrength},
-    pack::GroupIndex,
+    pack::{GroupIndex, Tally},
 };
 use crate::{
     api::{Operator, names::label},
     model::{
         Pod, Snapshot,
+        amounts::NamedAmounts,
         fleet::Fleet,
         index::{IndexSet, IndexVec, TypedIndex, typed_index},
-        pod::{HostPort, NodeTerms, PodSelector, PodTerm, Profile, ProfileKey, Spread, Toleration},
+        pod::{HostPort, NodeTerms, Owner, PodSelector, PodTerm, Profile, ProfileKey, Spread, Toleration},
     },
 };
 
@@ -58,13 +60,28 @@ impl Rule {
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum GroupMembers<'a> {
     /// The pods that all the selectors match.
-    Selected(Vec<&'a PodSelector>),
+    Selected(Vec<&'a PodSelector>, VirtualPods),
     /// Like `Selected`, but only running pods, and only on the nodes that the spreading pod considers.
-    Spread { pods: &'a PodSelector, keys: Vec<&'a str>, nodes: Option<&'a NodeTerms>, taints: Option<&'a [Toleration]> },
+    Spread {
+        pods: &'a PodSelector,
+        keys: Vec<&'a str>,
+        nodes: Option<&'a NodeTerms>,
+        taints: Option<&'a [Toleration]>,
+        virtual_pods: VirtualPods,
+    },
     /// The pods whose required anti-affinity repels what the selector matches.
     Repelling(&'a PodSelector),
     /// The pods that bind this host port with this protocol.
     Port(i32, &'a str, PortBinding<'a>),
+    /// The units of an extended resource.
+    Resource(&'a str),
+}
+
+/// A real pod keeps out of a virtual pod's way, but must not rely on one: kube-scheduler does not see it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum VirtualPods {
+    Counted,
+    Ignored,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -134,6 +151,8 @@ pub struct PodRules {
 
 pub struct Topology<'a> {
     snapshot: &'a Snapshot,
+    /// The extended resources that the pods to place ask for.
+    resources: BTreeMap<&'a str, GroupIndex>,
     pub groups: IndexVec<GroupIndex, TopologyGroup<'a>>,
     group_indexes: HashMap<(&'a str, GroupMembers<'a>), GroupIndex>,
     /// The groups that may select a pod with this label. This spares matching every selector against every pod.
@@ -147,9 +166,10 @@ pub struct Topology<'a> {
 }
 
 impl<'a> Topology<'a> {
-    pub fn new(fleet: &Fleet<'a>, destinations: &Destinations<'a>, pods: &[&'a Pod]) -> Self {
+    pub fn new(fleet: &'a Fleet<'a>, destinations: &Destinations<'a>, pods: &[&'a Pod]) -> Self {
         let mut topology = Self {
             snapshot: fleet.snapshot,
+            resources: BTreeMap::new(),
             groups: IndexVec::default(),
             group_indexes: HashMap::new(),
             by_label: HashMap::new(),
@@ -161,11 +181,14 @@ impl<'a> Topology<'a> {
         };
         for pod in pods {
             if !topology.rules.contains_key(&pod.profile_key()) {
-                let rules = topology.register(destinations, &pod.profile);
+                let rules = topology.register(destinations, pod, fleet.spread_of(pod));
                 topology.rules.insert(pod.profile_key(), rules);
             }
         }
-        for pod in fleet.state_nodes.iter().flat_map(|node| &node.pods).chain(pods) {
+        let all = fleet.state_nodes.iter().flat_map(|node| &node.pods).chain(pods).copied().chain(fleet.daemons());
+        let mut seen = HashSet::new();
+        for pod in all.filter(|pod| !pod.profile.constraints.anti_affinity.is_empty() && seen.insert(pod.profile_key()))
+        {
             for term in required(&pod.profile.constraints.anti_affinity) {
                 topology.group(destinations, &term.topology_key, GroupMembers::Repelling(&term.pods));
             }
@@ -185,8 +208,13 @@ impl<'a> Topology<'a> {
         }
     }
 
-    fn register(&mut self, destinations: &Destinations<'a>, profile: &'a Profile) -> PodRules {
-        let constraints = &profile.constraints;
+    fn register(&mut self, destinations: &Destinations<'a>, pod: &'a Pod, spreads: &'a [Spread]) -> PodRules {
+        let constraints = &pod.profile.constraints;
+        let virtual_pods = if pod.is_virtual() { VirtualPods::Counted } else { VirtualPods::Ignored };
+        for name in pod.profile.extended.keys() {
+            let group = self.group(destinations, label::HOSTNAME, GroupMembers::Resource(name));
+            self.resources.insert(name, group);
+        }
         let mut rules = PodRules::default();
         // kube-scheduler counts a pod for required affinity only if it matches every required term.
         let all_required: Vec<_> = required(&constraints.affinity).map(|term| &term.pods).collect();
@@ -197,21 +225,33 @@ impl<'a> Topology<'a> {
         };
         for term in &constraints.affinity {
             let selectors = if term.weight.is_none() { all_required.clone() } else { vec![&term.pods] };
-            add(term, Rule::Affinity(self.group(destinations, &term.topology_key, GroupMembers::Selected(selectors))));
+            add(
+                term,
+                Rule::Affinity(self.group(
+                    destinations,
+                    &term.topology_key,
+                    GroupMembers::Selected(selectors, virtual_pods),
+                )),
+            );
         }
         for term in &constraints.anti_affinity {
-            let group = self.group(destinations, &term.topology_key, GroupMembers::Selected(vec![&term.pods]));
+            let group = self.group(
+                destinations,
+                &term.topology_key,
+                GroupMembers::Selected(vec![&term.pods], VirtualPods::Counted),
+            );
             add(term, Rule::AntiAffinity(group));
         }
         preferred.sort_by_key(|(weight, _)| -weight);
         rules.preferred_terms = preferred.into_iter().map(|(_, rule)| rule).collect();
-        for spread in &constraints.spread {
-            let equally_strict = constraints.spread.iter().filter(|other| other.required == spread.required);
+        for spread in spreads {
+            let equally_strict = spreads.iter().filter(|other| other.required == spread.required);
             let members = GroupMembers::Spread {
                 pods: &spread.pods,
                 keys: equally_strict.map(|other| &*other.topology_key).collect(),
                 nodes: constraints.nodes.as_ref().filter(|_| spread.honors_node_affinity),
                 taints: spread.honors_taints.then_some(&constraints.tolerations),
+                virtual_pods,
             };
             let Spread { max_skew, min_domains, .. } = *spread;
             let rule =
@@ -245,9 +285,9 @@ impl<'a> Topology<'a> {
         let members = identity.1.clone();
         self.group_indexes.insert(identity, group);
         let selector = match &members {
-            GroupMembers::Selected(selectors) => selectors.first().copied(),
+            GroupMembers::Selected(selectors, _) => selectors.first().copied(),
             GroupMembers::Spread { pods, .. } | GroupMembers::Repelling(pods) => Some(*pods),
-            GroupMembers::Port(..) => None,
+            GroupMembers::Port(..) | GroupMembers::Resource(_) => None,
         };
         if let Some(selector) = selector {
             self.index_by_label(group, selector);
@@ -315,7 +355,15 @@ impl<'a> Topology<'a> {
         let mut repelled_by = BTreeSet::new();
         for &group in indexed.chain(&self.unindexed) {
             match &self.groups[group].members {
-                GroupMembers::Selected(selectors) if selectors.iter().all(|it| selects(it)) => member_of.insert(group),
+                GroupMembers::Selected(_, VirtualPods::Ignored)
+                | GroupMembers::Spread { virtual_pods: VirtualPods::Ignored, .. }
+                    if profile.owner == Owner::CapacityBuffer =>
+                {
+                    false
+                }
+                GroupMembers::Selected(selectors, _) if selectors.iter().all(|it| selects(it)) => {
+                    member_of.insert(group)
+                }
                 GroupMembers::Spread { pods, .. } if selects(pods) => member_of.insert(group),
                 GroupMembers::Repelling(pods) if selects(pods) => repelled_by.insert(group),
                 _ => false,
@@ -332,12 +380,37 @@ impl<'a> Topology<'a> {
         Membership { member_of: member_of.into_iter().collect(), repelled_by: repelled_by.into_iter().collect() }
     }
 
-    /// The groups that count a pod which already has a node.
-    pub fn groups_counting(&self, pod: &'a Pod) -> Vec<GroupIndex> {
-        let counts = |group: &GroupIndex| {
-            pod.deleted.is_none() || !matches!(self.groups[*group].members, GroupMembers::Spread { .. })
-        };
-        self.membership(pod).member_of.iter().copied().filter(counts).collect()
+    /// Topology spread leaves out a member that is terminating.
+    fn counts(&self, group: GroupIndex, member: &Pod) -> bool {
+        member.deleted.is_none() || !matches!(self.groups[group].members, GroupMembers::Spread { .. })
+    }
+
+    /// Adds the pod to the tally of its node.
+    fn count_on_node(&self, tally: &mut Tally, pod: &'a Pod) {
+        for &group in &self.membership(pod).member_of {
+            if self.groups[group].is_per_node() && self.counts(group, pod) {
+                tally.count_in(group, 1);
+            }
+        }
+        for (group, amount) in self.resources_of(pod) {
+            tally.count_in(group, amount);
+        }
+    }
+
+    pub fn resources_of(&self, pod: &Pod) -> impl Iterator<Item = (GroupIndex, i64)> {
+        pod.profile.extended.iter().filter_map(|(name, amount)| Some((*self.resources.get(&**name)?, *amount)))
+    }
+
+    /// The tally of a node that has these extended resources, and runs these pods.
+    pub fn tally_of(&self, capacity: &NamedAmounts, pods: impl Iterator<Item = &'a Pod>) -> Tally {
+        let mut tally = Tally::default();
+        if !self.groups.is_empty() {
+            for (name, group) in &self.resources {
+                tally.cap(*group, capacity.get(*name).copied().unwrap_or_default());
+            }
+            pods.for_each(|pod| self.count_on_node(&mut tally, pod));
+        }
+        tally
     }
 
     pub fn describe(&self, rule: Rule) -> String {
@@ -366,6 +439,13 @@ pub struct Counts {
 }
 
 impl Counts {
+    /// For a pod that has its node already.
+    pub fn add_pod<'a>(&mut self, topology: &Topology<'a>, pod: &'a Pod, destination: Destination, change: i32) {
+        for group in topology.membership(pod).member_of.iter().filter(|group| topology.counts(**group, pod)) {
+            self.add(topology, slice::from_ref(group), destination, change);
+        }
+    }
+
     pub fn add(&mut self, topology: &Topology, groups: &[GroupIndex], destination: Destination, change: i32) {
         for &group in groups {
             self.totals[group] += change;

@@ -16,7 +16,7 @@ fn verdict(objects: &[Value], pods: &[Value], nodes: &[usize]) -> Result<(), Str
     };
     let planned = pods.iter().zip(nodes.iter().copied()).collect();
     let nodes = ["fsn1", "fsn1", "hel1"].into_iter().enumerate().map(node).collect();
-    Layout { objects, nodes, bound: Vec::new(), planned }.check()
+    Layout { objects, nodes, bound: Vec::new(), planned, default_spread: default_spread() }.check()
 }
 
 #[test]
@@ -56,5 +56,23 @@ fn daemons_limits_and_volumes_are_checked() {
             volumes.extend(bound_volume("default", &claim, location));
         }
         rejects(&volumes, &pods, problem);
+    }
+}
+
+#[test]
+fn extended_resources_the_pods_of_daemon_sets_and_the_default_spread_are_checked() {
+    let fuse = json!({"containers": [{"name": "main", "resources": {"limits": {FUSE: "1"}}}]});
+    let agent = daemon_set(json!({"containers": [container("1m")], "nodeSelector": {HOSTNAME: "node0"}}));
+    let service = object("v1", "Service", "web", json!({"spec": {"selector": {"app": "web"}}}));
+    let cases = [
+        ("too little example.com/fuse", vec![], fuse, [0, 1], None),
+        ("pod affinity", vec![agent.clone()], near("agent", HOSTNAME), [0, 1], Some([0, 0])),
+        ("pod anti-affinity", vec![agent], apart("agent", HOSTNAME), [0, 1], Some([1, 1])),
+        ("topology spread", vec![service], json!({"tolerations": [{"operator": "Exists"}]}), [0, 1], Some([0, 2])),
+    ];
+    for (problem, objects, spec, wrong, right) in cases {
+        let pods = pods("web", 2, "100m", spec);
+        assert!(verdict(&objects, &pods, &wrong).is_err_and(|found| found.contains(problem)), "{problem}");
+        assert_eq!(right.map_or(Ok(()), |right| verdict(&objects, &pods, &right)), Ok(()), "{problem}");
     }
 }

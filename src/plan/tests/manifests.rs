@@ -30,7 +30,7 @@ pub fn pods(app: &str, count: usize, cpu: &str, mut spec: Value) -> Vec<Value> {
 }
 
 pub fn daemon_set(spec: Value) -> Value {
-    let spec = json!({"selector": {}, "template": {"spec": spec}});
+    let spec = json!({"selector": {}, "template": {"metadata": {"labels": {"app": "agent"}}, "spec": spec}});
     object("apps/v1", "DaemonSet", "agent", json!({"metadata": {"namespace": "default"}, "spec": spec}))
 }
 

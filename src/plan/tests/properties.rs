@@ -3,7 +3,7 @@
 use std::{ops::Range, thread};
 
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{generator::workload, scene::Scene};
 
@@ -11,6 +11,11 @@ fn seeds() -> Range<u64> {
     let range = std::env::var("SEEDS").unwrap_or("0..50".to_owned());
     let (first, end) = range.split_once("..").expect("SEEDS is written like 0..5000");
     first.parse().unwrap()..end.parse().unwrap()
+}
+
+/// For every other seed.
+fn with_buffer(seed: u64, objects: Vec<Value>, buffer: [Value; 2]) -> impl Iterator<Item = Value> {
+    objects.into_iter().chain(buffer.into_iter().filter(move |_| seed % 2 == 1))
 }
 
 fn for_every_seed(property: impl Fn(u64) -> Result<(), String> + Sync) {
@@ -39,7 +44,7 @@ fn the_checker_accepts_every_plan() {
     let placed = Mutex::new(0);
     for_every_seed(|seed| {
         let workload = workload(seed);
-        let mut scene = Scene::new(workload.objects);
+        let mut scene = Scene::new(with_buffer(seed, workload.objects, workload.buffer));
         for (number, wave) in workload.waves.into_iter().enumerate() {
             *pods.lock() += wave.len();
             scene.apply(wave);
@@ -58,12 +63,12 @@ fn the_checker_accepts_every_plan() {
 #[test]
 fn planning_again_launches_nothing() {
     let launches_nothing = |scene: &Scene, when: String| match scene.plan().claims.first() {
-        Some(claim) => Err(format!("{when}, a node is launched for {}", claim.pods[0].name)),
+        Some(claim) => Err(format!("{when}, a node is launched for {:?}", claim.pods.first())),
         None => Ok(()),
     };
     for_every_seed(|seed| {
         let workload = workload(seed);
-        let mut scene = Scene::new(workload.objects);
+        let mut scene = Scene::new(with_buffer(seed, workload.objects, workload.buffer));
         for (number, wave) in workload.waves.into_iter().enumerate() {
             scene.apply(wave);
             let plan = scene.store_plan();
@@ -79,7 +84,8 @@ fn planning_again_launches_nothing() {
 fn equal_clusters_get_equal_plans() {
     let outcome = |seed| {
         let workload = workload(seed);
-        let plan = Scene::new(workload.objects.into_iter().chain(workload.waves.concat())).plan();
+        let plan =
+            Scene::new(with_buffer(seed, workload.objects, workload.buffer).chain(workload.waves.concat())).plan();
         let claims = plan.claims.into_iter().map(|planned| (planned.pods.clone(), json!(planned.into_claim("00001"))));
         (plan.refused, Vec::from_iter(claims))
     };

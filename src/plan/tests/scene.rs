@@ -2,16 +2,18 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use sandbox::Object;
 use serde_json::{Value, json};
 
 use super::{
     checker::{
         Layout,
-        rules::{items, name, namespace, text},
+        rules::{items, meets_all, name, namespace, text},
     },
-    generator::{ARCH, CSI_LOCATION, HOSTNAME, REGION, TYPE, ZONE},
+    generator::{ARCH, CSI_LOCATION, HOSTNAME, REGION, TYPE, ZONE, default_spread},
 };
 use crate::{
+    api::{CapacityBuffer, NodeOverlay, scheduler_config::SchedulerConfig},
     cluster::{Cached, pod::Profiles},
     model::fleet::Fleet,
     plan::{
@@ -47,19 +49,24 @@ pub struct Scene {
 pub struct StoredPlan {
     pub claims: Vec<String>,
     pub placements: BTreeMap<String, String>,
+    /// The node of each virtual pod that it found room for.
+    pub buffered: Vec<String>,
 }
 
 impl Scene {
     pub fn new(manifests: impl IntoIterator<Item = Value>) -> Self {
         let types = TYPES.map(|(name, cores, memory, price)| server_type(name, cores, memory, price));
         let mut scene = Self { world: World::new(types.into()), objects: Vec::new(), pods: BTreeMap::new() };
+        let config = json!({"podTopologySpread": {"defaultConstraints": default_spread()}});
+        Arc::make_mut(&mut scene.world.snapshot.policy).scheduler_config =
+            SchedulerConfig::parse(&config.to_string()).unwrap();
         scene.apply(manifests);
         scene
     }
 
     pub fn apply(&mut self, manifests: impl IntoIterator<Item = Value>) {
         use k8s_openapi::api::{apps::v1 as apps, core::v1 as core, storage::v1 as storage};
-        for manifest in manifests {
+        for mut manifest in manifests {
             let plain = name(&manifest).to_owned();
             let key = format!("{}/{}", namespace(&manifest), name(&manifest));
             match text(&manifest["kind"]) {
@@ -70,7 +77,15 @@ impl Scene {
                     continue;
                 }
                 "NodePool" => self.world.set_pool(&plain, manifest["spec"].clone()),
-                "DaemonSet" => self.cache::<apps::DaemonSet>(key, &manifest),
+                "DaemonSet" => {
+                    self.cache::<apps::DaemonSet>(key, &manifest);
+                    // The checker takes the template for a pod.
+                    manifest["spec"]["template"]["metadata"]["namespace"] = namespace(&manifest).into();
+                }
+                "NodeOverlay" => self.cache::<NodeOverlay>(plain, &manifest),
+                "CapacityBuffer" => self.cache::<CapacityBuffer>(key, &manifest),
+                "Service" => self.cache::<core::Service>(key, &manifest),
+                "PodTemplate" => self.cache::<core::PodTemplate>(key, &manifest),
                 "Namespace" => self.cache::<core::Namespace>(plain, &manifest),
                 "PersistentVolume" => self.cache::<core::PersistentVolume>(plain, &manifest),
                 "PersistentVolumeClaim" => self.cache::<core::PersistentVolumeClaim>(key, &manifest),
@@ -96,14 +111,21 @@ impl Scene {
         let snapshot = self.world.snapshot.clone();
         let fleet = Fleet::new(&snapshot);
         let scheduler = Scheduler::new(&fleet, &baseline::unsettled(&fleet));
-        let outcome = Baseline::new(&scheduler).outcome;
+        let Baseline { outcome, buffered, .. } = Baseline::new(&scheduler);
+        let buffered = buffered.on_existing_nodes.iter().map(|(_, node)| fleet[*node].name().to_owned()).collect();
         let on_existing_nodes =
             outcome.on_existing_nodes.iter().map(|(pod, node)| (pod.key(), fleet[*node].name().to_owned()));
-        let mut plan = StoredPlan { claims: Vec::new(), placements: on_existing_nodes.collect() };
+        let mut plan = StoredPlan { claims: Vec::new(), placements: on_existing_nodes.collect(), buffered };
         for node in &outcome.new_nodes {
             let planned = PlannedNodeClaim::new(&self.world.snapshot, node);
             let claim = self.world.store_claim(planned);
-            plan.placements.extend(node.pods.iter().map(|pod| (pod.key(), claim.clone())));
+            for pod in &node.pods {
+                if pod.is_virtual() {
+                    plan.buffered.push(claim.clone());
+                } else {
+                    plan.placements.insert(pod.key(), claim.clone());
+                }
+            }
             plan.claims.push(claim);
         }
         plan
@@ -130,14 +152,27 @@ impl Scene {
         let bound = snapshot.pods.iter().filter_map(|(key, pod)| Some((&self.pods[key], index(pod.node.as_ref()?))));
         let mut layout = Layout {
             objects: &self.objects,
+            default_spread: default_spread(),
             nodes: claims.iter().map(as_planned).collect(),
             bound: bound.collect(),
             planned: plan.placements.iter().map(|(pod, node)| (&self.pods[pod], index(node))).collect(),
         };
         layout.check()?;
+        // The real pods have passed without the virtual ones. Those must still be able to come after them.
+        let templates = self.objects.iter().filter(|it| it["kind"] == "PodTemplate");
+        let spare = templates.map(|it| it["template"].clone().with(json!({"metadata": it["metadata"]}))).next();
+        if let Some(spare) = &spare {
+            let planned = plan.buffered.iter().map(|node| (spare, index(node))).collect();
+            let bound = [&layout.bound[..], &layout.planned].concat();
+            Layout { bound, planned, ..layout.clone() }
+                .check()
+                .map_err(|problem| format!("of the buffer, {problem}"))?;
+        }
         for node in plan.claims.iter().map(|claim| index(claim)) {
             let claim = &claims[node];
-            if layout.planned.iter().all(|(_, other)| *other != node) {
+            if layout.planned.iter().all(|(_, other)| *other != node)
+                && !plan.buffered.iter().any(|it| index(it) == node)
+            {
                 return Err(format!("{} is launched for no pod", name(claim)));
             }
             let allowed = |key: &str| {
@@ -171,8 +206,14 @@ impl Scene {
             labels[key] = value.into();
         }
         let pool = self.objects.iter().rfind(|it| it["kind"] == "NodePool" && labels[POOL] == name(it)).unwrap();
-        let size =
-            |cpu: i64, memory: i64| json!({"cpu": format!("{cpu}m"), "memory": format!("{memory}Mi"), "pods": "110"});
+        let overlays = self.objects.iter().filter(|it| it["kind"] == "NodeOverlay").map(|it| &it["spec"]);
+        let mut overlays: Vec<_> = overlays.filter(|it| meets_all(&labels, &it["requirements"])).collect();
+        overlays.sort_by_key(|it| it["weight"].as_i64());
+        let extended =
+            overlays.iter().flat_map(|it| it["capacity"].as_object()).fold(json!({}), |all, it| all.with(json!(it)));
+        let size = |cpu: i64, memory: i64| {
+            json!({"cpu": format!("{cpu}m"), "memory": format!("{memory}Mi"), "pods": "110"}).with(extended.clone())
+        };
         json!({
             "metadata": {"name": name(claim), "labels": labels},
             "spec": {"taints": pool["spec"]["template"]["spec"]["taints"]},

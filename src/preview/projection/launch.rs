@@ -16,7 +16,7 @@ use crate::{
         fleet::Fleet,
         zone,
     },
-    plan::capacity::allocatable::Sizes,
+    plan::capacity::{allocatable::Sizes, extended::ExtendedResources, overlay::Overlays},
 };
 
 /// Gives each claim a server, unless it has one, and a Ready Node of the predicted size. A claim stays as it is if its
@@ -29,6 +29,8 @@ pub fn initialize<'a>(snapshot: &mut Snapshot, claims: impl IntoIterator<Item = 
         return;
     }
     let fleet = Fleet::new(&before);
+    let overlays = Overlays::new(&before);
+    let mut supplies_by_pool = BTreeMap::new();
     let mut sizes_by_class = BTreeMap::new();
     let ids = before.nodes.values().filter_map(|node| node.server_id);
     let ids = ids.chain(before.claims.values().filter_map(|claim| claim.server_id()));
@@ -38,6 +40,10 @@ pub fn initialize<'a>(snapshot: &mut Snapshot, claims: impl IntoIterator<Item = 
         let server_type = claim.label(label::INSTANCE_TYPE).and_then(|name| before.catalogue.server_type(name));
         let Some(server_type) = server_type else { continue };
         let size = sizes_by_class.entry(class.name()).or_insert_with(|| Sizes::new(&fleet, class)).of(server_type);
+        let supply = before.pool_of(claim).map(|pool| {
+            &*supplies_by_pool.entry(pool.name()).or_insert_with(|| ExtendedResources::new(&fleet, pool, &overlays))
+        });
+        let size = supply.map_or(size, |supply| supply.less_huge_pages(&server_type.name, size));
         let server = before.server_of(claim).cloned().unwrap_or_else(|| {
             last_id = last_id.saturating_add(1);
             server_for(&before, claim, class, server_type, last_id)
@@ -59,6 +65,7 @@ pub fn initialize<'a>(snapshot: &mut Snapshot, claims: impl IntoIterator<Item = 
             ready: true,
             capacity: size.capacity,
             allocatable: size.allocatable,
+            extended: supply.map(|supply| supply.of(&server_type.name)).unwrap_or_default(),
             ..Node::default()
         };
         let mut claim = claim.clone();

@@ -42,6 +42,15 @@ pub fn skipped(start: &Snapshot) -> Snapshot {
     for (name, pool) in &start.pools {
         snapshot.pools.insert(name.clone(), Arc::new(without_waits(&fleet, pool)));
     }
+    // A buffer keeps the room that its schedule asks for now.
+    for buffer in fleet.buffers().iter().filter(|buffer| buffer.changes_at.is_some()) {
+        snapshot.buffers.remove(&buffer.object.key());
+        if !buffer.pods.is_empty() {
+            let mut unscheduled = buffer.object.clone();
+            Arc::make_mut(&mut unscheduled).metadata.annotations = None;
+            snapshot.buffers.insert(unscheduled.key(), unscheduled);
+        }
+    }
     for node in &fleet.state_nodes {
         // A server near its monthly price is replaced when the next month begins, and then it costs as a new one does.
         if let Some(server) = node.server.filter(|_| node.known_price(start).is_some()) {

@@ -21,10 +21,10 @@ async fn request(sandbox: &Sandbox, name: &str, [asker, subject]: [&str; 2], nam
     let kind = json!({"apiVersion": "certificates.k8s.io/v1", "kind": "CertificateSigningRequest"});
     let file =
         sandbox.write_file("request.json", kind.with(json!({"metadata": {"name": name}, "spec": spec})).to_string());
+    // Admission may refuse a kubelet's request in another node's name, so those come from an administrator.
+    let group = if asker == subject { "--as-group=system:nodes" } else { "--as-group=system:masters" };
     let user = format!("--as=system:node:{asker}");
-    sandbox
-        .kubectl(&["create", "--validate=false", &user, "--as-group=system:nodes", "-f", file.to_str().unwrap()])
-        .await;
+    sandbox.kubectl(&["create", "--validate=false", &user, group, "-f", file.to_str().unwrap()]).await;
 }
 
 #[tokio::test]

@@ -25,7 +25,7 @@ async fn check_warns_of_servers_that_would_be_open_outdated_or_unable_to_join() 
     sandbox.apply(deployment(name, 1, "1m", "1Mi").with(template_spec(json!({"containers": [manager]})))).await;
     running(&sandbox, name, 1).await;
 
-    let report = check(&sandbox).await;
+    let report = zimmerer(&sandbox, &["check", "-o", "json", "--api-server-url", "https://10.0.0.2:6443"]).await.json();
     for text in [
         "open: its servers are in no network",
         "open: its servers have a public address and no Hetzner firewall",

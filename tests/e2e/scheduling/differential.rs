@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use sandbox::{
-    generator::{REGION, bound_volume, workload},
+    generator::{REGION, bound_volume, default_spread, workload},
     *,
 };
 use serde_json::{Value, json};
@@ -17,6 +17,13 @@ fn seeds(default: Range<u64>) -> Range<u64> {
     let Ok(seeds) = std::env::var("SEEDS") else { return default };
     let (first, end) = seeds.split_once("..").expect("SEEDS is written like 0..50");
     first.parse().unwrap()..end.parse().unwrap()
+}
+
+/// kube-scheduler and the controller have the same default topology spread.
+async fn start(settings: &[(&str, &str)]) -> (Sandbox, Controller) {
+    let sandbox = Sandbox::builder().binary(BINARY).default_spread(default_spread()).start().await.unwrap();
+    let config = json!({"podTopologySpread": {"defaultConstraints": default_spread()}}).to_string();
+    start_in(sandbox, &[settings, &[("SCHEDULER_CONFIG", &config)]].concat()).await
 }
 
 /// Waits until the API server admits the pod, which needs its namespace's service account.
@@ -113,7 +120,7 @@ async fn expect_agreement(sandbox: &Sandbox, at: &str, excused: impl AsyncFn() -
 }
 
 async fn clear(sandbox: &Sandbox) {
-    for kind in ["NodePool", "DaemonSet", "Pod", "NodeClaim"] {
+    for kind in ["NodePool", "CapacityBuffer", "DaemonSet", "Pod", "NodeClaim"] {
         for object in sandbox.list(kind).await {
             sandbox.delete(kind, &key(&object)).await;
         }
@@ -130,6 +137,7 @@ async fn kube_scheduler_runs_every_planned_pod_and_leaves_no_node_empty() {
     sandbox.apply(european_class()).await;
     for seed in seeds(0..3) {
         let workload = workload(seed);
+        sandbox.kubelets.configure(|settings| settings.extended = workload.extended.clone());
         for object in &workload.objects {
             sandbox.apply(object.clone()).await;
         }
@@ -165,6 +173,7 @@ async fn with_kube_scheduler_racing_it_the_planner_still_comes_to_agree() {
     let disruption = json!({"consolidationPolicy": "WhenEmpty", "consolidateAfter": "0s", "budgets": []});
     for seed in seeds(0..3) {
         let workload = workload(seed);
+        sandbox.kubelets.configure(|settings| settings.extended = workload.extended.clone());
         for object in workload.objects {
             let is_pool = object["kind"] == "NodePool";
             sandbox
@@ -181,4 +190,40 @@ async fn with_kube_scheduler_racing_it_the_planner_still_comes_to_agree() {
         clear(&sandbox).await;
     }
     assert!(!sandbox.hetzner.created().is_empty(), "no pod was planned for");
+}
+
+/// The room that a buffer says it has is real: with the controller gone, kube-scheduler runs that many of its pods.
+#[tokio::test(flavor = "multi_thread")]
+async fn kube_scheduler_runs_as_many_pods_as_a_buffer_has_room_for() {
+    let (sandbox, mut controller) = start(&[]).await;
+    sandbox.apply(european_class()).await;
+    let mut pods_in_all = 0;
+    for seed in seeds(0..3) {
+        let workload = workload(seed);
+        let [template, buffer] = &workload.buffer;
+        for object in workload.objects.iter().chain(&workload.buffer) {
+            sandbox.apply(object.clone()).await;
+        }
+        let namespace = buffer["metadata"]["namespace"].as_str().unwrap();
+        let has_come_to_rest = async || {
+            let are_ready = async |kind| sandbox.list(kind).await.iter().all(|object| object.is("Ready"));
+            passes(&sandbox, &controller, "provisioner", 2).await;
+            are_ready("NodePool").await && are_ready("NodeClaim").await
+        };
+        sandbox.wait_for("the buffer's nodes", has_come_to_rest).await;
+        let explained =
+            crate::commands::zimmerer(&sandbox, &["explain", "cb/spare", "-n", namespace, "-o", "json"]).await;
+        let room: u64 = explained.json()["room"].as_object().unwrap().values().filter_map(Value::as_u64).sum();
+        controller.kill();
+        for index in 0..room {
+            let metadata = json!({"name": format!("spare-{index}"), "namespace": namespace});
+            let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata});
+            submit(&sandbox, &template["template"].clone().with(pod)).await;
+        }
+        expect_agreement(&sandbox, &format!("seed {seed}"), async || 0.0).await;
+        pods_in_all += room;
+        controller.restart().await;
+        clear(&sandbox).await;
+    }
+    assert!(pods_in_all > 0, "no buffer had room");
 }

@@ -1,4 +1,4 @@
-//! Nominations that kube-scheduler's own choices have overtaken.
+//! Plans that kube-scheduler's own choices have overtaken.
 
 use sandbox::{manifests::*, *};
 use serde_json::{Value, json};
@@ -36,9 +36,8 @@ async fn a_nomination_that_can_no_longer_come_true_is_withdrawn_and_its_room_goe
         sandbox.create(database("db-1").with(json!({"spec": {"nodeName": "elsewhere"}}))).await;
     };
     sandbox.without_scheduler(take_it).await;
-    let withdrawal = controller.proxy.hold_before(|request| {
-        request.is("PATCH", "pods/status") && request.body["status"]["nominatedNodeName"].is_null()
-    });
+    let withdrawal =
+        controller.proxy.hold_before(|request| request.is("PATCH", "pods/status") && request.body[3]["value"] == "");
     allow_joins(&sandbox);
     assert_eq!(withdrawal.arrived().await.name(), "db-0");
     assert_eq!(existing(&sandbox, "Pod", "db-0").await["status"]["nominatedNodeName"], node);
@@ -52,4 +51,22 @@ async fn a_nomination_that_can_no_longer_come_true_is_withdrawn_and_its_room_goe
     assert_eq!(super::node_of(&sandbox, "web").await.name(), node);
     assert_eq!(launched_servers(&sandbox, "web"), [node]);
     assert_eq!(controller.metric("karpenter_scheduler_unschedulable_pods_count", &[]).await, 1.0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_whose_pod_never_comes_is_released_with_an_event() {
+    let (sandbox, _controller) = start(&[("PENDING_POD_TIMEOUT", "5s")]).await;
+    hold_joins(&sandbox);
+    sandbox.apply(class("web")).await;
+    sandbox.apply(pool("web", "web")).await;
+    sandbox.create(pod("web", "1", "1Gi")).await;
+    let node = nth_launch(&sandbox, "web", 1).await;
+    let wait_in_vain = async {
+        allow_joins(&sandbox);
+        event_on(&sandbox, &node, "PendingPodTimeout", "no longer waits for pod default/web").await;
+        gone(&sandbox, &node).await;
+        event(&sandbox, "FailedScheduling", "the next server for such pods is launched at").await;
+    };
+    sandbox.without_scheduler(wait_in_vain).await;
+    assert_eq!(launched_servers(&sandbox, "web"), [node]);
 }

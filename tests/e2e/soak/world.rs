@@ -184,11 +184,15 @@ impl World {
             *time < self.protected_at && *write == Write::Node(self.protected.name.clone())
         };
         let writes = recorder.writes(controller).into_iter().filter(|write| !is_registration(write)).collect();
+        // So does powering its server on, once.
+        let mut calls = recorder.calls(sandbox);
+        let power_on = format!("/servers/{}/actions/poweron", self.protected.id);
+        calls.remove(calls.iter().position(|call| call.path == power_on).expect("the server was powered on"));
         History {
             pools: POOLS.into(),
             changes: recorder.changes(),
             servers: recorder.servers(sandbox, &self.deleted_by_hand.borrow()),
-            calls: recorder.calls(sandbox),
+            calls,
             writes,
             squeezes: self.squeezes.borrow().clone(),
             untouchable_servers: self.decoys.iter().copied().chain([self.protected.id]).collect(),

@@ -66,6 +66,8 @@ pub struct Settings {
     pub max_pods: u32,
     /// The share of the advertised memory that Nodes report, in place of the shares seen on real ones.
     pub memory_share: Option<f64>,
+    /// The extended resources that Nodes register with, by server type, as in `{"cx23": {"example.org/fuse": "2"}}`.
+    pub extended: Value,
 }
 
 impl Default for Settings {
@@ -83,6 +85,7 @@ impl Default for Settings {
             reserved_memory_mib: 0,
             max_pods: 110,
             memory_share: None,
+            extended: Value::Null,
         }
     }
 }

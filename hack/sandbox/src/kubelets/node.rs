@@ -53,10 +53,12 @@ pub fn registration(server: &Server, readiness: Readiness, settings: &Settings) 
     addresses.extend(server.networks.iter().map(|network| json!({"type": "InternalIP", "address": network.ip})));
     addresses.extend(server.ipv4.map(|ip| json!({"type": "ExternalIP", "address": ip})));
 
+    let extended = settings.extended[&server.server_type].as_object().cloned().unwrap_or_default();
     let breaks_pods = server.user_data.as_ref().is_some_and(|text| text.contains(super::BREAKS_PODS));
 
     node(&server.name, if server.arm { "arm64" } else { "amd64" }, readiness)
         .with(resources(server.cores, server.memory_gb, server.disk_gb, settings))
+        .with(json!({"status": {"capacity": extended, "allocatable": extended}}))
         .with(json!({
             "metadata": {"annotations": {super::BREAKS_PODS: breaks_pods.then_some("true")}},
             "spec": {"taints": taints, "providerID": settings.registers_provider_id.then(|| provider_id(server))},

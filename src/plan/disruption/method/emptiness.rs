@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::{Method, Objection, pool_of};
 use crate::{
-    api::{Meta, node_pool::BudgetReason, records::Reason},
+    api::{Meta, NodePool, node_pool::BudgetReason, records::Reason},
     model::{
         Snapshot,
         fleet::{Fleet, NodeIndex, StateNode},
@@ -65,13 +65,23 @@ impl Emptiness {
         let node = &pass.fleet[index];
         let pool = node.pool.ok_or(Blocker::NoNodePool)?;
         self.check_node(pass.fleet.snapshot, node)?;
-        if pass.above_minimum(pool) == 0 {
-            return Err(Blocker::MinimumSize { pool: pool.name().to_owned(), minimum: pool.minimum_size() });
-        }
+        let proposal = propose(pass, index, pool)?;
         pass.holds.check(index)?;
         pass.check_budget(pool, Some(BudgetReason::Empty))?;
-        let mut after = pass.simulation().clone();
-        after.remove_node(index);
-        pass.begin(self.reason(), Proposal::new(vec![index], Outcome::default(), after))
+        pass.begin(self.reason(), proposal)
+    }
+}
+
+/// Fails if the empty node is needed all the same, for its pool's minimum size or for a buffer's room.
+pub fn propose<'a>(pass: &Pass<'a>, index: NodeIndex, pool: &NodePool) -> Result<Proposal<'a>, Blocker> {
+    if !pass.size_of(pool).can_spare(&pass.fleet[index]) {
+        return Err(Blocker::MinimumSize { pool: pool.name().to_owned(), minimum: pool.minimum_size() });
+    }
+    let (mut after, mut outcome) = (pass.simulation().clone(), Outcome::default());
+    after.remove_node(index);
+    let virtual_pods = after.virtual_pods_on(index).to_vec();
+    match after.place_on_existing_nodes(virtual_pods, &mut outcome).first() {
+        Some(pod) => Err(Blocker::Buffer(pod.known_as())),
+        None => Ok(Proposal::new(vec![index], outcome, after)),
     }
 }

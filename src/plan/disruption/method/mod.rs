@@ -4,8 +4,9 @@
 //! for replacements, the last check and the drain are the same for all.
 
 pub(super) mod consolidation;
+pub(super) mod daemon_sets;
 mod drift;
-mod emptiness;
+pub(super) mod emptiness;
 mod expiration;
 mod pool_deleted;
 mod repair;
@@ -30,6 +31,7 @@ pub(super) const METHODS: &[&dyn Method] = &[
     // Before drift, as an expired node may have a deadline.
     &expiration::Expiration,
     &drift::DriftMethod,
+    &daemon_sets::DaemonSets,
     &emptiness::Emptiness,
     &consolidation::Consolidation,
 ];

@@ -88,7 +88,7 @@ impl NodeRepair {
             Err(no_room) => {
                 // A dead node serves nobody, so it is better gone if that makes room.
                 let after_deleting = delete_first::after_deleting(pass, index);
-                replacement::find_room(after_deleting, node, pool, Replacement::Ordinary).map_err(|_| no_room)?;
+                replacement::find_room(after_deleting, index, pool, Replacement::Ordinary).map_err(|_| no_room)?;
                 delete_first::propose(pass, index)
             }
         };

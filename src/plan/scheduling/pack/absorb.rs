@@ -15,7 +15,7 @@ struct SpareRoom {
 /// Removes each bin whose items all fit into other bins, and returns the containers that this frees.
 pub fn absorb(containers: &Containers, items: &IndexVec<ItemIndex, &Item>, bins: &mut Vec<Bin>) -> Vec<ContainerIndex> {
     let spare_room = |bin: &Bin| {
-        let mut tally = Tally::default();
+        let mut tally = containers[bin.container].tally.clone();
         for &item in &bin.items {
             tally.add(&items[item].tally, 1);
         }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    ContainerIndex, GroupIndex, Tally,
+    ContainerIndex, GroupIndex,
     problem::{Lot, PackingProblem, Pattern, merge, shares},
 };
 use crate::model::amounts::DIMENSIONS;
@@ -143,7 +143,7 @@ fn fill(problem: &PackingProblem, container: ContainerIndex, lots: &[Lot], first
     });
     let mut fitting: Vec<FittingLot> = fitting.collect();
     let mut free = room;
-    let mut tally = Tally::default();
+    let mut tally = problem.containers[container].tally.clone();
     let mut taken = Vec::<(usize, i64)>::new();
     let mut next = fitting.iter().position(|lot| lot.position == first);
     while let Some(lot) = next.map(|position| &mut fitting[position]) {

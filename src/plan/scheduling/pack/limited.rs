@@ -3,7 +3,7 @@
 //! Items are taken strictly in order, so that the important ones get the room. Each goes where it adds the least to the
 //! price: into spare room, into a bin that changes to a larger container for it, or into a new bin.
 
-use std::{collections::HashSet, rc::Rc};
+use std::{borrow::Cow, collections::HashSet, rc::Rc};
 
 use super::{Bin, ContainerIndex, ContainerLimit, Containers, Item, Items, Tally};
 use crate::model::{Amounts, index::IndexSet};
@@ -60,7 +60,7 @@ fn added_cost(limit: &ContainerLimit, old: Option<ContainerIndex>, new: Containe
 impl LimitedPacking<'_> {
     fn choose(&self, item: &Item) -> Option<BinChoice> {
         let has_room = |open: &OpenBin| {
-            (open.demand + item.demand).fits_in(&self.containers[open.bin.container].room)
+            self.containers[open.bin.container].holds(&(open.demand + item.demand), &open.tally.with(&item.tally, 1))
                 && item.allowed.contains(open.bin.container)
                 && open.tally.admits(&item.tally)
         };
@@ -81,8 +81,9 @@ impl LimitedPacking<'_> {
         }
         let old = open.map(|open| open.bin.container);
         let demand = item.demand + open.map(|open| open.demand).unwrap_or_default();
+        let tally = open.map_or(Cow::Borrowed(&*item.tally), |open| open.tally.with(&item.tally, 1));
         let container = self.usable.iter().copied().find(|&new| {
-            demand.fits_in(&self.containers[new].room)
+            self.containers[new].holds(&demand, &tally)
                 && item.allowed.contains(new)
                 && open.is_none_or(|open| open.allowed.contains(new))
                 && self.limits.iter().all(|limit| added_cost(limit, old, new) <= limit.remaining)

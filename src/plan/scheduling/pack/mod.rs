@@ -35,10 +35,19 @@ pub type Containers = IndexVec<ContainerIndex, Container>;
 pub type Items = IndexVec<ItemIndex, Item>;
 
 /// A type of bin. A packing may use it any number of times.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Container {
     pub price: i64,
     pub room: Amounts,
+    /// What each of its bins starts with.
+    pub tally: Tally,
+}
+
+impl Container {
+    #[inline]
+    pub fn holds(&self, demand: &Amounts, tally: &Tally) -> bool {
+        demand.fits_in(&self.room) && (self.tally.is_empty() || self.tally.admits(tally))
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -1,8 +1,8 @@
 //! A packing problem in the form that the solvers share: equal items merged, useless containers dropped.
 
-use std::{collections::HashMap, rc::Rc};
+use std::{cell::LazyCell, collections::HashMap, rc::Rc};
 
-use super::{Bin, ContainerIndex, Containers, Item, ItemIndex, Items, Tally};
+use super::{Bin, Container, ContainerIndex, Containers, Item, ItemIndex, Items, Tally};
 use crate::model::{
     Amounts,
     amounts::{DIMENSIONS, per_dimension},
@@ -95,7 +95,7 @@ impl<'a> PackingProblem<'a> {
     #[inline]
     pub fn holds(&self, container: ContainerIndex, class: ClassIndex) -> bool {
         let class = &self.classes[class];
-        class.allowed.contains(container) && class.demand.fits_in(&self.containers[container].room)
+        class.allowed.contains(container) && self.containers[container].holds(&class.demand, class.tally)
     }
 
     pub fn price(&self, pattern: &Pattern) -> i64 {
@@ -129,11 +129,19 @@ impl<'a> PackingProblem<'a> {
     /// Moves the pattern into the cheapest container that holds it.
     pub fn shrink(&self, pattern: &mut Pattern) {
         let demand = self.demand(&pattern.lots);
+        let tally = LazyCell::new(|| {
+            let mut tally = Tally::default();
+            pattern.lots.iter().for_each(|lot| tally.add(self.classes[lot.class].tally, lot.count));
+            tally
+        });
         let holds = |container: &&ContainerIndex| {
-            demand.fits_in(&self.containers[**container].room)
+            let Container { room, tally: own, .. } = &self.containers[**container];
+            demand.fits_in(room)
+                && (own.is_empty() || own.admits(&tally))
                 && pattern.lots.iter().all(|lot| self.classes[lot.class].allowed.contains(**container))
         };
-        pattern.container = self.usable.iter().find(holds).copied().unwrap_or(pattern.container);
+        let cheapest = self.usable.iter().find(holds).copied();
+        pattern.container = cheapest.unwrap_or(pattern.container);
     }
 
     /// Hands the items of each class out to the patterns, in order.
@@ -162,6 +170,7 @@ fn undominated(
         let wanted_by: Vec<_> = sets.iter().filter(|set| set.contains(container)).collect();
         let replaces = |&other: &ContainerIndex| {
             containers[container].room.fits_in(&containers[other].room)
+                && containers[container].tally == containers[other].tally
                 && wanted_by.iter().all(|set| set.contains(other))
         };
         if !wanted_by.is_empty() && !kept.iter().any(replaces) {

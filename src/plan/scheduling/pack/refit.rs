@@ -103,7 +103,7 @@ impl<'p> ContainerSetSearch<'p> {
         let mut containers: Vec<ContainerIndex> = problem.by_economy(lots, 0.0).into_iter().filter(is_useful).collect();
         containers.truncate(MOST_CONTAINERS);
         let mut cheapest = vec![[f64::MAX; DIMENSIONS]; containers.len() + 1];
-        for (index, container) in containers.iter().map(|it| problem.containers[*it]).enumerate().rev() {
+        for (index, container) in containers.iter().map(|it| &problem.containers[*it]).enumerate().rev() {
             cheapest[index] =
                 per_dimension(|it| cheapest[index + 1][it].min(container.price as f64 / container.room[it] as f64));
         }
@@ -111,7 +111,7 @@ impl<'p> ContainerSetSearch<'p> {
             if !problem.holds(container, lot.class) {
                 return 0;
             }
-            problem.room_for(*lot, &problem.containers[container].room, &Tally::default())
+            problem.room_for(*lot, &problem.containers[container].room, &problem.containers[container].tally)
         };
         Self {
             problem,
@@ -145,7 +145,7 @@ impl<'p> ContainerSetSearch<'p> {
                 return;
             }
             self.steps -= 1;
-            let container = self.problem.containers[self.containers[index]];
+            let container = &self.problem.containers[self.containers[index]];
             if price + container.price < self.limit {
                 self.chosen.push(index);
                 self.extend(index, uncovered.less(container.room), price + container.price);
@@ -216,7 +216,7 @@ impl<'p> FitSearch<'p> {
                 most_free[index] = most_free[index] + problem.classes[lot.class].demand * lot.count;
             }
         }
-        self.fill(bin, 0, room, &Tally::default(), &most_free)
+        self.fill(bin, 0, room, &problem.containers[container].tally, &most_free)
     }
 
     /// Tries each count of the lot at `index` in this bin, the highest first, and goes on to the next lot.

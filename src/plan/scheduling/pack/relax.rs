@@ -83,7 +83,8 @@ fn round_down(basis: Vec<Pattern>, times: &[f64], wanted: &[Lot]) -> Vec<Pattern
 /// The cheapest way to pack one class by itself.
 fn alone(problem: &PackingProblem, lot: Lot) -> Option<Pattern> {
     let filled = problem.usable.iter().filter(|container| problem.holds(**container, lot.class)).map(|&container| {
-        let count = problem.room_for(lot, &problem.containers[container].room, &Tally::default()).max(1);
+        let count =
+            problem.room_for(lot, &problem.containers[container].room, &problem.containers[container].tally).max(1);
         Pattern { container, lots: vec![Lot { count, ..lot }] }
     });
     filled.min_by_key(|pattern| problem.price(pattern) * 1000 / pattern.lots[0].count)
@@ -107,7 +108,7 @@ fn best_pattern(problem: &PackingProblem, wanted: &[Lot], prices: &ClassPrices, 
         let density = |lot: &Lot| prices[lot.class] / bulk(problem.classes[lot.class].demand, room);
         lots.sort_by(|one, other| density(other).total_cmp(&density(one)));
         let mut knapsack = Knapsack::new(problem, prices, lots, room, best_ratio * price);
-        knapsack.search(0, room, &Tally::default(), 0.0);
+        knapsack.search(0, room, &problem.containers[container].tally, 0.0);
         *steps = steps.saturating_sub(STEPS_PER_KNAPSACK - knapsack.steps + wanted.len());
         if let Some(lots) = knapsack.best {
             best = Some(Pattern { container, lots });

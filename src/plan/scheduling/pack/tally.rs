@@ -1,7 +1,8 @@
 //! Counts the members of groups on one node, and caps how many it may hold.
 //!
 //! Host ports, and anti-affinity and topology spread on the hostname, all come down to this: a pod counts towards some
-//! groups, and caps some groups on its node.
+//! groups, and caps some groups on its node. So do extended resources, of which a pod counts several and the node sets
+//! the cap.
 
 use std::borrow::Cow;
 
@@ -12,13 +13,13 @@ typed_index! {
     pub struct GroupIndex;
 }
 
-const UNCAPPED: i32 = i32::MAX;
+const UNCAPPED: i64 = i64::MAX;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct GroupCount {
     group: GroupIndex,
-    count: i32,
-    cap: i32,
+    count: i64,
+    cap: i64,
 }
 
 /// The counts and caps of one item or one bin, sorted by group.
@@ -40,15 +41,21 @@ impl Tally {
         &mut self.0[index]
     }
 
-    pub fn count(&self, group: GroupIndex) -> i32 {
+    pub fn count(&self, group: GroupIndex) -> i64 {
         self.get(group).count
     }
 
-    pub fn count_in(&mut self, group: GroupIndex) {
-        self.entry(group).count += 1;
+    pub fn count_in(&mut self, group: GroupIndex, amount: i64) {
+        let entry = self.entry(group);
+        entry.count = entry.count.saturating_add(amount);
     }
 
-    pub fn cap(&mut self, group: GroupIndex, cap: i32) {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn cap(&mut self, group: GroupIndex, cap: i64) {
         let entry = self.entry(group);
         entry.cap = entry.cap.min(cap);
     }
@@ -56,7 +63,7 @@ impl Tally {
     pub fn add(&mut self, other: &Self, times: i64) {
         for added in &other.0 {
             let entry = self.entry(added.group);
-            entry.count += added.count * times as i32;
+            entry.count = entry.count.saturating_add(added.count.saturating_mul(times));
             entry.cap = entry.cap.min(added.cap);
         }
     }
@@ -76,10 +83,10 @@ impl Tally {
         let room = other.0.iter().map(|added| {
             let entry = self.get(added.group);
             let cap = entry.cap.min(added.cap);
-            match cap - entry.count {
+            match cap.saturating_sub(entry.count) {
                 ..0 => 0,
                 _ if cap == UNCAPPED || added.count == 0 => i64::MAX,
-                spare => i64::from(spare / added.count),
+                spare => spare / added.count,
             }
         });
         room.min().unwrap_or(i64::MAX)
@@ -93,6 +100,6 @@ impl Tally {
     /// The groups that this both counts in and caps, each with the share of a node that it thereby takes.
     pub fn shares(&self) -> impl Iterator<Item = (GroupIndex, f64)> {
         let capped = self.0.iter().filter(|entry| entry.cap != UNCAPPED && entry.count > 0);
-        capped.map(|entry| (entry.group, f64::from(entry.count) / f64::from(entry.cap.max(1))))
+        capped.map(|entry| (entry.group, entry.count as f64 / entry.cap.max(1) as f64))
     }
 }

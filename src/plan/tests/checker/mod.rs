@@ -17,8 +17,10 @@ pub type PodOnNode<'a> = (&'a Value, usize);
 
 #[derive(Clone, Default)]
 pub struct Layout<'a> {
-    /// Pools, DaemonSets, namespaces and everything about volumes.
+    /// Pools, DaemonSets, Services, namespaces and everything about volumes.
     pub objects: &'a [Value],
+    /// kube-scheduler's `defaultConstraints`.
+    pub default_spread: Value,
     pub nodes: Vec<Value>,
     pub bound: Vec<PodOnNode<'a>>,
     pub planned: Vec<PodOnNode<'a>>,
@@ -35,9 +37,7 @@ impl<'a> Layout<'a> {
     pub fn check_node(&self, index: usize) -> Result<(), String> {
         let node = &self.nodes[index];
         let fail = |problem: String| Err(format!("{problem} on {} {}", name(node), labels(node)));
-        let daemons = self.all("DaemonSet").map(|set| &set["spec"]["template"]);
-        let mut present: Vec<_> =
-            daemons.filter(|pod| wants_node(&pod["spec"], node) && tolerates_node(&pod["spec"], node)).collect();
+        let mut present: Vec<_> = self.daemons_on(index).collect();
         present.extend(self.bound.iter().filter(|(_, node)| *node == index).map(|(pod, _)| *pod));
         for &(pod, _) in self.planned.iter().filter(|(_, node)| *node == index) {
             let spec = &pod["spec"];
@@ -73,6 +73,12 @@ impl<'a> Layout<'a> {
         }
     }
 
+    fn daemons_on(&self, index: usize) -> impl Iterator<Item = &'a Value> {
+        let node = &self.nodes[index];
+        let daemons = self.all("DaemonSet").map(|set| &set["spec"]["template"]);
+        daemons.filter(|pod| wants_node(&pod["spec"], node) && tolerates_node(&pod["spec"], node))
+    }
+
     pub fn check_limits(&self) -> Result<(), String> {
         for pool in self.all("NodePool") {
             let mut total = Resources::new();
@@ -91,11 +97,13 @@ impl<'a> Layout<'a> {
 
     /// Looks for an order in which kube-scheduler would admit every pod. Those that get stuck go first next time.
     pub fn check_neighbours(&self) -> Result<(), String> {
+        let daemons = (0..self.nodes.len()).flat_map(|node| self.daemons_on(node).map(move |pod| (pod, node)));
+        let settled: Vec<PodOnNode> = daemons.chain(self.bound.iter().copied()).collect();
         let mut order = self.planned.clone();
         let mut problem = String::new();
         let mut rng = StdRng::seed_from_u64(0);
         for _ in 0..ORDERS_TRIED {
-            let mut running = self.bound.clone();
+            let mut running = settled.clone();
             let mut waiting = order;
             while let Some(next) = waiting.iter().position(|placed| self.objection(*placed, &running).is_none()) {
                 running.push(waiting.remove(next));
@@ -104,8 +112,8 @@ impl<'a> Layout<'a> {
             let objection = self.objection(stuck, &running).unwrap_or_default();
             problem = format!("{} fails {objection} on {}", name(stuck.0), name(&self.nodes[stuck.1]));
             waiting.shuffle(&mut rng);
-            running[self.bound.len()..].shuffle(&mut rng);
-            waiting.extend(&running[self.bound.len()..]);
+            running[settled.len()..].shuffle(&mut rng);
+            waiting.extend(&running[settled.len()..]);
             order = waiting;
         }
         Err(problem)

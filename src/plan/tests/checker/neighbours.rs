@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
 use super::{Layout, PodOnNode, rules::*};
 
@@ -13,7 +13,7 @@ impl Layout<'_> {
             Some("pod affinity")
         } else if running.iter().any(|other| self.repels(placed, *other) || self.repels(*other, placed)) {
             Some("pod anti-affinity")
-        } else if !hard_spreads(placed.0).all(|spread| self.keeps_skew(spread, placed, running)) {
+        } else if !self.hard_spreads(placed.0).iter().all(|spread| self.keeps_skew(spread, placed, running)) {
             Some("topology spread")
         } else {
             None
@@ -62,8 +62,9 @@ impl Layout<'_> {
 
     fn keeps_skew(&self, spread: &Value, (pod, node): PodOnNode, running: &[PodOnNode]) -> bool {
         let spec = &pod["spec"];
+        let spreads = self.hard_spreads(pod);
         let is_eligible = |index: usize| {
-            hard_spreads(pod).all(|spread| self.domain(index, spread).is_some())
+            spreads.iter().all(|spread| self.domain(index, spread).is_some())
                 && (spread["nodeAffinityPolicy"] == "Ignore" || wants_node(spec, &self.nodes[index]))
                 && (spread["nodeTaintsPolicy"] != "Honor" || tolerates_node(spec, &self.nodes[index]))
         };
@@ -88,9 +89,18 @@ impl Layout<'_> {
         let least = counts.values().min().filter(|_| has_enough_domains).unwrap_or(&0);
         here + u64::from(is_counted(pod)) - least <= spread["maxSkew"].as_u64().unwrap()
     }
-}
 
-fn hard_spreads(pod: &Value) -> impl Iterator<Item = &Value> {
-    let spreads = items(&pod["spec"]["topologySpreadConstraints"]).iter();
-    spreads.filter(|spread| spread["whenUnsatisfiable"] == "DoNotSchedule")
+    /// A pod that declares none gets the default ones, if a Service selects it.
+    fn hard_spreads(&self, pod: &Value) -> Vec<Value> {
+        let mut spreads = items(&pod["spec"]["topologySpreadConstraints"]).to_vec();
+        let services = self.all("Service").filter(|service| namespace(service) == namespace(pod));
+        let selectors = services.map(|service| &service["spec"]["selector"]).filter(|it| has_all(labels(pod), it));
+        let selector: Map<String, Value> = selectors.flat_map(|it| it.as_object().unwrap().clone()).collect();
+        if spreads.is_empty() && !selector.is_empty() {
+            spreads = items(&self.default_spread).to_vec();
+            spreads.iter_mut().for_each(|spread| spread["labelSelector"] = json!({"matchLabels": selector}));
+        }
+        spreads.retain(|spread| spread["whenUnsatisfiable"] == "DoNotSchedule");
+        spreads
+    }
 }

@@ -135,8 +135,15 @@ pub fn tolerates_node(spec: &Value, node: &Value) -> bool {
     let is_tolerated = |taint: &Value| {
         items(&spec["tolerations"]).iter().any(|toleration| {
             let agrees = |field: &str| text(&toleration[field]).is_empty() || toleration[field] == taint[field];
-            let any_value = toleration["operator"] == "Exists";
-            agrees("key") && agrees("effect") && (any_value || text(&toleration["value"]) == text(&taint["value"]))
+            let [own, its] = [toleration, taint].map(|it| text(&it["value"]));
+            let order = its.parse::<i64>().ok().zip(own.parse::<i64>().ok()).map(|(its, own)| its.cmp(&own));
+            let value_agrees = match text(&toleration["operator"]) {
+                "Exists" => true,
+                "Gt" => order.is_some_and(|order| order.is_gt()),
+                "Lt" => order.is_some_and(|order| order.is_lt()),
+                _ => own == its,
+            };
+            agrees("key") && agrees("effect") && value_agrees
         })
     };
     items(&node["spec"]["taints"]).iter().all(|taint| taint["effect"] == "PreferNoSchedule" || is_tolerated(taint))

@@ -12,6 +12,7 @@ use crate::{
         span,
     },
     model::fleet::{Fleet, StateNode},
+    plan::capacity::overlay::Overlays,
 };
 
 /// A cancelled attempt evicted nothing, so it is repeated about hourly at the slowest.
@@ -53,6 +54,7 @@ fn is_consolidating(fleet: &Fleet, pool: &NodePool) -> bool {
 /// How things stand now.
 fn describe(fleet: &Fleet, pool: &NodePool) -> ConsolidationBackoff {
     let snapshot = fleet.snapshot;
+    let overlays = Overlays::new(snapshot);
     let is_staying = |node: &&StateNode| !node.is_deleting();
     let names: Vec<&str> = fleet.in_pool(pool).filter(is_staying).map(StateNode::name).collect();
     let pods = snapshot.pods.values().filter(|pod| pod.deleted.is_none() && !pod.belongs_to_node());
@@ -60,7 +62,7 @@ fn describe(fleet: &Fleet, pool: &NodePool) -> ConsolidationBackoff {
         at: snapshot.now,
         nodes: hash::sha256(names.join(","))[..8].to_owned(),
         workload: pods.fold(0, |sum: u32, pod| sum.wrapping_add(pod.shape())),
-        lowest_cost: fleet.state_nodes.iter().filter(is_staying).filter_map(|node| node.price(snapshot)).sum(),
+        lowest_cost: fleet.state_nodes.iter().filter(is_staying).map(|node| overlays.price_or_zero(node)).sum(),
         doublings: 0,
     }
 }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use self::search::{SHORTLIST, Saving, Search, Wastes};
-use super::{Method, Objection, WhenPodsDoNotFit, pool_of};
+use super::{Method, Objection, WhenPodsDoNotFit, emptiness, pool_of};
 use crate::{
     api::{Meta, NodePool, Price, node_pool::BudgetReason, records::Reason},
     model::{
@@ -37,10 +37,12 @@ impl Method for Consolidation {
     }
 
     fn candidates(&self, fleet: &Fleet) -> Vec<NodeIndex> {
+        // An empty node that has to stay may be larger than it has to be.
+        let may_be_kept = |pool: &NodePool| pool.minimum_size() > 0 || fleet.virtual_pods().next().is_some();
         fleet.indexes_where(|node| {
             node.pool.is_some_and(consolidates)
                 && node.is_serving()
-                && !node.is_empty()
+                && (!node.is_empty() || node.pool.is_some_and(may_be_kept))
                 && is_consolidatable(fleet.snapshot, node)
         })
     }
@@ -51,7 +53,8 @@ impl Method for Consolidation {
             return;
         }
         let fleet = pass.fleet;
-        let removed_later = fleet.indexes_where(|node| may_be_removed_later(fleet.snapshot, node));
+        let mut removed_later = fleet.indexes_where(|node| may_be_removed_later(fleet.snapshot, node));
+        removed_later.retain(|index| !is_kept_empty(pass, *index));
         let wastes = Wastes::new(pass, candidates, &removed_later);
         for pool in fleet.snapshot.pools.values() {
             self.consolidate_pool(pass, pool, candidates, &wastes);
@@ -93,7 +96,11 @@ impl Consolidation {
         let mut candidates = candidates.to_vec();
         candidates.retain(|&index| {
             let node = &fleet[index];
-            node.is_in(pool) && !node.has_drifted() && !pass.is_nominated(index) && !pass.has_begun(index)
+            node.is_in(pool)
+                && !node.has_drifted()
+                && !pass.is_nominated(index)
+                && !pass.has_begun(index)
+                && (!node.is_empty() || is_kept_empty(pass, index))
         });
         candidates.retain(|&index| {
             let Err(blocker) = pass.holds.check(index) else { return true };
@@ -163,4 +170,9 @@ fn propose<'a>(pass: &Pass<'a>, saving: Saving<'a>) -> Proposal<'a> {
 fn may_be_removed_later(snapshot: &Snapshot, node: &StateNode) -> bool {
     let Some(pool) = node.pool else { return false };
     if node.is_empty() { removes_empty_nodes(pool) } else { consolidates(pool) && !is_consolidatable(snapshot, node) }
+}
+
+fn is_kept_empty(pass: &Pass, index: NodeIndex) -> bool {
+    let node = &pass.fleet[index];
+    node.is_empty() && node.pool.is_some_and(|pool| emptiness::propose(pass, index, pool).is_err())
 }

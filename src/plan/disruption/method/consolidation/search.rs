@@ -23,7 +23,7 @@ pub struct Wastes {
 
 impl Wastes {
     pub fn new(pass: &Pass, candidates: &[NodeIndex], removed_later: &[NodeIndex]) -> Self {
-        let with_waste = |index: &NodeIndex| (*index, waste(pass, &pass.fleet[*index]));
+        let with_waste = |index: &NodeIndex| (*index, waste(pass, *index));
         Self {
             of_candidates: candidates.iter().map(with_waste).collect(),
             of_nodes_removed_later: removed_later.iter().map(with_waste).collect(),
@@ -35,13 +35,17 @@ impl Wastes {
     }
 }
 
-fn waste(pass: &Pass, node: &StateNode) -> i64 {
-    let Some(price) = node.known_price(pass.fleet.snapshot) else { return 0 };
-    let needed = pass.simulation().least_price(node.movable_pods().map(|pod| pod.requests).sum());
+fn known_price(pass: &Pass, node: &StateNode) -> Option<Price> {
+    Some(pass.overlays.price_of(node, node.known_price(pass.fleet.snapshot)?))
+}
+
+fn waste(pass: &Pass, index: NodeIndex) -> i64 {
+    let Some(price) = known_price(pass, &pass.fleet[index]) else { return 0 };
+    let needed = pass.simulation().least_price(pass.simulation().pods_to_move(index).map(|pod| pod.requests).sum());
     1000 - needed.0.saturating_mul(1000) / price.0.max(1)
 }
 
-/// Nodes that can go for less than they cost. All prices are hourly.
+/// Nodes that can go for less than they cost. All prices are hourly, and as overlays have them.
 pub struct Saving<'a> {
     pub nodes: Vec<NodeIndex>,
     /// Where their pods go.
@@ -114,7 +118,7 @@ impl<'a> Search<'_, 'a> {
         let nodes = || indexes.iter().map(|index| &fleet[*index]);
         let percent = snapshot.class(self.pool.class_name())?.spec.scale_down.min_savings_percent;
         let less_min_savings = |price: Price| Price(price.0 - (price.0.saturating_mul(percent.into()) / 100).max(1));
-        let known_price: Option<Price> = nodes().map(|node| node.known_price(snapshot)).sum();
+        let known_price: Option<Price> = nodes().map(|node| known_price(self.pass, node)).sum();
 
         let mut simulation = self.pass.simulation().clone();
         for index in indexes {
@@ -128,10 +132,10 @@ impl<'a> Search<'_, 'a> {
         simulation.effort = effort;
         simulation.max_useful_price = Some(known_price.map(less_min_savings).unwrap_or_default());
         let mut outcome = Outcome::default();
-        simulation.place(nodes().flat_map(StateNode::movable_pods).collect(), &mut outcome);
-        let replacements = outcome.new_nodes.iter().filter(|node| node.option.is_in(self.pool)).count();
+        let pods = indexes.iter().flat_map(|index| self.pass.simulation().pods_to_move(*index));
+        simulation.place(pods.collect(), &mut outcome);
         if !outcome.unplaced.is_empty()
-            || indexes.len().saturating_sub(replacements) > self.pass.above_minimum(self.pool)
+            || self.pass.size_of(self.pool).make_up_for(nodes(), &mut simulation, &mut outcome.new_nodes).is_err()
         {
             return None;
         }
@@ -139,7 +143,7 @@ impl<'a> Search<'_, 'a> {
         // A plain deletion saves money at any price. A replacement is only safe if we know what we pay now.
         let is_deletion = outcome.new_nodes.is_empty();
         let price_before =
-            if is_deletion { nodes().filter_map(|node| node.price(snapshot)).sum() } else { known_price? };
+            if is_deletion { nodes().map(|node| self.pass.overlays.price_or_zero(node)).sum() } else { known_price? };
         let price_after: Price = outcome.new_nodes.iter().map(NewNode::price).sum();
         let max_price = less_min_savings(price_before);
         if !is_deletion && price_after > max_price {
@@ -156,6 +160,6 @@ impl<'a> Search<'_, 'a> {
             }
             return None;
         }
-        worth::is_balanced(fleet, self.pool, &saving).then_some(saving)
+        worth::is_balanced(self.pass, self.pool, &saving).then_some(saving)
     }
 }
