@@ -59,16 +59,6 @@ fn halve(case: &Case, budget: &str) -> Consolidated {
         // Nothing happens between two decisions, so a quiet fleet is looked at less often.
         if model.tick(Duration::from_secs(10).max((elapsed - settled) / 4)) {
             settled = elapsed;
-            if std::env::var("TRACE").is_ok_and(|it| it == case.name) {
-                eprintln!(
-                    "{budget} {}m nodes {} cost {:.3} ev {} {:?}",
-                    elapsed.as_secs() / 60,
-                    model.world.snapshot.claims.len(),
-                    model.world.hourly_cost() / fresh,
-                    model.evictions,
-                    model.world.snapshot.pools["default"].metadata.annotations
-                );
-            }
         }
     }
     assert!(model.world.snapshot.pods.values().all(|pod| pod.node.is_some()), "{} has pods without a node", case.name);

@@ -1,7 +1,7 @@
 //! Nominates pods to the new nodes that they were planned for, and then opens those nodes.
 //! Also makes room on those nodes for the DaemonSets that other pods were quicker than.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, future::join_all, stream};
 use tokio::time::timeout;
@@ -25,6 +25,9 @@ use crate::{
 };
 
 const NAME: &str = "steering";
+const MOST_CHECKS: usize = 3;
+/// Enough for kube-scheduler's watch and ours to show a write.
+const WATCH_DELAY: Duration = Duration::from_millis(100);
 
 pub async fn run(context: Arc<Context>) {
     loop {
@@ -38,13 +41,27 @@ pub async fn run(context: Arc<Context>) {
             context.steer_due.notified().await;
             continue;
         }
-        let Steering { nominations, open } = context.decide(NAME, steering::plan).await;
-        nominate(&context, &nominations).await;
+        let open = nominate_until_it_holds(&context).await;
         let outcomes = join_all(open.iter().map(|node| release(&context, node))).await;
         if outcomes.contains(&Err(Failed::Outright)) {
             tokio::time::sleep(worker::RETRY).await;
         }
         _ = timeout(worker::RETRY, context.steer_due.notified()).await;
+    }
+}
+
+/// kube-scheduler clears the nomination of a pod that it tries while the node is still closed, so lost ones are written
+/// again. Returns the nodes to open.
+async fn nominate_until_it_holds(context: &Context) -> Vec<Node> {
+    let mut checks_left = MOST_CHECKS;
+    loop {
+        let Steering { nominations, open } = context.decide(NAME, steering::plan).await;
+        nominate(context, &nominations).await;
+        if nominations.is_empty() || checks_left == 0 {
+            return open;
+        }
+        checks_left -= 1;
+        tokio::time::sleep(WATCH_DELAY).await;
     }
 }
 

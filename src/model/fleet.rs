@@ -1,11 +1,8 @@
 //! Claims, Nodes, servers and pods, joined into one list of nodes.
 
-use std::{
-    cell::OnceCell,
-    collections::{BTreeMap, HashMap},
-    ops::Index,
-};
+use std::{cell::OnceCell, collections::BTreeMap, ops::Index};
 
+use foldhash::{HashMap, HashMapExt};
 use jiff::Timestamp;
 
 use super::{

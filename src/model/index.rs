@@ -128,10 +128,6 @@ impl<I: TypedIndex> IndexSet<I> {
         self.0.remove(index.position());
     }
 
-    pub fn remove_below(&mut self, end: I) {
-        self.0.remove_range(..end.position());
-    }
-
     pub fn count(&self) -> usize {
         self.0.count_ones(..)
     }

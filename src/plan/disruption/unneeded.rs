@@ -51,8 +51,10 @@ pub fn plan(pass: &Pass, simulated: &[NodeIndex]) -> Vec<Retaint> {
     let consolidating = reasons.chain(pass.begun()).filter(|(_, reason)| *reason == Reason::Underutilized);
     let consolidating: Vec<&str> = consolidating.filter_map(|(node, _)| node.pool).map(Meta::name).collect();
     let is_consolidating = |node: &StateNode| node.pool.is_some_and(|pool| consolidating.contains(&pool.name()));
+    let may_be_unneeded = |node: &StateNode| is_consolidating(node) || lingers(snapshot, node);
 
     let mut nodes: Vec<NodeIndex> = simulated.iter().copied().filter(|index| !pass.has_begun(*index)).collect();
+    nodes.retain(|index| fleet[*index].unneeded_since().is_some() || may_be_unneeded(&fleet[*index]));
     nodes.sort_by_cached_key(|index| order_of_going(pass, &fleet[*index]));
     let mut simulation = pass.simulation().clone();
     simulation.exclude_nodes(|_, node| node.has_drifted());
@@ -62,7 +64,7 @@ pub fn plan(pass: &Pass, simulated: &[NodeIndex]) -> Vec<Retaint> {
     for index in nodes {
         let node = &fleet[index];
         let size = node.pool.map(|pool| sizes.entry(pool.name()).or_insert_with(|| pass.size_of(pool).clone()));
-        let mut is_unneeded = (lingers(snapshot, node) || is_consolidating(node))
+        let mut is_unneeded = may_be_unneeded(node)
             && !pass.is_nominated(index)
             && !receivers.contains(&index)
             && may_go(snapshot, node)

@@ -106,7 +106,7 @@ fn plan_once(snapshot: &Snapshot) -> (Provision, Vec<PoolAnnotation>) {
         let reasons = Arc::from(reasons);
         refused.extend(pods.iter().map(|pod| (pod.reference(), Arc::clone(&reasons))));
     }
-    let claims = outcome.new_nodes.iter().map(|node| PlannedNodeClaim::new(snapshot, node)).collect();
+    let claims = PlannedNodeClaim::all(snapshot, &outcome.new_nodes);
     let provision = Provision { claims, annotations, refused, short, stale_nominations, buffers, overlays: Vec::new() };
     (provision, failed_launch::records(&fleet, &in_progress))
 }

@@ -1,6 +1,9 @@
 //! Turns a planned node into the NodeClaim that asks for it.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeSet, HashMap},
+    ptr,
+};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
@@ -39,33 +42,40 @@ pub struct PlannedNodeClaim {
 
 impl PlannedNodeClaim {
     pub fn new(snapshot: &Snapshot, node: &NewNode) -> Self {
-        let pool = node.option.pool;
-        let offering = &node.option.offering;
-        let template = &pool.spec.template;
-        let spec = NodeSpec { requirements: requirements(node), ..template.spec.clone() };
-        let mut resources = ClaimResources { requests: node.requests.to_quantities() };
-        for (name, amount) in node.extended_requests() {
-            resources.requests.insert(name.clone(), extended::quantity(&name, amount));
-        }
-        let mut claim = NodeClaim::new("", ClaimSpec { node: spec, resources });
+        Self::completed(snapshot, claim_without_pods(snapshot, node), node)
+    }
 
-        let mut all_labels = node.option.chosen_labels.clone();
-        all_labels.extend(offering.labels.clone());
-        all_labels.extend(labels([(label::POOL, pool.name()), (label::CLASS, offering.class.name())]));
-        let mut annotations = template.metadata.annotations.clone();
-        annotations.extend(hash::POOL.stamp(&pool.spec));
-        annotations.extend(offering_annotations(offering));
+    /// A large plan has many nodes of few kinds, so what does not depend on their pods is worked out once for each kind.
+    pub fn all(snapshot: &Snapshot, nodes: &[NewNode]) -> Vec<Self> {
+        let mut by_option: HashMap<_, Vec<(&NewNode, NodeClaim)>> = HashMap::new();
+        let planned = |node| {
+            let node: &NewNode = node;
+            let known = by_option.entry(ptr::from_ref(node.option)).or_default();
+            let is_alike = |other: &NewNode| {
+                other
+                    .alternatives
+                    .iter()
+                    .map(|it| ptr::from_ref(*it))
+                    .eq(node.alternatives.iter().map(|it| ptr::from_ref(*it)))
+                    && other.relaxed_min_values == node.relaxed_min_values
+            };
+            let position = known.iter().position(|(other, _)| is_alike(other)).unwrap_or_else(|| {
+                known.push((node, claim_without_pods(snapshot, node)));
+                known.len() - 1
+            });
+            Self::completed(snapshot, known[position].1.clone(), node)
+        };
+        nodes.iter().map(planned).collect()
+    }
+
+    fn completed(snapshot: &Snapshot, mut claim: NodeClaim, node: &NewNode) -> Self {
+        let requests = &mut claim.spec.resources.requests;
+        *requests = node.requests.to_quantities();
+        for (name, amount) in node.extended_requests() {
+            requests.insert(name.clone(), extended::quantity(&name, amount));
+        }
+        let annotations = claim.metadata.annotations.get_or_insert_default();
         annotations.insert(annotation::PLANNED_FOR.to_owned(), format_reservations(&node.pods));
-        if node.relaxed_min_values {
-            annotations.insert(annotation::MIN_VALUES_RELAXED.to_owned(), "true".to_owned());
-        }
-        if expires_too_soon(snapshot, pool) {
-            annotations.insert(annotation::FOLLOWS_EXPIRY.to_owned(), "true".to_owned());
-        }
-        claim.metadata.labels = Some(all_labels);
-        claim.metadata.annotations = Some(annotations);
-        claim.metadata.finalizers = Some(vec![TERMINATION_FINALIZER.to_owned()]);
-        claim.metadata.owner_references = owned_by(pool);
         Self {
             claim,
             purchase: purchase::of(snapshot, node),
@@ -104,6 +114,32 @@ impl PlannedNodeClaim {
         let prefix = self.label(label::POOL).chars().take(LONGEST_PREFIX).map(|c| if c == '.' { '-' } else { c });
         format!("{}-{suffix}", prefix.collect::<String>())
     }
+}
+
+fn claim_without_pods(snapshot: &Snapshot, node: &NewNode) -> NodeClaim {
+    let pool = node.option.pool;
+    let offering = &node.option.offering;
+    let template = &pool.spec.template;
+    let spec = NodeSpec { requirements: requirements(node), ..template.spec.clone() };
+    let mut claim = NodeClaim::new("", ClaimSpec { node: spec, resources: ClaimResources::default() });
+
+    let mut all_labels = node.option.chosen_labels.clone();
+    all_labels.extend(offering.labels.clone());
+    all_labels.extend(labels([(label::POOL, pool.name()), (label::CLASS, offering.class.name())]));
+    let mut annotations = template.metadata.annotations.clone();
+    annotations.extend(hash::POOL.stamp(&pool.spec));
+    annotations.extend(offering_annotations(offering));
+    if node.relaxed_min_values {
+        annotations.insert(annotation::MIN_VALUES_RELAXED.to_owned(), "true".to_owned());
+    }
+    if expires_too_soon(snapshot, pool) {
+        annotations.insert(annotation::FOLLOWS_EXPIRY.to_owned(), "true".to_owned());
+    }
+    claim.metadata.labels = Some(all_labels);
+    claim.metadata.annotations = Some(annotations);
+    claim.metadata.finalizers = Some(vec![TERMINATION_FINALIZER.to_owned()]);
+    claim.metadata.owner_references = owned_by(pool);
+    claim
 }
 
 /// Five hexadecimal digits, as installers recognise an autoscaler's nodes by those. The odd factor makes neighbours

@@ -13,8 +13,10 @@ use crate::{
 
 pub fn of(snapshot: &Snapshot, node: &NewNode) -> Purchase {
     let mut counts = BTreeMap::new();
-    for pod in &node.pods {
-        *counts.entry(pod.known_as()).or_default() += 1;
+    for alike in
+        node.pods.chunk_by(|one, other| one.profile.workload.is_some() && one.profile_key() == other.profile_key())
+    {
+        *counts.entry(alike[0].known_as()).or_default() += alike.len();
     }
     let mut workloads: Vec<(_, usize)> = counts.into_iter().collect();
     workloads.sort_by_key(|(_, pods)| Reverse(*pods));

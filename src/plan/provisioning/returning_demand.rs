@@ -5,7 +5,10 @@ use std::time::Duration;
 use super::PoolAnnotation;
 use crate::{
     api::{
-        Meta, NodeClaim, NodePool, condition::Cause, names::annotation, records::Reason,
+        Meta, NodeClaim, NodePool,
+        condition::Cause,
+        names::annotation,
+        records::{ConsolidationBackoff, Reason},
         spending_records::PaidHourRecord,
     },
     model::{
@@ -41,11 +44,9 @@ pub fn paying_twice(fleet: &Fleet, new_nodes: &[NewNode]) -> Vec<PoolAnnotation>
     let snapshot = fleet.snapshot;
     let mut records = Vec::new();
     for pool in snapshot.pools.values() {
-        // The pods that a consolidation has evicted are no new demand.
-        let is_consolidating = || fleet.in_pool(pool).any(|it| it.disruption_reason() == Some(Reason::Underutilized));
         if new_nodes.iter().any(|node| is_for_pending_pods(node, pool))
             && let Some(record) = open_record(snapshot, pool).filter(|record| snapshot.now < record.paid_until)
-            && !is_consolidating()
+            && !is_consolidating(fleet, pool)
         {
             let record = PaidHourRecord { paid_twice_at: Some(snapshot.now), ..record };
             let note = Some(Cause::new("HoldingPaidHours", HOLDING));
@@ -53,6 +54,21 @@ pub fn paying_twice(fleet: &Fleet, new_nodes: &[NewNode]) -> Vec<PoolAnnotation>
         }
     }
     records
+}
+
+/// The pods that a consolidation has evicted are no new demand, even once their node is gone.
+fn is_consolidating(fleet: &Fleet, pool: &NodePool) -> bool {
+    let snapshot = fleet.snapshot;
+    fleet.in_pool(pool).any(|node| node.disruption_reason() == Some(Reason::Underutilized))
+        || ConsolidationBackoff::of(pool).is_some_and(|last| {
+            !snapshot.has_passed(last.at, snapshot.policy.disruption_timeout()) && last.workload == workload(snapshot)
+        })
+}
+
+/// It changes when pods come or go, and not when they move.
+pub fn workload(snapshot: &Snapshot) -> u32 {
+    let pods = snapshot.pods.values().filter(|pod| pod.deleted.is_none() && !pod.belongs_to_node());
+    pods.fold(0, |sum, pod| sum.wrapping_add(pod.shape()))
 }
 
 fn is_for_pending_pods(node: &NewNode, pool: &NodePool) -> bool {

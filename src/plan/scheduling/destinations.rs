@@ -102,8 +102,8 @@ impl<'a> Destinations<'a> {
     }
 
     /// The same launch option in another location.
-    pub fn in_location(&self, option: OptionIndex, location: &str) -> Option<OptionIndex> {
-        self.across_locations[option].iter().copied().find(|other| self.options[*other].offering.location == location)
+    pub fn in_location(&self, option: OptionIndex, location: usize) -> Option<OptionIndex> {
+        self.across_locations[option].iter().copied().find(|other| self.options[*other].location == location)
     }
 
     fn as_option(&self, destination: Destination) -> Option<OptionIndex> {

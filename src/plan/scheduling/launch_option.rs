@@ -37,6 +37,8 @@ typed_index! {
 pub struct LaunchOption<'a> {
     pub(super) index: OptionIndex,
     pub(super) template: TemplateIndex,
+    /// The position of its location in the class's list, which is quicker to compare than the name.
+    pub(super) location: usize,
     pub pool: &'a NodePool,
     pub offering: Offering<'a>,
     /// The values chosen for the labels that the pool's requirements leave open.
@@ -97,6 +99,7 @@ pub fn all<'a>(
                     // It is set once the options are sorted.
                     index: OptionIndex::default(),
                     template: TemplateIndex::at(earlier_templates + position),
+                    location: class.spec.locations.iter().position(|it| it == offering.location).unwrap_or_default(),
                     pool,
                     offering: offering.clone(),
                     chosen_labels: chosen_labels.clone(),

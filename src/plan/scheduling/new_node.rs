@@ -138,27 +138,27 @@ impl<'a> Simulation<'a> {
         let destinations = &self.scheduler.destinations;
         let options = &destinations.options;
         let option = &options[chosen];
-        let location = option.offering.location;
-        let here = self.substitutes(chosen, allowed, demand).filter(|it| options[*it].offering.location == location);
+        let location = option.location;
+        let here = self.substitutes(chosen, allowed, demand).filter(|it| options[*it].location == location);
         let mut here: Vec<OptionIndex> = here.take(MOST_SERVER_TYPES).collect();
         if !here.contains(&chosen) {
             here.push(chosen);
         }
         let mut alternatives = here.clone();
         // A claim lists types and locations separately, so another location qualifies only if every type suits there.
-        for elsewhere in option.offering.class.spec.locations.iter().filter(|other| *other != location) {
+        for elsewhere in (0..option.offering.class.spec.locations.len()).filter(|other| *other != location) {
             let there: Vec<_> = here.iter().filter_map(|it| destinations.in_location(*it, elsewhere)).collect();
             let suits = |it: &OptionIndex| allowed.contains(*it) && demand.fits_in(&options[*it].room);
             if there.iter().all(|it| suits(it) || options[*it].offering.sold_out) {
                 alternatives.extend(there.into_iter().filter(suits));
             }
         }
-        alternatives.sort_unstable();
+        // They come as one sorted run for each location, which the stable sort merges.
+        alternatives.sort();
         let alternatives: Vec<_> = alternatives.into_iter().map(|it| &options[it]).collect();
         let cheaper = allowed.iter().take_while(|it| *it < chosen).map(|it| &options[it]);
-        let is_smaller = |it: &&LaunchOption| {
-            it.template == option.template && it.offering.location == location && !demand.fits_in(&it.room)
-        };
+        let is_smaller =
+            |it: &&LaunchOption| it.template == option.template && it.location == location && !demand.fits_in(&it.room);
         NewNode {
             next_smaller: cheaper.filter(is_smaller).last(),
             option,

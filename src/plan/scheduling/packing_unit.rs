@@ -7,7 +7,7 @@ use super::{
     caps::CapBalance,
     destinations::Destination,
     launch_option::{OptionIndex, OptionSet},
-    pack::{self, Bin, ContainerLimit, Effort, Item, ItemIndex, Items},
+    pack::{self, Bin, ContainerLimit, Item, ItemIndex, Items},
     requirements::{PodRequest, PodRequirements},
 };
 use crate::{
@@ -126,8 +126,14 @@ impl<'a> Simulation<'a> {
     fn pack_by_weight(&mut self, units: &PackingUnits<'a>) -> Vec<Bin> {
         let scheduler = self.scheduler;
         let weight = |option: OptionIndex| scheduler.destinations.options[option].weight();
-        let is_too_expensive = |most| self.least_price(units.iter().map(|unit| unit.item.demand).sum()) > most;
-        let effort = if self.max_useful_price.is_some_and(is_too_expensive) { Effort::NONE } else { self.effort };
+        let may_be_useful = |most: Price| {
+            let containers = self.launchable.iter().map(|option| &scheduler.containers[option]);
+            pack::may_cover(containers, units.iter().map(|unit| unit.item.demand).sum(), most.0)
+        };
+        self.is_too_expensive = !units.is_empty() && !self.max_useful_price.is_none_or(may_be_useful);
+        if units.is_empty() || self.is_too_expensive {
+            return Vec::new();
+        }
         let launchable: Vec<OptionIndex> = self.launchable.iter().collect();
         let mut waiting: Vec<UnitIndex> = units.indexes().collect();
         let mut bins = Vec::new();
@@ -137,7 +143,7 @@ impl<'a> Simulation<'a> {
             }
             let nodes_left = self.max_new_nodes - bins.len() as i64;
             let mut packed = IndexSet::with_capacity(units.len());
-            for bin in self.pack_into(options, units, &waiting, nodes_left, effort) {
+            for bin in self.pack_into(options, units, &waiting, nodes_left) {
                 if self.charge(bin.container) {
                     packed.extend(bin.items.iter().copied());
                     bins.push(bin);
@@ -163,7 +169,6 @@ impl<'a> Simulation<'a> {
         units: &PackingUnits<'a>,
         waiting: &[UnitIndex],
         nodes_left: i64,
-        effort: Effort,
     ) -> Vec<Bin> {
         let containers = &self.scheduler.containers;
         let usable: Vec<OptionIndex> = options.iter().copied().filter(|it| self.exceeded_cap(*it).is_none()).collect();
@@ -178,7 +183,7 @@ impl<'a> Simulation<'a> {
         let one_each = IndexVec::from(vec![1; containers.len()]);
         let mut limits: Vec<ContainerLimit> = self.caps.iter().map(CapBalance::for_packer).collect();
         limits.push(ContainerLimit { cost: &one_each, remaining: nodes_left });
-        let packed = pack::pack(containers, &usable, &items, &limits, effort);
+        let packed = pack::pack(containers, &usable, &items, &limits, self.effort);
         let mut bins: Vec<Bin> = packed.into_iter().flat_map(|bin| self.split_for_min_values(bin, &items)).collect();
         for item in bins.iter_mut().flat_map(|bin| &mut bin.items) {
             *item = unit_of_item[*item];

@@ -2,10 +2,12 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     rc::Rc,
     slice,
 };
+
+use foldhash::HashMap;
 
 use super::{
     Scheduler,
@@ -329,7 +331,8 @@ impl<'a> Scheduler<'a> {
         if matches!(rule, Rule::Spread { .. }) {
             // Only required constraints count here: a preference for some nodes takes no domain out of the spread.
             let options = destinations.options_in_stock(&constraints.allowed).map(Destination::from);
-            domains.extend(options.chain(destinations.of_all_nodes()).filter_map(domain_of));
+            domains.extend(options.filter_map(domain_of));
+            domains.extend(self.topology.groups[rule.group()].domains.iter().flat_map(|it| &it.with_nodes));
             if constraints.required.contains(&rule) {
                 of_any_option.extend(destinations.options.indexes().map(Destination::from).filter_map(domain_of));
             }
@@ -418,6 +421,16 @@ impl DomainCheck<'_> {
             None => matches!(bounds.of.rule, Rule::AntiAffinity(_)),
         };
         self.bounds.iter().find(|bounds| !holds(bounds)).map(|bounds| bounds.of.rule)
+    }
+
+    /// Whether one rule is broken in every domain that has an existing node. That spares trying them one by one.
+    pub fn rules_out_every_node(&self) -> bool {
+        let mut with_domains =
+            self.bounds.iter().filter(|it| !matches!(it.of.rule, Rule::AntiAffinity(_)) && it.of.with_daemon.is_none());
+        with_domains.any(|MemberBounds { of, least, most }| {
+            let mut domains = self.groups[of.rule.group()].domains.iter().flat_map(|it| &it.with_nodes);
+            !domains.any(|domain| (*least..=*most).contains(&self.counts.by_domain[*domain]))
+        })
     }
 
     /// How many of the pods that it spreads from are in the destination's domains.

@@ -39,7 +39,7 @@ impl<'a> Simulation<'a> {
             let (mut placed, has_left_units_out) = self.place_and_pack(pods);
             pods = mem::take(&mut placed.unplaced);
             outcome.append(placed);
-            if !has_left_units_out || pods.len() == before {
+            if !has_left_units_out || pods.len() == before || self.is_too_expensive {
                 return Outcome { unplaced: pods, ..outcome };
             }
         }
@@ -54,7 +54,9 @@ impl<'a> Simulation<'a> {
             let merged = attempt.merge_units(units);
             all_left_out.extend(&merged.unplaced);
             // Merging checks the pods of new nodes again, but not those on existing nodes.
-            if merged.unplaced.is_empty() || !placed.on_existing_nodes.iter().any(|(pod, _)| self.relies_on_others(pod))
+            if merged.unplaced.is_empty()
+                || attempt.is_too_expensive
+                || !placed.on_existing_nodes.iter().any(|(pod, _)| self.relies_on_others(pod))
             {
                 *self = attempt;
                 let has_left_units_out = !all_left_out.is_empty();

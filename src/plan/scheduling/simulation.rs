@@ -21,7 +21,7 @@ use crate::{
     model::{
         Amounts, Pod,
         fleet::{NodeIndex, StateNode},
-        index::{IndexSet, IndexVec, TypedIndex},
+        index::{IndexSet, IndexVec},
         volume::Attachable,
     },
 };
@@ -30,8 +30,10 @@ use crate::{
 pub struct Simulation<'a> {
     pub(super) scheduler: &'a Scheduler<'a>,
     pub effort: Effort,
-    /// The most that new nodes may cost to be of use to the caller. No effort is spent where they must cost more.
+    /// The most that new nodes may cost to be of use to the caller. Where they must cost more, their pods stay unplaced.
     pub max_useful_price: Option<Price>,
+    /// Whether that has happened, after which nothing is tried again.
+    pub(super) is_too_expensive: bool,
     /// Caps the new nodes of each call to `place`.
     pub max_new_nodes: i64,
     pub(super) counts: Counts,
@@ -40,8 +42,9 @@ pub struct Simulation<'a> {
     pub(super) launchable: OptionSet,
     /// The existing nodes that may take pods.
     schedulable: IndexSet<NodeIndex>,
-    free: IndexVec<NodeIndex, Amounts>,
-    tallies: IndexVec<NodeIndex, Rc<Tally>>,
+    /// Simulations are copied often, and most copies place no pod on an existing node. So these two are copied on write.
+    free: Rc<IndexVec<NodeIndex, Amounts>>,
+    tallies: Rc<IndexVec<NodeIndex, Rc<Tally>>>,
     /// The virtual pods that have been placed on each node.
     pub(super) virtual_pods: imbl::OrdMap<NodeIndex, Vec<&'a Pod>>,
     volumes_taken: BTreeSet<(NodeIndex, Attachable<'a>)>,
@@ -78,6 +81,8 @@ struct PlacementPass<'a> {
     units: PackingUnits<'a>,
     units_with_member: HashMap<GroupIndex, Vec<UnitIndex>>,
     unit_with_volume: HashMap<Attachable<'a>, UnitIndex>,
+    /// The existing nodes that have room for the smallest of the pods, in the fleet's order.
+    nodes_with_room: Vec<NodeIndex>,
     last_search: Option<NodeSearch>,
 }
 
@@ -86,7 +91,7 @@ struct PlacementPass<'a> {
 struct NodeSearch {
     requirements: RequirementsId,
     demand: Amounts,
-    /// This many nodes at the start of the fleet have no room.
+    /// This many nodes at the start of `nodes_with_room` have none for such a pod.
     full_nodes: usize,
 }
 
@@ -112,13 +117,14 @@ impl<'a> Scheduler<'a> {
             scheduler: self,
             effort: Effort::FULL,
             max_useful_price: None,
+            is_too_expensive: false,
             max_new_nodes: i64::MAX,
             counts,
             caps: self.caps.iter().map(CapCosts::balance).collect(),
             launchable: OptionSet::default(),
             schedulable,
-            free: existing.iter().map(|node| node.free).collect(),
-            tallies,
+            free: Rc::new(existing.iter().map(|node| node.free).collect()),
+            tallies: Rc::new(tallies),
             virtual_pods: imbl::OrdMap::new(),
             volumes_taken: BTreeSet::new(),
             reservations_taken: BTreeMap::new(),
@@ -151,6 +157,10 @@ impl<'a> Simulation<'a> {
                 self.schedulable.remove(index);
             }
         }
+    }
+
+    pub fn exclude_node(&mut self, node: NodeIndex) {
+        self.schedulable.remove(node);
     }
 
     /// Takes a node and its pods out of the simulation. Call it once per node.
@@ -224,13 +234,6 @@ impl<'a> Simulation<'a> {
     /// The first phase of scheduling. The pods that need new nodes are returned as units for the packer.
     pub(super) fn place_pods(&mut self, pods: Vec<&'a Pod>, new_nodes: NewNodes) -> (Outcome<'a>, PackingUnits<'a>) {
         let mut outcome = Outcome::default();
-        let mut pass = PlacementPass {
-            new_nodes,
-            units: PackingUnits::default(),
-            units_with_member: HashMap::new(),
-            unit_with_volume: HashMap::new(),
-            last_search: None,
-        };
         let mut queue = Vec::new();
         for pod in pods {
             match self.scheduler.request(pod) {
@@ -239,6 +242,17 @@ impl<'a> Simulation<'a> {
             }
         }
         queue.sort_by_cached_key(|it| (Reverse(it.pod.profile.priority), it.group.stage(), Reverse(it.demand)));
+        let smallest = queue.iter().map(|it| it.demand_beside(|_| true)).reduce(|one, other| one.zip(other, i64::min));
+        let has_virtual = queue.iter().any(|request| request.pod.is_virtual());
+        let has_room = |node: &NodeIndex| has_virtual || smallest.is_some_and(|it| it.fits_in(&self.free[*node]));
+        let mut pass = PlacementPass {
+            new_nodes,
+            units: PackingUnits::default(),
+            units_with_member: HashMap::new(),
+            unit_with_volume: HashMap::new(),
+            nodes_with_room: self.schedulable.iter().filter(has_room).collect(),
+            last_search: None,
+        };
         // Placing one pod can satisfy another's affinity or even out its spread, so repeat until no more are placed.
         loop {
             let before = queue.len();
@@ -311,7 +325,7 @@ impl<'a> Simulation<'a> {
         pass: &mut PlacementPass<'a>,
     ) -> Option<PodPlacement> {
         let check = requirements.check(self.scheduler, &self.counts);
-        if let Some(node) = self.first_existing_node(request, requirements, &check, &mut pass.last_search) {
+        if let Some(node) = self.first_existing_node(request, requirements, &check, pass) {
             return Some(PodPlacement::ExistingNode(node));
         }
         if pass.new_nodes == NewNodes::Forbidden {
@@ -349,7 +363,7 @@ impl<'a> Simulation<'a> {
         request: &PodRequest<'a>,
         requirements: &PodRequirements,
         check: &DomainCheck,
-        last_search: &mut Option<NodeSearch>,
+        PlacementPass { nodes_with_room, last_search, .. }: &mut PlacementPass,
     ) -> Option<NodeIndex> {
         let suits = |&node: &NodeIndex| {
             check.broken_at(self.scheduler.destinations.of_node(node)).is_none()
@@ -368,11 +382,14 @@ impl<'a> Simulation<'a> {
             Some(last) if last.requirements == requirements.id && last.demand == demand => last.full_nodes,
             _ => 0,
         };
-        let nodes_from = |start: usize| (start..self.free.len()).map(NodeIndex::at);
-        let could_fit = |node: &NodeIndex| self.fits(&demand, *node, request.pod) && self.schedulable.contains(*node);
-        let full_nodes = nodes_from(known_full).find(could_fit).map_or(self.free.len(), NodeIndex::position);
+        let could_fit = |node: &NodeIndex| self.fits(&demand, *node, request.pod);
+        let rest = &nodes_with_room[known_full..];
+        let full_nodes = known_full + rest.iter().position(could_fit).unwrap_or(rest.len());
         *last_search = Some(NodeSearch { requirements: requirements.id, demand, full_nodes });
-        nodes_from(full_nodes).filter(could_fit).find(suits)
+        if check.rules_out_every_node() {
+            return None;
+        }
+        nodes_with_room[full_nodes..].iter().copied().filter(could_fit).find(suits)
     }
 
     fn nodes_reserved_for(&self, shape: u32) -> impl Iterator<Item = NodeIndex> {
@@ -440,9 +457,12 @@ impl<'a> Simulation<'a> {
 
     fn add_to_node(&mut self, node: NodeIndex, request: &PodRequest<'a>, requirements: &PodRequirements) {
         let Scheduler { topology, destinations, .. } = self.scheduler;
-        self.free[node] = self.free[node] - self.demand_on(node, request);
+        let free = self.free[node] - self.demand_on(node, request);
+        Rc::make_mut(&mut self.free)[node] = free;
         self.volumes_taken.extend(request.volumes.iter().map(|volume| (node, *volume)));
-        Rc::make_mut(&mut self.tallies[node]).add(&requirements.tally, 1);
+        if !requirements.tally.is_empty() {
+            Rc::make_mut(&mut Rc::make_mut(&mut self.tallies)[node]).add(&requirements.tally, 1);
+        }
         if request.pod.is_virtual() {
             self.virtual_pods.entry(node).or_default().push(request.pod);
         }

@@ -5,10 +5,12 @@
 
 use std::{
     cell::RefCell,
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet},
     rc::Rc,
     slice,
 };
+
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 use super::{
     destinations::{Destination, DestinationSet, Destinations, TaintStrength},
@@ -120,6 +122,8 @@ pub struct Domains {
     counted_on: Option<DestinationSet>,
     /// The domain of the value with number zero. The others follow it.
     first: DomainIndex,
+    /// Those that an existing node is in.
+    pub with_nodes: Vec<DomainIndex>,
 }
 
 impl Domains {
@@ -327,7 +331,12 @@ impl<'a> Topology<'a> {
         }
         let first = DomainIndex::at(self.domain_count);
         self.domain_count += self.values_of(destinations, key).count;
-        Domains { values: self.values_of(destinations, key).of_destination.clone(), counted_on, first }
+        let values = self.values_of(destinations, key).of_destination.clone();
+        let mut domains = Domains { values, counted_on, first, with_nodes: Vec::new() };
+        let mut with_nodes = IndexSet::with_capacity(self.domain_count);
+        with_nodes.extend(destinations.of_all_nodes().filter_map(|node| domains.of(node)));
+        domains.with_nodes = with_nodes.iter().collect();
+        domains
     }
 
     fn values_of(&mut self, destinations: &Destinations, key: &'a str) -> &KeyValues {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::apps::v1::ReplicaSet;
 use sandbox::{Object, manifests};
 use serde_json::{Value, json};
 
@@ -30,7 +30,7 @@ fn a_resize_that_is_infeasible_does_not_count_and_an_unfinished_shrink_does() {
 #[test]
 fn a_pod_that_was_shrunk_in_place_is_moved_at_the_size_of_its_template() {
     let mut cluster = TestCluster::running(2, "cx23");
-    cluster.cache::<Deployment>(&mut cluster.manifest("Deployment", "web"));
+    cluster.cache::<ReplicaSet>(&mut cluster.manifest("Deployment", "web").with(json!({"kind": "ReplicaSet"})));
     for (key, pod) in cluster.snapshot().pods.clone() {
         let shrunk = Pod { requests: pod.requests.with(CPU, 500), is_resized: true, ..Pod::clone(&pod) };
         cluster.snapshot_mut().pods.insert(key, Arc::new(shrunk));

@@ -35,7 +35,7 @@ fn the_wait_after_a_cancelled_consolidation_doubles_up_to_about_an_hour() {
 }
 
 #[test]
-fn the_wait_after_a_consolidation_that_saved_nothing_grows_sixteenfold_until_the_workload_changes() {
+fn the_wait_after_a_consolidation_that_saved_nothing_grows_to_days_until_the_workload_changes() {
     let mut world = overpaying(1, 0.01, json!({}));
     let undo = |world: &mut World| {
         remove(world, first_claim(world).name());
@@ -44,7 +44,7 @@ fn the_wait_after_a_consolidation_that_saved_nothing_grows_sixteenfold_until_the
         Arc::make_mut(&mut world.snapshot.catalogue).server_types.push(cheap);
     };
     assert!(attempt(&mut world));
-    for wait in [15, 255] {
+    for wait in [15, 4095] {
         undo(&mut world);
         assert_eq!(minutes_until(&mut world, attempt), wait);
     }

@@ -1,13 +1,13 @@
 //! Fills one bin at a time. It starts each with the largest item that is left, fills a few promising containers around
 //! that item, and keeps the one that gives the best value for money.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::{
-    ContainerIndex, GroupIndex,
-    problem::{Lot, PackingProblem, Pattern, merge, shares},
+    Container, ContainerIndex, GroupIndex, Tally,
+    problem::{ItemClass, Lot, PackingProblem, Pattern, merge, shares},
 };
-use crate::model::amounts::DIMENSIONS;
+use crate::model::{Amounts, amounts::DIMENSIONS};
 
 /// Filling a bin looks at every lot. To keep the time linear, a larger problem is split into chunks of this many items.
 const CHUNK_SIZE: usize = 192;
@@ -51,6 +51,7 @@ fn solve_chunk(problem: &PackingProblem, mut lots: Vec<Lot>) -> Vec<Pattern> {
     let mut patterns = Vec::new();
     let mut economical = by_economy(problem, &lots);
     let worth = worth(problem, &lots, &economical);
+    let mut fitting = HashMap::new();
     let mut items_when_ranked = items_in(&lots);
     while let Some(largest) = lots.iter().position(|lot| lot.count > 0) {
         // The mix of items changes as they are packed, so the containers are ranked again once a quarter has gone.
@@ -66,7 +67,8 @@ fn solve_chunk(problem: &PackingProblem, mut lots: Vec<Lot>) -> Vec<Pattern> {
             }
         }
         let filled = tried.into_iter().map(|container| {
-            let taken = fill(problem, container, &lots, largest);
+            let fitting = fitting.entry(container).or_insert_with(|| fitting_lots(problem, container, &lots));
+            let taken = fill(&problem.containers[container], fitting, &lots, largest);
             let contents = taken.iter().map(|&(position, count)| Lot { class: lots[position].class, count });
             let mut pattern = Pattern { container, lots: contents.collect() };
             problem.shrink(&mut pattern);
@@ -116,54 +118,75 @@ fn worth(problem: &PackingProblem, lots: &[Lot], economical: &[ContainerIndex]) 
     lots.iter().map(|lot| of_lot(lot).unwrap_or_default()).collect()
 }
 
+#[inline]
 fn dot(left: &[f64; DIMENSIONS], right: &[f64; DIMENSIONS]) -> f64 {
-    left.iter().zip(right).map(|(left, right)| left * right).sum()
+    // The packer spends its time here, and a build for size does not inline a chain of iterators.
+    let mut sum = 0.0;
+    for position in 0..DIMENSIONS {
+        sum += left[position] * right[position];
+    }
+    sum
 }
 
-/// A lot whose items may still go into the bin that is being filled.
-struct FittingLot {
+/// A lot whose items one container can hold.
+struct FittingLot<'a> {
     position: usize,
-    left: i64,
+    demand: Amounts,
+    tally: &'a Tally,
     /// The fraction of the container that one item takes.
     share: [f64; DIMENSIONS],
     weight: f64,
 }
 
-/// Fills one container, starting with the lot at `first`. Returns positions in `lots`, with how many of each it took.
-fn fill(problem: &PackingProblem, container: ContainerIndex, lots: &[Lot], first: usize) -> Vec<(usize, i64)> {
-    let room = problem.containers[container].room;
-    let class = |position: usize| &problem.classes[lots[position].class];
-    let fitting =
-        (0..lots.len()).filter(|&position| lots[position].count > 0 && problem.holds(container, lots[position].class));
-    let fitting = fitting.map(|position| {
-        let share = shares(class(position).demand, room);
+fn fitting_lots<'a>(problem: &PackingProblem<'a>, container: ContainerIndex, lots: &[Lot]) -> Vec<FittingLot<'a>> {
+    let fitting = lots.iter().enumerate().filter(|(_, lot)| lot.count > 0 && problem.holds(container, lot.class));
+    let describe = |(position, lot): (usize, &Lot)| {
+        let ItemClass { demand, tally, .. } = problem.classes[lot.class];
+        let share = shares(demand, problem.containers[container].room);
         // Items of which a bin may hold only so many go in first. If they were left over, each would need its own bin.
-        let urgency = if class(position).tally.shares().next().is_some() { 1e6 } else { 1.0 };
-        FittingLot { position, left: lots[position].count, share, weight: urgency / dot(&share, &share) }
-    });
-    let mut fitting: Vec<FittingLot> = fitting.collect();
-    let mut free = room;
-    let mut tally = problem.containers[container].tally.clone();
+        let urgency = if tally.shares().next().is_some() { 1e6 } else { 1.0 };
+        FittingLot { position, demand, tally, share, weight: urgency / dot(&share, &share) }
+    };
+    fitting.map(describe).collect()
+}
+
+/// Fills one container, starting with the lot at `first`. Returns positions in `lots`, with how many of each it took.
+fn fill(container: &Container, fitting: &[FittingLot], lots: &[Lot], first: usize) -> Vec<(usize, i64)> {
+    // The lots that may still go into the bin, each with how many of its items are left.
+    let mut open: Vec<(&FittingLot, i64)> = fitting.iter().map(|lot| (lot, lots[lot.position].count)).collect();
+    let mut free = container.room;
+    let mut tally = container.tally.clone();
     let mut taken = Vec::<(usize, i64)>::new();
-    let mut next = fitting.iter().position(|lot| lot.position == first);
-    while let Some(lot) = next.map(|position| &mut fitting[position]) {
-        let chosen = class(lot.position);
+    let mut next = open.iter().position(|(lot, _)| lot.position == first);
+    while let Some((lot, left)) = next.take().map(|position| &mut open[position]) {
         // Taking only a third of what would fit leaves the chance to balance one resource against another.
-        let count = (chosen.demand.times_in(&free) / 3).max(1).min(lot.left).min(tally.room_for(chosen.tally)).max(1);
-        free = free - chosen.demand * count;
-        tally.add(chosen.tally, count);
-        lot.left -= count;
+        let count = (lot.demand.times_in(&free) / 3).max(1).min(*left).min(tally.room_for(lot.tally)).max(1);
+        free = free - lot.demand * count;
+        tally.add(lot.tally, count);
+        *left -= count;
         match taken.iter_mut().find(|(position, _)| *position == lot.position) {
             Some((_, total)) => *total += count,
             None => taken.push((lot.position, count)),
         }
-        fitting.retain(|lot| {
-            lot.left > 0 && class(lot.position).demand.fits_in(&free) && tally.admits(class(lot.position).tally)
-        });
+        let has_tally_changed = !lot.tally.is_empty();
         // The next item is a large one whose proportions match the room that is left.
-        let spare = shares(free, room);
-        let scores = fitting.iter().map(|lot| dot(&lot.share, &spare).powi(3) * lot.weight).enumerate();
-        next = scores.reduce(|best, next| if next.1 > best.1 { next } else { best }).map(|(position, _)| position);
+        let spare = shares(free, container.room);
+        let mut best_score = f64::NEG_INFINITY;
+        let mut kept = 0;
+        for position in 0..open.len() {
+            let (lot, left) = open[position];
+            let is_shut_out = || has_tally_changed && !lot.tally.is_empty() && !tally.admits(lot.tally);
+            if left > 0 && lot.demand.fits_in(&free) && !is_shut_out() {
+                let likeness = dot(&lot.share, &spare);
+                let score = likeness * likeness * likeness * lot.weight;
+                if kept == 0 || score > best_score {
+                    (next, best_score) = (Some(kept), score);
+                }
+                open[kept] = (lot, left);
+                kept += 1;
+            }
+        }
+        open.truncate(kept);
     }
     taken
 }

@@ -5,6 +5,7 @@
 //! a bounded search. If the result exceeds a limit, `limited` decides which items are left out.
 
 mod absorb;
+mod cover;
 mod greedy;
 mod limited;
 mod problem;
@@ -15,6 +16,7 @@ mod tally;
 use std::rc::Rc;
 
 pub use absorb::absorb;
+pub use cover::may_cover;
 pub use tally::{GroupIndex, Tally};
 
 use self::problem::{Lot, PackingProblem, Pattern, merge};
@@ -85,7 +87,6 @@ impl Effort {
     pub const FULL: Self = Self(3_000_000);
     pub const SOME: Self = Self(300_000);
     pub const GLANCE: Self = Self(4_000);
-    pub const NONE: Self = Self(0);
 }
 
 /// Packs `items` into the `usable` containers, which are listed cheapest first. Each item must fit one of them.

@@ -12,13 +12,15 @@ use crate::{
         span,
     },
     model::fleet::{Fleet, StateNode},
-    plan::capacity::overlay::Overlays,
+    plan::{capacity::overlay::Overlays, provisioning::returning_demand},
 };
 
 /// A cancelled attempt evicted nothing, so it is repeated about hourly at the slowest.
 const MOST_DOUBLINGS_IF_CANCELLED: u32 = 6;
 /// An attempt in vain cost evictions and billed hours, so the wait grows sixteenfold.
 const DOUBLINGS_IF_IN_VAIN: u32 = 4;
+/// A second one shows that kube-scheduler packs this workload no tighter, so the next waits for days.
+const DOUBLINGS_IF_IN_VAIN_AGAIN: u32 = 8;
 const MOST_DOUBLINGS: u32 = 24;
 
 /// The record to store with the pool's next consolidation, or `None` while that has to wait.
@@ -57,11 +59,10 @@ fn describe(fleet: &Fleet, pool: &NodePool) -> ConsolidationBackoff {
     let overlays = Overlays::new(snapshot);
     let is_staying = |node: &&StateNode| !node.is_deleting();
     let names: Vec<&str> = fleet.in_pool(pool).filter(is_staying).map(StateNode::name).collect();
-    let pods = snapshot.pods.values().filter(|pod| pod.deleted.is_none() && !pod.belongs_to_node());
     ConsolidationBackoff {
         at: snapshot.now,
         nodes: hash::sha256(names.join(","))[..8].to_owned(),
-        workload: pods.fold(0, |sum: u32, pod| sum.wrapping_add(pod.shape())),
+        workload: returning_demand::workload(snapshot),
         lowest_cost: fleet.state_nodes.iter().filter(is_staying).map(|node| overlays.price_or_zero(node)).sum(),
         doublings: 0,
     }
@@ -75,7 +76,9 @@ fn doublings(last: &ConsolidationBackoff, now: &ConsolidationBackoff) -> u32 {
         // A longer wait that attempts in vain have earned holds for as long as the workload stays the same.
         if is_same_workload { one_more.max(last.doublings).min(MOST_DOUBLINGS) } else { one_more }
     } else if is_same_workload && now.lowest_cost >= last.lowest_cost {
-        last.doublings.saturating_add(DOUBLINGS_IF_IN_VAIN).min(MOST_DOUBLINGS)
+        let more =
+            if last.doublings < DOUBLINGS_IF_IN_VAIN { DOUBLINGS_IF_IN_VAIN } else { DOUBLINGS_IF_IN_VAIN_AGAIN };
+        last.doublings.saturating_add(more).min(MOST_DOUBLINGS)
     } else {
         0
     }

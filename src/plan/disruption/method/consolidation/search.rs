@@ -1,6 +1,6 @@
 //! Searches one pool for the set of nodes whose removal saves the most.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::collections::BTreeMap;
 
 use super::worth;
 use crate::{
@@ -62,6 +62,11 @@ impl Saving<'_> {
         let saved = (self.price_before - self.price_after).as_f64();
         (saved * saved / self.price_before.as_f64().max(1e-6) * 1e9) as i64
     }
+
+    /// The price at which replacing nodes that cost `before` has this merit.
+    fn price_after_for(before: Price, merit: i64) -> Price {
+        before - before.times((merit as f64 / 1e9 / before.as_f64().max(1e-6)).sqrt())
+    }
 }
 
 pub struct Search<'s, 'a> {
@@ -89,7 +94,7 @@ impl<'a> Search<'_, 'a> {
             return Some(saving);
         }
 
-        if let Some(saving) = others.iter().find_map(|index| self.try_removing(&[*index], Effort::GLANCE)) {
+        if let Some(saving) = others.iter().find_map(|index| self.try_removing(&[*index], Effort::GLANCE, None)) {
             return Some(saving);
         }
 
@@ -104,21 +109,34 @@ impl<'a> Search<'_, 'a> {
     }
 
     pub fn saves_alone(&mut self, index: NodeIndex) -> bool {
-        self.try_removing(&[index], Effort::GLANCE).is_some()
+        self.try_removing(&[index], Effort::GLANCE, None).is_some()
     }
 
     fn best_of(&mut self, sets: Vec<&[NodeIndex]>, effort: Effort) -> Option<Saving<'a>> {
-        let savings = sets.into_iter().filter_map(|set| self.try_removing(set, effort));
-        savings.min_by_key(|saving| Reverse(saving.merit()))
+        let mut best: Option<Saving> = None;
+        for set in sets {
+            let to_beat = best.as_ref().map(Saving::merit);
+            best = self.try_removing(set, effort, to_beat).filter(|it| Some(it.merit()) > to_beat).or(best);
+        }
+        best
     }
 
-    fn try_removing(&mut self, indexes: &[NodeIndex], effort: Effort) -> Option<Saving<'a>> {
+    /// It may give up on a saving that would not beat this merit.
+    fn try_removing(&mut self, indexes: &[NodeIndex], effort: Effort, to_beat: Option<i64>) -> Option<Saving<'a>> {
         let fleet = self.pass.fleet;
         let snapshot = fleet.snapshot;
         let nodes = || indexes.iter().map(|index| &fleet[*index]);
         let percent = snapshot.class(self.pool.class_name())?.spec.scale_down.min_savings_percent;
         let less_min_savings = |price: Price| Price(price.0 - (price.0.saturating_mul(percent.into()) / 100).max(1));
         let known_price: Option<Price> = nodes().map(|node| known_price(self.pass, node)).sum();
+
+        let mut max_useful_price = known_price.map(less_min_savings).unwrap_or_default();
+        if let Some((before, merit)) = known_price.zip(to_beat) {
+            max_useful_price = max_useful_price.min(Saving::price_after_for(before, merit));
+            if max_useful_price < Price::default() {
+                return None;
+            }
+        }
 
         let mut simulation = self.pass.simulation().clone();
         for index in indexes {
@@ -127,10 +145,13 @@ impl<'a> Search<'_, 'a> {
         // Filling a node that is emptier than these, and only waits for its turn to go, evicts pods for nothing.
         let least_waste = indexes.iter().filter_map(|index| self.wastes.of_candidate(*index)).min()?;
         let removed_later = &self.wastes.of_nodes_removed_later;
-        simulation.exclude_nodes(|index, _| removed_later.get(&index).is_some_and(|waste| *waste > least_waste));
+        removed_later
+            .iter()
+            .filter(|(_, waste)| **waste > least_waste)
+            .for_each(|(index, _)| simulation.exclude_node(*index));
         simulation.never_launch(|option| option.offering.is_scarce);
         simulation.effort = effort;
-        simulation.max_useful_price = Some(known_price.map(less_min_savings).unwrap_or_default());
+        simulation.max_useful_price = Some(max_useful_price);
         let mut outcome = Outcome::default();
         let pods = indexes.iter().flat_map(|index| self.pass.simulation().pods_to_move(*index));
         simulation.place(pods.collect(), &mut outcome);
