@@ -19,7 +19,12 @@ rules:
   # zimmerer must tell a deleted NodeClaim from a deleted CRD, because deleting a CRD must not delete servers.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [hcloudnodeclasses.karpenter.hetzner.cloud, nodeclaims.karpenter.sh, nodepools.karpenter.sh]
+    resourceNames:
+      - capacitybuffers.autoscaling.x-k8s.io
+      - hcloudnodeclasses.karpenter.hetzner.cloud
+      - nodeclaims.karpenter.sh
+      - nodeoverlays.karpenter.sh
+      - nodepools.karpenter.sh
     verbs: [get]
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch, delete]}
   # Pods are deleted only when a node's terminationGracePeriod runs out.
