@@ -128,7 +128,8 @@ pub struct Planning {
     #[arg(long, env, default_value = "5m", value_parser = span::parse, hide_short_help = true)]
     buffer_lead_time: Duration,
     /// How long a node is kept for a pending pod that seems to fit on it, and that kube-scheduler does not put there
-    #[arg(long, env, default_value = "5m", value_parser = positive, hide_short_help = true)]
+    // kube-scheduler tries every pod again within five and a half minutes, even if it has missed the reason to.
+    #[arg(long, env, default_value = "6m", value_parser = positive, hide_short_help = true)]
     pending_pod_timeout: Duration,
     /// How long a new node is kept for the pods that it was launched for
     #[arg(long, env, default_value = "20s", value_parser = span::parse, hide_short_help = true)]

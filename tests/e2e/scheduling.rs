@@ -28,6 +28,12 @@ fn selecting(name: &str, key: &str, value: &str) -> Value {
     pod(name, "1", "1Gi").with(json!({"spec": {"nodeSelector": {key: value}}}))
 }
 
+/// The node that a request nominates a pod to. It is empty for a withdrawal.
+fn nomination_in(request: &proxy::Request) -> Option<&str> {
+    let is_nomination = |it: &&Value| it["op"] == "add" && it["path"] == "/status/nominatedNodeName";
+    request.body.as_array()?.iter().find(is_nomination)?["value"].as_str()
+}
+
 async fn node_of(sandbox: &Sandbox, app: &str) -> Value {
     let pod = sandbox.wait_for(&format!("{app} to run"), async || sandbox.ready_pods(app).await.pop()).await;
     sandbox.get("Node", pod["spec"]["nodeName"].as_str().unwrap()).await.unwrap()
@@ -58,7 +64,7 @@ async fn pods_are_nominated_before_their_node_opens_and_never_bound_by_us() {
                 }
             }
         }
-        let nominated = writes.iter().position(|write| write.body["status"]["nominatedNodeName"] == node.name());
+        let nominated = writes.iter().position(|write| nomination_in(write) == Some(node.name()));
         assert!((tainted.unwrap()..opened.unwrap()).contains(&nominated.unwrap()), "{writes:#?}");
     }
     let mut on_pods = writes.iter().filter(|write| matches!(write.resource(), "pods" | "bindings"));
@@ -147,13 +153,16 @@ async fn explain_and_the_event_name_the_constraint_of_each_pool() {
         sandbox.apply(pool(name, "default").with(patch.clone())).await;
     }
     sandbox.apply(pod("large", "3", "1Gi")).await;
-    let devices = json!({"requests": [{"name": "gpu", "exactly": {"deviceClassName": "gpu"}}]});
-    let claim = object("resource.k8s.io/v1", "ResourceClaim", "gpu", json!({"spec": {"devices": devices}}));
-    sandbox.kubectl(&["create", "-f", sandbox.write_file("claim.json", claim.to_string()).to_str().unwrap()]).await;
-    let claims = json!({"spec": {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}});
-    sandbox.apply(pod("trainer", "1", "1Gi").with(claims)).await;
+    // Before 1.34, DRA is off and the API server drops a pod's claims.
+    if sandbox.version().await.as_str() >= "v1.34" {
+        let devices = json!({"requests": [{"name": "gpu", "exactly": {"deviceClassName": "gpu"}}]});
+        let claim = object("resource.k8s.io/v1", "ResourceClaim", "gpu", json!({"spec": {"devices": devices}}));
+        sandbox.kubectl(&["create", "-f", sandbox.write_file("claim.json", claim.to_string()).to_str().unwrap()]).await;
+        let claims = json!({"spec": {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}});
+        sandbox.apply(pod("trainer", "1", "1Gi").with(claims)).await;
+        assert_eq!(event(&sandbox, "FailedScheduling", "(DRA)").await["involvedObject"]["name"], "trainer");
+    }
 
-    assert_eq!(event(&sandbox, "FailedScheduling", "(DRA)").await["involvedObject"]["name"], "trainer");
     let message = event(&sandbox, "FailedScheduling", "NodePool small: no server type").await["message"].to_string();
     let text = zimmerer(&sandbox, &["explain", "large"]).await;
     let explained = zimmerer(&sandbox, &["explain", "default/large", "-o", "json"]).await.json();

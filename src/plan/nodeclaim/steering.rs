@@ -86,13 +86,15 @@ pub fn plan(snapshot: &Snapshot) -> Steering {
         due.retain(|index| is_overdue(snapshot, &fleet[*index]) || !has_late_sibling(&fleet[*index], &late));
     }
 
+    // kube-scheduler nominates no pod to a node that is held, and its own nominations are left as they are.
+    let is_ours = |nominated: &String| snapshot.nodes.get(nominated).is_some_and(|node| is_held(node));
     let mut nominations = Vec::new();
     let mut urgencies = HashMap::new();
     for &(pod, index) in placements.iter().filter(|(_, index)| due.contains(index)) {
         let highest = urgencies.entry(index).or_insert(urgency(pod));
         *highest = urgency(pod).max(*highest);
         if let Some(node) = fleet[index].node
-            && pod.nominated.as_ref() != Some(&node.name)
+            && pod.nominated.as_ref().is_none_or(|other| *other != node.name && is_ours(other))
         {
             nominations.push(Nomination::new(pod, Some(&node.name)));
         }

@@ -126,7 +126,7 @@ fn a_node_waits_for_a_pod_until_the_timeout_and_the_next_launch_for_it_waits_too
         provisioning::plan(snapshot).annotations.iter().for_each(|annotation| annotation.apply(snapshot));
         disruption::plan(snapshot)
     };
-    assert!(wait(4).commands.is_empty());
+    assert!(wait(5).commands.is_empty());
     let decision = wait(2);
     assert!(decision.commands.len() == 1 && decision.timed_out[0].1.name == "stuck-0");
 

@@ -36,8 +36,7 @@ async fn a_nomination_that_can_no_longer_come_true_is_withdrawn_and_its_room_goe
         sandbox.create(database("db-1").with(json!({"spec": {"nodeName": "elsewhere"}}))).await;
     };
     sandbox.without_scheduler(take_it).await;
-    let withdrawal =
-        controller.proxy.hold_before(|request| request.is("PATCH", "pods/status") && request.body[3]["value"] == "");
+    let withdrawal = controller.proxy.hold_before(|request| super::nomination_in(request) == Some(""));
     allow_joins(&sandbox);
     assert_eq!(withdrawal.arrived().await.name(), "db-0");
     assert_eq!(existing(&sandbox, "Pod", "db-0").await["status"]["nominatedNodeName"], node);
@@ -48,6 +47,10 @@ async fn a_nomination_that_can_no_longer_come_true_is_withdrawn_and_its_room_goe
     sandbox.wait_for("kube-scheduler to refuse the pod", is_refused).await;
 
     withdrawal.release();
+    let is_withdrawn = async || existing(&sandbox, "Pod", "db-0").await["status"]["nominatedNodeName"].is_null();
+    sandbox.wait_for("the withdrawal", is_withdrawn).await;
+    // An older kube-scheduler tries the pod again only after some other change, or else within five minutes.
+    sandbox.patch("Node", &node, json!({"metadata": {"labels": {"example.org/changed": "true"}}})).await;
     assert_eq!(super::node_of(&sandbox, "web").await.name(), node);
     assert_eq!(launched_servers(&sandbox, "web"), [node]);
     assert_eq!(controller.metric("karpenter_scheduler_unschedulable_pods_count", &[]).await, 1.0);
@@ -69,4 +72,26 @@ async fn a_node_whose_pod_never_comes_is_released_with_an_event() {
     };
     sandbox.without_scheduler(wait_in_vain).await;
     assert_eq!(launched_servers(&sandbox, "web"), [node]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_nomination_that_kube_scheduler_has_made_meanwhile_is_not_overwritten() {
+    let (sandbox, controller) = start(super::PATIENT).await;
+    hold_joins(&sandbox);
+    sandbox.apply(class("web")).await;
+    sandbox.apply(steady_pool("web")).await;
+    sandbox.create(pod("web", "1", "1Gi")).await;
+    nth_launch(&sandbox, "web", 1).await;
+    let nomination = controller.proxy.hold_before(|request| super::nomination_in(request).is_some());
+    let overtake = async {
+        allow_joins(&sandbox);
+        nomination.arrived().await;
+        sandbox.patch_status("Pod", "web", json!({"status": {"nominatedNodeName": "elsewhere"}})).await;
+        nomination.release();
+        let first = || controller.proxy.writes().into_iter().find(|write| super::nomination_in(write).is_some());
+        assert_eq!(sandbox.wait_for("the answer", async || first()?.status).await, 422);
+        sandbox.wait_for("the node to open", async || sandbox.list("NodeClaim").await[0].is("Ready")).await;
+        assert_eq!(existing(&sandbox, "Pod", "web").await["status"]["nominatedNodeName"], "elsewhere");
+    };
+    sandbox.without_scheduler(overtake).await;
 }
