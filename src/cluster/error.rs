@@ -25,7 +25,7 @@ pub enum ClusterError {
 
 impl From<kube::Error> for ClusterError {
     fn from(error: kube::Error) -> Self {
-        let kube::Error::Api(status) = error else { return Self::NoAnswer(error.to_string()) };
+        let kube::Error::Api(status) = error else { return Self::NoAnswer(with_root_cause(error)) };
         let names_an_object = status.details.as_ref().is_some_and(|details| !details.name.is_empty());
         match status.code {
             409 => Self::Stale(status.message),
@@ -34,4 +34,11 @@ impl From<kube::Error> for ClusterError {
             code => Self::Refused { code, message: status.message },
         }
     }
+}
+
+/// kube says only that it could not connect, and not that a certificate or a name is at fault.
+fn with_root_cause(error: kube::Error) -> String {
+    let error = anyhow::Error::from(error);
+    let (message, cause) = (error.to_string(), error.root_cause().to_string());
+    if message.contains(&cause) { message } else { format!("{message}: {cause}") }
 }
