@@ -79,7 +79,9 @@ impl Container {
         let (uid, gid) = user.split_once(':').unwrap_or_default();
         let isolation = ["--unshare-user", "--die-with-parent", "--uid", uid, "--gid", gid, "--ro-bind"];
         let mut command = Vec::from(isolation.map(str::to_owned));
-        command.extend([root.to_string_lossy().into_owned(), "/".to_owned()]);
+        // Every container runtime adds /dev, and a static binary reads its random numbers there.
+        fs::create_dir(root.join("dev"))?;
+        command.extend([&root.to_string_lossy(), "/", "--dev", "/dev"].map(str::to_owned));
         if architecture == "arm64" && std::env::consts::ARCH != "aarch64" {
             fs::copy(tool("qemu-aarch64-static")?, root.join("qemu"))?;
             command.push("/qemu".to_owned());
