@@ -114,8 +114,10 @@ async fn taking_over_fifty_claims_only_labels_their_servers_and_the_next_edit_ro
     assert_nothing_drained(&sandbox, &controller);
 
     revise(&sandbox, &["web"]).await;
-    for name in &old {
-        gone(&sandbox, name).await;
+    // They go in no particular order, so each wait is for any one of them.
+    let old_claims = async || sandbox.list("NodeClaim").await.iter().filter(|it| it.name().contains("-go")).count();
+    for left in (0..old.len()).rev() {
+        sandbox.wait_for("another old claim to go", async || old_claims().await <= left).await;
     }
     running(&sandbox, "web", 5).await;
     assert_eq!((launched_servers(&sandbox, "web").len(), sandbox.hetzner.deleted().len()), (5, 50));

@@ -87,7 +87,8 @@ async fn the_controller_runs_without_the_crd_and_another_controllers_copy_is_use
             values,
         ]))
         .await;
-        assert_eq!((rendered.code, rendered.out.contains(CRD)), (0, is_rendered), "{}", rendered.error);
+        let has_crd = rendered.out.contains(&format!("name: {CRD}"));
+        assert_eq!((rendered.code, has_crd), (0, is_rendered), "{}", rendered.error);
     }
 
     sandbox

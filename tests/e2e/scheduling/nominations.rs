@@ -49,8 +49,8 @@ async fn a_nomination_that_can_no_longer_come_true_is_withdrawn_and_its_room_goe
     withdrawal.release();
     let is_withdrawn = async || existing(&sandbox, "Pod", "db-0").await["status"]["nominatedNodeName"].is_null();
     sandbox.wait_for("the withdrawal", is_withdrawn).await;
-    // An older kube-scheduler tries the pod again only after some other change, or else within five minutes.
-    sandbox.patch("Node", &node, json!({"metadata": {"labels": {"example.org/changed": "true"}}})).await;
+    // An older kube-scheduler would take up to five minutes to try the pod again, so it is restarted.
+    sandbox.without_scheduler(async {}).await;
     assert_eq!(super::node_of(&sandbox, "web").await.name(), node);
     assert_eq!(launched_servers(&sandbox, "web"), [node]);
     assert_eq!(controller.metric("karpenter_scheduler_unschedulable_pods_count", &[]).await, 1.0);
