@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use futures::future::join_all;
+use futures::{StreamExt, stream};
 use tokio::time::timeout;
 
 use super::{Context, steering, worker};
 use crate::{
     api::Meta,
-    cluster::ClusterError,
+    cluster::{CALLS_AT_ONCE, ClusterError},
     plan::{
         self,
         provisioning::{Provision, planned_claim::PlannedNodeClaim},
@@ -35,11 +35,12 @@ pub async fn run(context: Arc<Context>) {
                 worker::report(NAME, &annotation.pool, &error.into());
             }
         }
-        for result in join_all(claims.into_iter().map(|planned| create(&context, planned))).await {
-            if let Err(error) = result {
+        let create_or_report = async |planned| {
+            if let Err(error) = create(&context, planned).await {
                 worker::report(NAME, "", &error);
             }
-        }
+        };
+        stream::iter(claims).for_each_concurrent(CALLS_AT_ONCE, create_or_report).await;
         for (pool, cause) in &short {
             context.events.warn(&**pool, "ReplicasUnmet", format!("No further node can be launched: {cause}"));
         }

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeSet, HashMap},
     ptr,
+    sync::Arc,
 };
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -18,7 +19,7 @@ use crate::{
         node_claim::{ClaimResources, ClaimSpec, NodeSpec},
         records::DisruptionRecord,
     },
-    model::{Snapshot, pod::PodRef},
+    model::{Amounts, Snapshot, amounts::NamedAmounts, pod::PodRef},
     plan::{
         capacity::{
             extended,
@@ -34,20 +35,23 @@ const MOST_REQUIREMENTS: usize = 100;
 
 #[derive(Clone, Debug)]
 pub struct PlannedNodeClaim {
-    /// It has no name yet.
-    claim: NodeClaim,
+    /// All that does not depend on the pods. Alike claims share it until each is created.
+    common: Arc<NodeClaim>,
+    requests: Amounts,
+    extended_requests: NamedAmounts,
+    reservations: String,
     purchase: Purchase,
     pub pods: Vec<PodRef>,
 }
 
 impl PlannedNodeClaim {
     pub fn new(snapshot: &Snapshot, node: &NewNode) -> Self {
-        Self::completed(snapshot, claim_without_pods(snapshot, node), node)
+        Self::completed(snapshot, Arc::new(claim_without_pods(snapshot, node)), node)
     }
 
     /// A large plan has many nodes of few kinds, so what does not depend on their pods is worked out once for each kind.
     pub fn all(snapshot: &Snapshot, nodes: &[NewNode]) -> Vec<Self> {
-        let mut by_option: HashMap<_, Vec<(&NewNode, NodeClaim)>> = HashMap::new();
+        let mut by_option: HashMap<_, Vec<(&NewNode, Arc<NodeClaim>)>> = HashMap::new();
         let planned = |node| {
             let node: &NewNode = node;
             let known = by_option.entry(ptr::from_ref(node.option)).or_default();
@@ -60,7 +64,7 @@ impl PlannedNodeClaim {
                     && other.relaxed_min_values == node.relaxed_min_values
             };
             let position = known.iter().position(|(other, _)| is_alike(other)).unwrap_or_else(|| {
-                known.push((node, claim_without_pods(snapshot, node)));
+                known.push((node, Arc::new(claim_without_pods(snapshot, node))));
                 known.len() - 1
             });
             Self::completed(snapshot, known[position].1.clone(), node)
@@ -68,31 +72,27 @@ impl PlannedNodeClaim {
         nodes.iter().map(planned).collect()
     }
 
-    fn completed(snapshot: &Snapshot, mut claim: NodeClaim, node: &NewNode) -> Self {
-        let requests = &mut claim.spec.resources.requests;
-        *requests = node.requests.to_quantities();
-        for (name, amount) in node.extended_requests() {
-            requests.insert(name.clone(), extended::quantity(&name, amount));
-        }
-        let annotations = claim.metadata.annotations.get_or_insert_default();
-        annotations.insert(annotation::PLANNED_FOR.to_owned(), format_reservations(&node.pods));
+    fn completed(snapshot: &Snapshot, common: Arc<NodeClaim>, node: &NewNode) -> Self {
         Self {
-            claim,
+            common,
+            requests: node.requests,
+            extended_requests: node.extended_requests(),
+            reservations: format_reservations(&node.pods),
             purchase: purchase::of(snapshot, node),
             pods: node.pods.iter().filter(|pod| !pod.is_virtual()).map(|pod| pod.reference()).collect(),
         }
     }
 
     pub fn label(&self, key: &str) -> &str {
-        self.claim.label(key).unwrap_or_default()
+        self.common.label(key).unwrap_or_default()
     }
 
     pub fn price(&self) -> Option<Price> {
-        self.claim.annotation(annotation::HOURLY_PRICE).and_then(Price::parse)
+        self.common.annotation(annotation::HOURLY_PRICE).and_then(Price::parse)
     }
 
     pub fn annotated(mut self, annotations: &Labels) -> Self {
-        self.claim.metadata.annotations.get_or_insert_default().extend(annotations.clone());
+        Arc::make_mut(&mut self.common).metadata.annotations.get_or_insert_default().extend(annotations.clone());
         self
     }
 
@@ -103,11 +103,19 @@ impl PlannedNodeClaim {
         self
     }
 
-    pub fn into_claim(mut self, suffix: &str) -> NodeClaim {
-        let purchase = serde_json::json!(self.purchase).to_string();
-        self.claim.metadata.annotations.get_or_insert_default().insert(annotation::PURCHASE.to_owned(), purchase);
-        self.claim.metadata.name = Some(self.name(suffix));
-        self.claim
+    pub fn into_claim(self, suffix: &str) -> NodeClaim {
+        let name = self.name(suffix);
+        let mut claim = Arc::unwrap_or_clone(self.common);
+        claim.metadata.name = Some(name);
+        let annotations = claim.metadata.annotations.get_or_insert_default();
+        annotations.insert(annotation::PLANNED_FOR.to_owned(), self.reservations);
+        annotations.insert(annotation::PURCHASE.to_owned(), serde_json::json!(self.purchase).to_string());
+        let requests = &mut claim.spec.resources.requests;
+        *requests = self.requests.to_quantities();
+        for (name, amount) in self.extended_requests {
+            requests.insert(name.clone(), extended::quantity(&name, amount));
+        }
+        claim
     }
 
     pub fn name(&self, suffix: &str) -> String {

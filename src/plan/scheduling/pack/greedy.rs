@@ -153,7 +153,14 @@ fn fitting_lots<'a>(problem: &PackingProblem<'a>, container: ContainerIndex, lot
 /// Fills one container, starting with the lot at `first`. Returns positions in `lots`, with how many of each it took.
 fn fill(container: &Container, fitting: &[FittingLot], lots: &[Lot], first: usize) -> Vec<(usize, i64)> {
     // The lots that may still go into the bin, each with how many of its items are left.
-    let mut open: Vec<(&FittingLot, i64)> = fitting.iter().map(|lot| (lot, lots[lot.position].count)).collect();
+    let mut open = Vec::with_capacity(fitting.len());
+    // The lots before `first` are used up.
+    for lot in &fitting[fitting.partition_point(|lot| lot.position < first)..] {
+        let left = lots[lot.position].count;
+        if left > 0 {
+            open.push((lot, left));
+        }
+    }
     let mut free = container.room;
     let mut tally = container.tally.clone();
     let mut taken = Vec::<(usize, i64)>::new();

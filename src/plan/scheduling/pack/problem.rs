@@ -118,12 +118,20 @@ impl<'a> PackingProblem<'a> {
     /// packing and at least `fewest` bins.
     pub fn by_economy(&self, lots: &[Lot], fewest: f64) -> Vec<ContainerIndex> {
         let demand = self.demand(lots);
-        let mut containers = self.usable.clone();
-        containers.sort_by_cached_key(|&container| {
-            let container = &self.containers[container];
-            (shares(demand, container.room).into_iter().fold(fewest, f64::max) * container.price as f64) as i64
-        });
-        containers
+        let mut with_costs = Vec::with_capacity(self.usable.len());
+        for &index in &self.usable {
+            let container = &self.containers[index];
+            let mut bins = fewest;
+            for share in shares(demand, container.room) {
+                if share > bins {
+                    bins = share;
+                }
+            }
+            with_costs.push(((bins * container.price as f64) as i64, index));
+        }
+        // The costs come in long rising and falling runs, which the stable sort only has to merge.
+        with_costs.sort_by_key(|(cost, _)| *cost);
+        with_costs.into_iter().map(|(_, index)| index).collect()
     }
 
     /// Moves the pattern into the cheapest container that holds it.

@@ -92,9 +92,17 @@ impl Tally {
         room.min().unwrap_or(i64::MAX)
     }
 
+    /// Whether `room_for` is above zero. The searches ask this at every step, and it needs no division.
     #[inline]
     pub fn admits(&self, other: &Self) -> bool {
-        self.room_for(other) > 0
+        for added in &other.0 {
+            let entry = self.get(added.group);
+            let cap = entry.cap.min(added.cap);
+            if cap != UNCAPPED && cap.saturating_sub(entry.count) < added.count {
+                return false;
+            }
+        }
+        true
     }
 
     /// The groups that this both counts in and caps, each with the share of a node that it thereby takes.
