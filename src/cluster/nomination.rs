@@ -12,8 +12,8 @@ use crate::model::pod::Nomination;
 
 impl Cluster {
     /// Changes nothing if the pod has been bound or nominated since it was seen. A nomination is only advice, so a
-    /// failure is no error.
-    pub async fn nominate(&self, Nomination { pod, seen, node }: &Nomination) {
+    /// failure is no error. Returns whether it was written.
+    pub async fn nominate(&self, Nomination { pod, seen, node }: &Nomination) -> bool {
         // A test for null also holds where the field is absent.
         let operations = json!([
             {"op": "test", "path": "/metadata/uid", "value": pod.uid},
@@ -26,8 +26,10 @@ impl Cluster {
             let patch = Patch::<()>::Json(serde_json::from_value(operations).map_err(kube::Error::SerdeError)?);
             pods.patch_status(&pod.name, &PatchParams::default(), &patch).await
         };
-        if let Err(error) = self.write(request).await {
+        let written = self.write(request).await;
+        if let Err(error) = &written {
             tracing::info!(namespace = pod.namespace, pod = pod.name, node, %error, "left a pod's nomination as it is");
         }
+        written.is_ok()
     }
 }

@@ -1,9 +1,13 @@
 //! Nominates pods to the new nodes that they were planned for, and then opens those nodes.
 //! Also makes room on those nodes for the DaemonSets that other pods were quicker than.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::{StreamExt, future::join_all, stream};
+use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::{
@@ -19,15 +23,16 @@ use crate::{
     },
     plan::{
         disruption::daemon_room::{self, DaemonRoom},
-        nodeclaim::steering::{self, Steering},
+        nodeclaim::{nomination_checks::NominationChecks, steering},
     },
     runtime::METRICS,
 };
 
 const NAME: &str = "steering";
-const MOST_CHECKS: usize = 3;
 /// Enough for kube-scheduler's watch and ours to show a write.
 const WATCH_DELAY: Duration = Duration::from_millis(100);
+/// The pause before each. They end before kube-scheduler's shortest back-off, which is a second.
+const CHECKS_AFTER_OPENING: [Duration; 3] = [WATCH_DELAY, WATCH_DELAY, Duration::from_millis(300)];
 
 pub async fn run(context: Arc<Context>) {
     loop {
@@ -41,8 +46,10 @@ pub async fn run(context: Arc<Context>) {
             context.steer_due.notified().await;
             continue;
         }
-        let open = nominate_until_it_holds(&context).await;
+        let mut checks = NominationChecks::default();
+        let open = nominate_until_it_holds(&context, &mut checks).await;
         let outcomes = join_all(open.iter().map(|node| release(&context, node))).await;
+        restore_nominations(&context, checks).await;
         if outcomes.contains(&Err(Failed::Outright)) {
             tokio::time::sleep(worker::RETRY).await;
         }
@@ -50,18 +57,28 @@ pub async fn run(context: Arc<Context>) {
     }
 }
 
-/// kube-scheduler clears the nomination of a pod that it tries while the node is still closed, so lost ones are written
-/// again. Returns the nodes to open.
-async fn nominate_until_it_holds(context: &Context) -> Vec<Node> {
-    let mut checks_left = MOST_CHECKS;
+/// Nominations that kube-scheduler has cleared are written again. Returns the nodes to open.
+async fn nominate_until_it_holds(context: &Context, checks: &mut NominationChecks) -> Vec<Node> {
+    let started = Instant::now();
     loop {
-        let Steering { nominations, open } = context.decide(NAME, steering::plan).await;
-        nominate(context, &nominations).await;
-        if nominations.is_empty() || checks_left == 0 {
-            return open;
+        let steering = context.decide(NAME, steering::plan).await;
+        for accepted in nominate(context, &steering.nominations).await {
+            checks.note(accepted);
         }
-        checks_left -= 1;
+        if !checks.needs_another(&steering, started.elapsed()) {
+            return steering.open;
+        }
         tokio::time::sleep(WATCH_DELAY).await;
+    }
+}
+
+/// The nodes do not open at the same instant, and kube-scheduler begins with the first.
+async fn restore_nominations(context: &Context, checks: NominationChecks) {
+    if checks.is_worth_restoring() {
+        for pause in CHECKS_AFTER_OPENING {
+            tokio::time::sleep(pause).await;
+            nominate(context, &checks.to_restore(&context.snapshot())).await;
+        }
     }
 }
 
@@ -75,9 +92,17 @@ async fn release(context: &Context, node: &Node) -> Result<(), Failed> {
     edited.map(drop).map_err(|error| worker::report(NAME, &node.name, &error.into()))
 }
 
-pub async fn nominate(context: &Context, nominations: &[Nomination]) {
+/// Returns the nominations that were accepted.
+pub async fn nominate<'a>(context: &Context, nominations: &'a [Nomination]) -> Vec<&'a Nomination> {
+    let accepted = Mutex::new(Vec::new());
+    let write = async |nomination: &'a Nomination| {
+        if context.cluster.nominate(nomination).await {
+            accepted.lock().push(nomination);
+        }
+    };
     // Thousands of waiting calls would cost more memory than the pods themselves.
-    stream::iter(nominations).for_each_concurrent(CALLS_AT_ONCE, |it| context.cluster.nominate(it)).await;
+    stream::iter(nominations).for_each_concurrent(CALLS_AT_ONCE, write).await;
+    accepted.into_inner()
 }
 
 async fn make_room_for_daemons(context: &Context) {

@@ -11,6 +11,7 @@ pub mod last_ready_pod;
 pub mod launch;
 pub mod launch_state;
 mod load_balancers;
+pub mod nomination_checks;
 pub mod orphan;
 pub mod pool_change;
 pub mod removal;

@@ -36,6 +36,8 @@ pub struct Steering {
     pub nominations: Vec<Nomination>,
     /// The most urgent first, and all as nearly at once as can be.
     pub open: Vec<Node>,
+    /// One of those has been held for the whole steering window.
+    pub is_overdue: bool,
 }
 
 /// Not if the hold would keep off a DaemonSet that the node needs in order to become ready.
@@ -100,7 +102,11 @@ pub fn plan(snapshot: &Snapshot) -> Steering {
         }
     }
     due.sort_by_key(|index| Reverse(urgencies.get(index)));
-    Steering { nominations, open: due.iter().filter_map(|index| fleet[*index].node.cloned()).collect() }
+    Steering {
+        nominations,
+        open: due.iter().filter_map(|index| fleet[*index].node.cloned()).collect(),
+        is_overdue: due.iter().any(|index| is_overdue(snapshot, &fleet[*index])),
+    }
 }
 
 /// kube-scheduler spreads only over the nodes that it can see, and lets a pod of higher priority take another's room.
