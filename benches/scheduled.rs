@@ -7,6 +7,9 @@ use serde_json::json;
 
 use crate::{cases::Case, first_fit, live, mean, print_table};
 
+/// kube-scheduler's order differs from run to run.
+const RUNS: usize = 3;
+
 async fn cost(binary: &Path, case: &Case, steering_window: &str) -> anyhow::Result<f64> {
     let sandbox = Sandbox::builder().binary(binary).start().await?;
     case.size_nodes_of(&sandbox);
@@ -29,21 +32,36 @@ async fn cost(binary: &Path, case: &Case, steering_window: &str) -> anyhow::Resu
     Ok(sandbox.hetzner.hourly_cost() / case.best_known_hourly)
 }
 
+async fn costs(binary: &Path, case: &Case, steering_window: &str) -> anyhow::Result<Vec<f64>> {
+    let mut costs = Vec::new();
+    for _ in 0..RUNS {
+        costs.push(cost(binary, case, steering_window).await?);
+    }
+    Ok(costs)
+}
+
+fn row(name: &str, steered: &[f64], unsteered: &[f64], baseline: &[f64]) -> [String; 4] {
+    let mean_and_worst = |ratios: &[f64]| {
+        format!("{:.3}, {:.3}", mean(ratios.iter().copied()), ratios.iter().copied().fold(0.0, f64::max))
+    };
+    [name.to_owned(), mean_and_worst(steered), mean_and_worst(unsteered), mean_and_worst(baseline)]
+}
+
 pub async fn run(cases: &[Case]) -> anyhow::Result<()> {
     let binary = live::binary()?;
-    let mut results = Vec::new();
+    let mut rows = Vec::new();
+    let (mut all_steered, mut all_unsteered, mut baselines) = (Vec::new(), Vec::new(), Vec::new());
     for case in cases.iter().filter(|case| (50..500).contains(&case.size())) {
         let baseline = first_fit::hourly_cost(&first_fit::plan(&case.world().snapshot)) / case.best_known_hourly;
-        let steered = cost(&binary, case, "1m").await?;
-        let unsteered = cost(&binary, case, "0s").await?;
-        results.push((case.name.clone(), [steered, unsteered, baseline]));
+        let steered = costs(&binary, case, "1m").await?;
+        let unsteered = costs(&binary, case, "0s").await?;
+        rows.push(row(&case.name, &steered, &unsteered, &[baseline]));
+        all_steered.extend(steered);
+        all_unsteered.extend(unsteered);
+        baselines.push(baseline);
     }
-    results.push(("mean".to_owned(), [0, 1, 2].map(|column| mean(results.iter().map(|(_, ratios)| ratios[column])))));
-    let rows = results.into_iter().map(|(name, ratios)| {
-        let [steered, unsteered, baseline] = ratios.map(|ratio| format!("{ratio:.3}"));
-        [name, steered, unsteered, baseline]
-    });
+    rows.push(row("all", &all_steered, &all_unsteered, &baselines));
     let header = ["Case", "zimmerer", "Without steering", "First fit, as planned"];
-    print_table("Cost over the best known, once kube-scheduler runs every pod", header, rows);
+    print_table("Cost over the best known once kube-scheduler runs every pod: mean, worst run", header, rows);
     Ok(())
 }

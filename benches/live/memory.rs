@@ -49,7 +49,7 @@ pub async fn memory(subject: &Subject) -> Result<()> {
     let idle = peak_after(&controller, async { Ok(()) }).await?;
     let busy = peak_after(&controller, run_pods(&sandbox, &controller, 1000)).await?;
     let busy = format!("{busy}, on {} nodes", sandbox.hetzner.servers().len());
-    print_results("Peak memory", [("Idle", idle, "under 25 MiB"), ("1,000 pods, from none", busy, "under 40 MiB")]);
+    print_results("Peak memory", [("Idle", idle, "under 25 MiB"), ("1,000 pods, from none", busy, "at most 32 MiB")]);
     Ok(())
 }
 
@@ -100,9 +100,9 @@ pub async fn scale(subject: &Subject) -> Result<()> {
     print_results(
         &format!("10,000 pods on {nodes} nodes, of {} that were created", sandbox.hetzner.created().len()),
         [
-            ("Peak memory, from no pods", grown, "under 120 MiB"),
-            ("Peak memory after a restart", restarted, "under 120 MiB"),
-            ("Peak memory after a restart that adopts", adopting, "under 120 MiB"),
+            ("Peak memory, from no pods", grown, "at most 64 MiB"),
+            ("Peak memory after a restart", restarted, "at most 64 MiB"),
+            ("Peak memory after a restart that adopts", adopting, "at most 64 MiB"),
             ("Time to adopt", format!("{:.1} s for {} claims", took.as_secs_f64(), claims.len()), "under 30 s"),
             ("Servers created or deleted meanwhile", changed.to_string(), "none"),
         ],
