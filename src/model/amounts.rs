@@ -35,15 +35,9 @@ impl Dimension {
 
 /// An array with one value for each dimension.
 #[inline]
-pub fn per_dimension<T: Copy + Default>(value: impl Fn(Dimension) -> T) -> [T; DIMENSIONS] {
-    // The packer spends its time here, and a build for size does not inline the closure of `array::from_fn`.
-    let mut values = [T::default(); DIMENSIONS];
-    let mut position = 0;
-    while position < DIMENSIONS {
-        values[position] = value(Dimension(position));
-        position += 1;
-    }
-    values
+pub fn per_dimension<T>(value: impl Fn(Dimension) -> T) -> [T; DIMENSIONS] {
+    // The packer spends its time here, and a build for size does not unroll a loop.
+    [value(CPU), value(MEMORY), value(STORAGE), value(PODS), value(VOLUMES)]
 }
 
 impl<T> ops::Index<Dimension> for [T] {
@@ -94,11 +88,12 @@ impl Amounts {
 
     #[inline]
     pub fn fits_in(&self, room: &Self) -> bool {
-        let mut position = 0;
-        while position < DIMENSIONS && self.0[position] <= room.0[position] {
-            position += 1;
-        }
-        position == DIMENSIONS
+        let [cpu, memory, storage, pods, volumes] = self.0;
+        cpu <= room[CPU]
+            && memory <= room[MEMORY]
+            && storage <= room[STORAGE]
+            && pods <= room[PODS]
+            && volumes <= room[VOLUMES]
     }
 
     /// How many times this fits into `room`.

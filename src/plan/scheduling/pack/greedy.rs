@@ -7,7 +7,10 @@ use super::{
     Container, ContainerIndex, GroupIndex, Tally,
     problem::{ItemClass, Lot, PackingProblem, Pattern, merge, shares},
 };
-use crate::model::{Amounts, amounts::DIMENSIONS};
+use crate::model::{
+    Amounts,
+    amounts::{DIMENSIONS, per_dimension},
+};
 
 /// Filling a bin looks at every lot. To keep the time linear, a larger problem is split into chunks of this many items.
 const CHUNK_SIZE: usize = 192;
@@ -120,12 +123,8 @@ fn worth(problem: &PackingProblem, lots: &[Lot], economical: &[ContainerIndex]) 
 
 #[inline]
 fn dot(left: &[f64; DIMENSIONS], right: &[f64; DIMENSIONS]) -> f64 {
-    // The packer spends its time here, and a build for size does not inline a chain of iterators.
-    let mut sum = 0.0;
-    for position in 0..DIMENSIONS {
-        sum += left[position] * right[position];
-    }
-    sum
+    let [cpu, memory, storage, pods, volumes] = per_dimension(|dimension| left[dimension] * right[dimension]);
+    cpu + memory + storage + pods + volumes
 }
 
 /// A lot whose items one container can hold.
