@@ -104,3 +104,11 @@ fn a_key_that_looks_like_a_document_marker_stays_a_key() {
     let written = Yaml::parse("{--- a: 1, ... b: 2}").unwrap()[0].render();
     assert_eq!(Yaml::parse(&written).unwrap()[0].get(&["... b"]).and_then(Yaml::text), Some("2"), "{written}");
 }
+
+#[test]
+fn text_that_looks_like_an_indicator_stays_text() {
+    for text in ["?", "-", "a:"] {
+        let written = Yaml::List(vec![Yaml::Plain(text.to_owned())]).render();
+        assert_eq!(serde_saphyr::from_str::<Value>(&written).unwrap(), json!([text]), "{written}");
+    }
+}

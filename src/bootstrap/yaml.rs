@@ -119,14 +119,19 @@ impl Yaml {
     fn inline(&self) -> String {
         match self {
             Self::Plain(text) if text.is_empty() => "null".to_owned(),
-            // At the start of a line, these would begin or end a document.
-            Self::Plain(text) if text.starts_with("---") || text.starts_with("...") => quote(text),
-            Self::Plain(text) if !text.contains('\n') => text.clone(),
+            Self::Plain(text) if stays_plain(text) => text.clone(),
             Self::Plain(text) | Self::Text(text) => quote(text),
             Self::List(_) => "[]".to_owned(),
             Self::Map(_) => "{}".to_owned(),
         }
     }
+}
+
+/// Some text is a plain scalar between brackets, but syntax at the start or the end of a line.
+fn stays_plain(text: &str) -> bool {
+    let is_document_marker = text.starts_with("---") || text.starts_with("...");
+    let is_indicator = matches!(text, "?" | "-") || text.ends_with(':');
+    !is_document_marker && !is_indicator && !text.contains('\n')
 }
 
 /// Whether a literal block, which keeps a script legible, would read back the same everywhere.
