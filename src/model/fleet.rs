@@ -333,6 +333,11 @@ impl<'a> StateNode<'a> {
         self.node.map(|node| node.allocatable).unwrap_or_default()
     }
 
+    /// What is allocatable, less what its pods request.
+    pub fn available(&self) -> Amounts {
+        self.allocatable().less(self.pods.iter().map(|pod| pod.requests).sum())
+    }
+
     /// The price that was recorded at launch, or that an operator has put on the claim or the Node.
     pub fn recorded_price(&self) -> Option<Price> {
         let on_node = || self.node?.annotations.get(annotation::HOURLY_PRICE).map(String::as_str);

@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::steering::Steering;
-use crate::model::{Amounts, Snapshot, fleet::Fleet, pod::Nomination};
+use crate::model::{Snapshot, fleet::Fleet, pod::Nomination};
 
 /// How often the nominations are checked while none is known to have been cleared.
 const MOST_CHECKS: usize = 3;
@@ -59,8 +59,7 @@ impl NominationChecks {
         let mut nominations = Vec::new();
         for state_node in Fleet::new(snapshot).state_nodes.iter().filter(|it| !it.is_leaving()) {
             let Some(node) = state_node.node else { continue };
-            let used: Amounts = state_node.pods.iter().map(|pod| pod.requests).sum();
-            let mut free = state_node.allocatable().less(used);
+            let mut free = state_node.available();
             for pod in cleared.get(&*node.name).into_iter().flatten() {
                 if pod.requests.fits_in(&free) {
                     free = free - pod.requests;

@@ -62,7 +62,7 @@ impl Method for DaemonSets {
         let runs = |daemon_set: &Pod| node.pods.iter().any(|pod| pod.is_of_daemon_set(daemon_set.namespace_and_name()));
         let absent = fleet.daemons().iter().filter(|it| !runs(it) && overhead::is_foreseen(fleet, node, it));
         let wanted: Amounts = absent.map(|it| it.requests).sum();
-        if wanted.fits_in(&node.allocatable().less(node.pods.iter().map(|pod| pod.requests).sum())) {
+        if wanted.fits_in(&node.available()) {
             return Err(Objection::Undo("it has room for every DaemonSet now".to_owned()));
         }
         Ok(())

@@ -118,6 +118,7 @@ impl<'a> PackingProblem<'a> {
     /// packing and at least `fewest` bins.
     pub fn by_economy(&self, lots: &[Lot], fewest: f64) -> Vec<ContainerIndex> {
         let demand = self.demand(lots);
+        // The packer spends its time here, and a build for size does not inline a chain of iterators.
         let mut with_costs = Vec::with_capacity(self.usable.len());
         for &index in &self.usable {
             let container = &self.containers[index];
